@@ -1,0 +1,1 @@
+convlane_library(backend PUBLIC convlane::ops)

@@ -1,0 +1,1 @@
+convlane_library(cuda PUBLIC convlane::backend CUDA::cudart_static)

@@ -1,0 +1,25 @@
+// The cuda back end: our own kernels.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend/backend.h"
+#include "kernels/cuda/target.h"
+
+namespace convlane::cuda {
+
+struct Options {
+  ConvPath conv_path = ConvPath::kWgmma;
+  // Chooses kernels as for an older GPU, within its shared memory: 75, 80, 86 or 89.
+  std::optional<int> capability;
+};
+
+// UNAVAILABLE, with the reason, where there is no driver or no GPU.
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options = {});
+
+// Compiling needs no GPU; running the tasks needs one that fits `target`.
+absl::StatusOr<Compiled> Compile(Program program, const Target& target);
+
+}  // namespace convlane::cuda

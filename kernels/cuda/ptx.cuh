@@ -1,0 +1,27 @@
+// Inline PTX that kernels of every family use, an instruction to a function.
+#pragma once
+
+#include <cstdint>
+
+namespace convlane::cuda {
+
+// Returns once the kernels ahead of this one have ended and their writes are visible. Buffers must
+// not be read through `const __restrict__` or __ldg: nvcc moves those loads above this wait.
+__device__ __forceinline__ void WaitForEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start its preamble once every block has called this or ended.
+__device__ __forceinline__ void ReleaseNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+}  // namespace convlane::cuda
