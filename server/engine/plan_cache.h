@@ -1,0 +1,47 @@
+// Keeps plans between runs, within a bound on their memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/engine/plan.h"
+
+namespace convlane::engine {
+
+// A plan for its holder alone, which goes back to the cache with the lease: wait for the work that
+// was queued first. A lease may outlive its cache.
+using PlanLease = std::unique_ptr<Plan, std::function<void(Plan*)>>;
+
+// Thread-safe. Calls with one key that run at the same time each get a plan of their own. The idle
+// plans that were used longest ago are dropped while all plans together are over the bound.
+class PlanCache {
+ public:
+  using Builder = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Plan>>()>;
+
+  struct Stats {
+    int64_t bytes = 0;  // Of idle and leased plans.
+    int64_t plans = 0;
+    int64_t hits = 0;
+    int64_t misses = 0;
+  };
+
+  explicit PlanCache(int64_t max_bytes);
+
+  // An idle plan that was built for `key`, or else a new one. If the device has no room for that,
+  // drops the idle plans and calls `build` once more.
+  absl::StatusOr<PlanLease> Acquire(const std::string& key, Builder build);
+  // A plan for `program`, holding its constants.
+  absl::StatusOr<PlanLease> Acquire(const Program& program, const Backend& backend);
+
+  Stats stats() const;
+
+ private:
+  class Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace convlane::engine
