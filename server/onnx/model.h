@@ -1,0 +1,69 @@
+// An ONNX file, read once and then added to any number of graphs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/ops/tensor.h"
+#include "server/graph/graph.h"
+
+namespace convlane::onnx {
+
+inline constexpr int64_t kDynamic = -1;
+
+// An input or an output. An initializer that the file also lists as an input is not one.
+struct Port {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Dims shape;  // kDynamic where the size is left open.
+  // An input whose values decide the plan (weights, a shape, axes): AddTo needs a constant for it.
+  bool must_be_constant = false;
+};
+
+struct Source;
+
+// Immutable and thread-safe. Copies, and the graphs that it was added to, share its weights.
+class Model {
+ public:
+  // Reads the file and its external data. UNIMPLEMENTED lists every unsupported operator and
+  // attribute with its node, one a line; a damaged file is INVALID_ARGUMENT.
+  static absl::StatusOr<Model> Load(const std::filesystem::path& path);
+  // The bytes of a file that has no external data.
+  static absl::StatusOr<Model> Parse(std::string_view bytes);
+
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
+  const std::map<std::string, std::string>& metadata() const;
+
+  // OK if axis 0 of every input and output counts frames that cannot affect one another;
+  // otherwise the reason. If OK, that axis takes any size, even where the ports say 1.
+  const absl::Status& batchable() const { return batchable_; }
+
+  // Adds the network to `graph` and returns its outputs, both in the ports' order. Inputs have
+  // their ports' shapes and types, except that FP32 and FP16 may stand for each other. After an
+  // error, `graph` may hold part of the network.
+  absl::StatusOr<std::vector<graph::Value>> AddTo(graph::Graph& graph,
+                                                  std::span<const graph::Value> inputs) const;
+
+ private:
+  Model() = default;
+  static absl::StatusOr<Model> Make(Source source);
+
+  std::shared_ptr<const Source> source_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  absl::Status batchable_;
+};
+
+// A file that holds one TensorProto, as the inputs and outputs of ONNX's backend tests do.
+absl::StatusOr<Tensor> LoadTensor(const std::filesystem::path& path);
+
+}  // namespace convlane::onnx
