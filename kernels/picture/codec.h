@@ -1,0 +1,34 @@
+// What picture.cc needs from each file format. Pixels here lie as the file stores them, before any
+// EXIF rotation.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/picture/picture.h"
+
+namespace convlane {
+
+struct Codec {
+  absl::StatusOr<PictureInfo> (*read_header)(std::span<const std::byte> file);
+  // `wanted` is what read_header gave, or the same with three channels of UINT8.
+  absl::Status (*decode)(std::span<const std::byte> file, const PictureInfo& wanted,
+                         std::byte* pixels);
+  absl::StatusOr<std::vector<std::byte>> (*encode)(const PictureInfo& info,
+                                                   const std::byte* pixels);
+};
+
+extern const Codec kJpegCodec;
+extern const Codec kPngCodec;
+
+inline size_t PixelBytes(const PictureInfo& info) {
+  return static_cast<size_t>(info.channels) * SizeOf(info.dtype);
+}
+inline size_t RowBytes(const PictureInfo& info) { return PixelBytes(info) * info.width; }
+
+// The orientation in EXIF data that starts at its TIFF header; 1 where there is no valid one.
+int ExifOrientation(std::span<const std::byte> tiff);
+
+}  // namespace convlane

@@ -1,0 +1,171 @@
+// JPEG through libjpeg's own interface: TurboJPEG's cannot tell a harmless warning from lost data.
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+// clang-format off: jerror.h needs jpeglib.h, which needs <cstdio>.
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/picture/codec.h"
+
+namespace convlane {
+namespace {
+
+// Encoders write about ten. Each costs a pass over the picture, however few bytes it has.
+constexpr int kMaxScans = 100;
+constexpr int kQuality = 95;
+
+// Turns libjpeg's errors, and its warnings of lost data, into a status.
+class ErrorTrap : public jpeg_error_mgr {
+ public:
+  ErrorTrap() : jpeg_error_mgr{} {
+    jpeg_std_error(this);
+    error_exit = OnError;
+    emit_message = OnMessage;
+  }
+
+  // An error jumps out of `calls`, which must therefore own nothing with a destructor.
+  template <class Calls>
+  absl::Status Run(const Calls& calls) {
+    if (setjmp(jump_) != 0) return absl::InvalidArgumentError(message_);
+    calls();
+    return absl::OkStatus();
+  }
+
+  static void LimitScans(j_common_ptr codec) {
+    if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number <= kMaxScans) return;
+    auto* trap = static_cast<ErrorTrap*>(codec->err);
+    trap->message_ = absl::StrCat("the JPEG has more than ", kMaxScans, " scans");
+    std::longjmp(trap->jump_, 1);
+  }
+
+ private:
+  static void OnError(j_common_ptr codec) {
+    auto* trap = static_cast<ErrorTrap*>(codec->err);
+    std::array<char, JMSG_LENGTH_MAX> text{};
+    trap->format_message(codec, text.data());
+    trap->message_ = trap->msg_code == JWRN_JPEG_EOF
+                         ? "the JPEG is cut short"
+                         : absl::StrCat("the JPEG cannot be handled: ", text.data());
+    std::longjmp(trap->jump_, 1);
+  }
+
+  static void OnMessage(j_common_ptr codec, int level) {
+    if (level >= 0) return;  // A trace.
+    switch (codec->err->msg_code) {
+      // Webcams pad their frames, and some phones fill in the scan header wrongly.
+      case JWRN_EXTRANEOUS_DATA:
+      case JWRN_NOT_SEQUENTIAL:
+      case JWRN_JFIF_MAJOR:
+        return;
+      default:
+        OnError(codec);
+    }
+  }
+
+  std::jmp_buf jump_{};
+  std::string message_;
+};
+
+void OpenFile(jpeg_decompress_struct& jpeg, std::span<const std::byte> file) {
+  jpeg_create_decompress(&jpeg);
+  jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xffff);
+  jpeg_read_header(&jpeg, TRUE);
+}
+
+int Orientation(const jpeg_decompress_struct& jpeg) {
+  constexpr std::string_view kExif("Exif\0\0", 6);
+  for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with(kExif)) {
+      return ExifOrientation(std::as_bytes(std::span(data)).subspan(kExif.size()));
+    }
+  }
+  return 1;
+}
+
+// JPEG files hold the inks inverted, as Photoshop writes them.
+void CmykToRgb(std::span<const JSAMPLE> cmyk, JSAMPLE* rgb) {
+  for (size_t i = 0; i < cmyk.size(); i += 4) {
+    for (int ink = 0; ink < 3; ++ink) *rgb++ = (cmyk[i + ink] * cmyk[i + 3] + 127) / 255;
+  }
+}
+
+absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
+  ErrorTrap trap;
+  jpeg_decompress_struct jpeg{.err = &trap};
+  const absl::Cleanup destroy = [&] { jpeg_destroy_decompress(&jpeg); };
+  RETURN_IF_ERROR(trap.Run([&] { OpenFile(jpeg, file); }));
+  return PictureInfo{.format = PictureFormat::kJpeg,
+                     .height = static_cast<int>(jpeg.image_height),
+                     .width = static_cast<int>(jpeg.image_width),
+                     .channels = jpeg.num_components == 1 ? 1 : 3,
+                     .orientation = Orientation(jpeg),
+                     .cmyk = jpeg.out_color_space == JCS_CMYK};
+}
+
+absl::Status Decode(std::span<const std::byte> file, const PictureInfo& wanted, std::byte* pixels) {
+  ErrorTrap trap;
+  jpeg_progress_mgr progress{.progress_monitor = ErrorTrap::LimitScans};
+  jpeg_decompress_struct jpeg{.err = &trap};
+  const absl::Cleanup destroy = [&] { jpeg_destroy_decompress(&jpeg); };
+  std::vector<JSAMPLE> inks(wanted.cmyk ? wanted.width * 4 : 0);
+  return trap.Run([&] {
+    OpenFile(jpeg, file);
+    jpeg.progress = &progress;
+    if (!wanted.cmyk) jpeg.out_color_space = wanted.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_start_decompress(&jpeg);
+    while (jpeg.output_scanline < jpeg.output_height) {
+      auto* row = reinterpret_cast<JSAMPROW>(pixels + jpeg.output_scanline * RowBytes(wanted));
+      JSAMPROW target = wanted.cmyk ? inks.data() : row;
+      jpeg_read_scanlines(&jpeg, &target, 1);
+      CmykToRgb(inks, row);
+    }
+    jpeg_finish_decompress(&jpeg);
+  });
+}
+
+absl::StatusOr<std::vector<std::byte>> Encode(const PictureInfo& info, const std::byte* pixels) {
+  ErrorTrap trap;
+  jpeg_compress_struct jpeg{.err = &trap};
+  unsigned char* file = nullptr;
+  unsigned long size = 0;
+  const absl::Cleanup destroy = [&] {
+    jpeg_destroy_compress(&jpeg);
+    std::free(file);
+  };
+  RETURN_IF_ERROR(trap.Run([&] {
+    jpeg_create_compress(&jpeg);
+    jpeg_mem_dest(&jpeg, &file, &size);
+    jpeg.image_height = info.height;
+    jpeg.image_width = info.width;
+    jpeg.input_components = info.channels;
+    jpeg.in_color_space = info.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&jpeg);
+    jpeg_set_quality(&jpeg, kQuality, TRUE);
+    jpeg_start_compress(&jpeg, TRUE);
+    while (jpeg.next_scanline < jpeg.image_height) {
+      auto* row = reinterpret_cast<JSAMPROW>(const_cast<std::byte*>(pixels) +
+                                             jpeg.next_scanline * RowBytes(info));
+      jpeg_write_scanlines(&jpeg, &row, 1);
+    }
+    jpeg_finish_compress(&jpeg);
+  }));
+  const std::span bytes = std::as_bytes(std::span(file, size));
+  return std::vector(bytes.begin(), bytes.end());
+}
+
+}  // namespace
+
+const Codec kJpegCodec = {ReadHeader, Decode, Encode};
+
+}  // namespace convlane

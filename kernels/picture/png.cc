@@ -1,0 +1,128 @@
+// PNG through libpng's full interface: the simplified one applies gamma to the stored values.
+#include <png.h>
+
+#include <algorithm>
+#include <csetjmp>
+#include <string>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/picture/codec.h"
+
+namespace convlane {
+namespace {
+
+// Higher levels take much longer on a photo, and save little.
+constexpr int kCompressionLevel = 2;
+
+void OnError(png_structp png, png_const_charp text) {
+  *static_cast<std::string*>(png_get_error_ptr(png)) = text;
+  png_longjmp(png, 1);
+}
+
+void OnWarning(png_structp /*png*/, png_const_charp /*text*/) {}
+
+// An error jumps out of `calls`, which must therefore own nothing with a destructor.
+template <class Calls>
+absl::Status Trapped(png_structp png, const Calls& calls) {
+  if (setjmp(png_jmpbuf(png)) != 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the PNG cannot be handled: ", *static_cast<std::string*>(png_get_error_ptr(png))));
+  }
+  calls();
+  return absl::OkStatus();
+}
+
+void ReadBytes(png_structp png, png_bytep target, size_t size) {
+  auto& rest = *static_cast<std::span<const std::byte>*>(png_get_io_ptr(png));
+  if (size > rest.size()) png_error(png, "it is cut short");
+  std::copy_n(rest.data(), size, reinterpret_cast<std::byte*>(target));
+  rest = rest.subspan(size);
+}
+
+void WriteBytes(png_structp png, png_bytep source, size_t size) {
+  auto& file = *static_cast<std::vector<std::byte>*>(png_get_io_ptr(png));
+  const std::span bytes = std::as_bytes(std::span(source, size));
+  file.insert(file.end(), bytes.begin(), bytes.end());
+}
+
+// Reads up to the pixels, then calls `read(png, header)`.
+template <class Read>
+absl::Status WithFile(std::span<const std::byte> file, const Read& read) {
+  std::string error;
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &error, OnError, OnWarning);
+  png_infop header = png_create_info_struct(png);
+  const absl::Cleanup destroy = [&] { png_destroy_read_struct(&png, &header, nullptr); };
+  return Trapped(png, [&] {
+    png_set_read_fn(png, &file, ReadBytes);
+    // Text and colour profiles are compressed, and could inflate to any size.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
+    png_read_info(png, header);
+    read(png, header);
+  });
+}
+
+absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
+  PictureInfo info{.format = PictureFormat::kPng};
+  RETURN_IF_ERROR(WithFile(file, [&](png_structp png, png_infop header) {
+    info.height = static_cast<int>(png_get_image_height(png, header));
+    info.width = static_cast<int>(png_get_image_width(png, header));
+    info.channels = (png_get_color_type(png, header) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1;
+    info.dtype = png_get_bit_depth(png, header) == 16 ? DType::kUint16 : DType::kUint8;
+    png_bytep exif = nullptr;
+    png_uint_32 exif_size = 0;
+    png_get_eXIf_1(png, header, &exif_size, &exif);
+    info.orientation = ExifOrientation(std::as_bytes(std::span(exif, exif_size)));
+  }));
+  return info;
+}
+
+absl::Status Decode(std::span<const std::byte> file, const PictureInfo& wanted, std::byte* pixels) {
+  return WithFile(file, [&](png_structp png, png_infop header) {
+    png_set_expand(png);
+    png_set_strip_alpha(png);
+    if (wanted.channels == 3) png_set_gray_to_rgb(png);
+    if (wanted.dtype == DType::kUint8) png_set_scale_16(png);
+    png_set_swap(png);
+    const int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, header);
+    if (png_get_rowbytes(png, header) != RowBytes(wanted)) png_error(png, "unexpected row size");
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int y = 0; y < wanted.height; ++y) {
+        png_read_row(png, reinterpret_cast<png_bytep>(pixels + y * RowBytes(wanted)), nullptr);
+      }
+    }
+    png_read_end(png, nullptr);
+  });
+}
+
+absl::StatusOr<std::vector<std::byte>> Encode(const PictureInfo& info, const std::byte* pixels) {
+  std::string error;
+  std::vector<std::byte> file;
+  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, &error, OnError, OnWarning);
+  png_infop header = png_create_info_struct(png);
+  const absl::Cleanup destroy = [&] { png_destroy_write_struct(&png, &header); };
+  RETURN_IF_ERROR(Trapped(png, [&] {
+    png_set_write_fn(png, &file, WriteBytes, [](png_structp) {});
+    png_set_compression_level(png, kCompressionLevel);
+    png_set_IHDR(png, header, info.width, info.height, 8 * SizeOf(info.dtype),
+                 info.channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_write_info(png, header);
+    png_set_swap(png);
+    for (int y = 0; y < info.height; ++y) {
+      png_write_row(png, reinterpret_cast<png_const_bytep>(pixels + y * RowBytes(info)));
+    }
+    png_write_end(png, nullptr);
+  }));
+  return file;
+}
+
+}  // namespace
+
+const Codec kPngCodec = {ReadHeader, Decode, Encode};
+
+}  // namespace convlane
