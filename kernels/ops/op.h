@@ -16,6 +16,7 @@
 #include "kernels/ops/activation.h"
 #include "kernels/ops/function.h"
 #include "kernels/ops/tensor.h"
+#include "kernels/ops/vision.h"
 #include "kernels/ops/window.h"
 
 namespace convlane {
@@ -107,7 +108,7 @@ struct TopK {
 };
 
 using Op = std::variant<Conv, Filter, Pool, MatMul, Interpolate, Copy, Elementwise, Gather, Reduce,
-                        Softmax, Normalize, TopK>;
+                        Softmax, Normalize, TopK, PrepareFrame, Detect>;
 
 // The types that `op` gives, or what is wrong with it. `result` asks for another element type
 // for the first one, where the operation can store it. By default floats give the widest input

@@ -1,0 +1,76 @@
+// A row of the table that PrepareFrame and Detect read. Device code includes this file.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/ops/arithmetic.h"
+#include "kernels/ops/dtype.h"
+
+namespace convlane {
+
+// kNv12 is `height` rows of luma, then height / 2 rows of U, V pairs, all at one pitch.
+enum class PixelFormat : uint8_t { kRgb, kBgr, kGrey, kNv12 };
+enum class YuvMatrix : uint8_t { kBt601, kBt709 };
+
+// How a frame's bytes are laid out.
+struct FrameFormat {
+  static constexpr int kMaxSide = 1 << 15;
+
+  int width = 0;
+  int height = 0;
+  int pitch_bytes = 0;
+  PixelFormat pixels = PixelFormat::kRgb;
+  uint8_t bits = 8;  // Samples of more than 8 are stored as UINT16. NV12 has 8.
+  YuvMatrix matrix = YuvMatrix::kBt601;
+  bool full_range = false;
+
+  constexpr int64_t bytes() const {
+    return int64_t{pitch_bytes} * (pixels == PixelFormat::kNv12 ? height / 2 * 3 : height);
+  }
+};
+
+// Where a frame lies along one axis of the network's input.
+struct AxisPlacement {
+  // Pixels from `begin` to before `end` show the frame; the rest are padding.
+  int begin = 0;
+  int end = 0;
+  // Pixel i is sampled at first_sample + (i - begin) * step, counted in the frame's pixels.
+  float first_sample = 0;
+  float step = 1;
+  // A coordinate c that the network gives is (c - origin) * to_frame in the frame.
+  float origin = 0;
+  float to_frame = 1;
+};
+
+struct Placement {
+  AxisPlacement x;
+  AxisPlacement y;
+};
+
+enum class Fit : uint8_t { kStretch, kLetterboxTopLeft, kLetterboxCentred, kCentreCrop, kPad };
+
+// Sizes round as they do in the code that networks are trained with: YOLOX's for
+// kLetterboxTopLeft, Ultralytics' for kLetterboxCentred and torchvision's for kCentreCrop, which
+// keeps `crop_fraction` of the shorter side. kPad puts the frame at the top left as it is.
+Placement Place(const FrameFormat& frame, Fit fit, int width, int height, double crop_fraction = 1);
+
+// A row of zeros is a frame that is all padding and has no detections: it fills a batch. After
+// each row stand the wanted classes, one bit each.
+struct FrameRow {
+  const void* data = nullptr;  // In the device's memory, aligned for a sample.
+  FrameFormat format;
+  Placement placement;
+  float score_threshold = 0;  // Not negative.
+  float iou_threshold = 0;
+
+  CONVLANE_HOST_DEVICE const uint64_t* class_bits() const {
+    return reinterpret_cast<const uint64_t*>(this + 1);
+  }
+  uint64_t* class_bits() { return reinterpret_cast<uint64_t*>(this + 1); }
+};
+
+constexpr int FrameRowWords(int classes) {
+  return static_cast<int>(sizeof(FrameRow) / sizeof(int64_t)) + CeilDiv(classes, 64);
+}
+
+}  // namespace convlane
