@@ -9,9 +9,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# x86-64-v3 brings AVX2 and the half-precision conversions.
+# x86-64-v3 brings AVX2 and the half-precision conversions. With BMI2, Abseil 20260526 includes
+# a header that GCC refuses.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-march=x86-64-v3;-Wall;-Wextra;-Werror>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-march=x86-64-v3;-mno-bmi2;-Wall;-Wextra;-Werror>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers;-Wno-sign-compare>")
 add_compile_definitions(ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1)
 
