@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "kernels/ops/key.h"
+#include "kernels/ops/vision_rules.h"
 
 namespace convlane {
 namespace {
@@ -121,6 +122,8 @@ std::string Describe(const Normalize& normalize) {
 std::string Describe(const TopK& top) {
   return absl::StrCat(top.largest ? "top " : "bottom ", top.k, " axis ", top.axis);
 }
+std::string Describe(const PrepareFrame& op) { return VisionSummary(op); }
+std::string Describe(const Detect& op) { return VisionSummary(op); }
 
 // The bindings stop compiling when an operation gains a field that its key would miss.
 void AppendFields(const Conv& op, std::string& key) {
@@ -163,6 +166,8 @@ void AppendFields(const TopK& op, std::string& key) {
   const auto& [axis, k, largest] = op;
   AppendToKey(key, axis, k, largest);
 }
+void AppendFields(const PrepareFrame& op, std::string& key) { AppendVisionKey(op, key); }
+void AppendFields(const Detect& op, std::string& key) { AppendVisionKey(op, key); }
 template <class T>
   requires std::is_empty_v<T>
 void AppendFields(const T&, std::string&) {}

@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/op.h"
+#include "kernels/ops/vision_rules.h"
 
 namespace convlane {
 namespace {
@@ -303,6 +304,12 @@ Results Check(const TopK& top, Inputs inputs, Wanted wanted) {
   ASSIGN_OR_RETURN(std::vector<TensorType> types, FixedResult(inputs[0].dtype(), wanted, shape));
   types.push_back(types[0].WithDType(DType::kInt64));
   return types;
+}
+
+// PrepareFrame and Detect.
+Results Check(const auto& op, Inputs inputs, Wanted wanted) {
+  ASSIGN_OR_RETURN(const TensorType type, VisionResultType(op, inputs, wanted));
+  return std::vector{type};
 }
 
 }  // namespace
