@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/backend.h"
@@ -21,5 +22,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options = {}
 
 // Compiling needs no GPU; running the tasks needs one that fits `target`.
 absl::StatusOr<Compiled> Compile(Program program, const Target& target);
+
+// The tasks for one step, in order, for a back end that has no kernel of its own for it. Their
+// temporaries are added to the program's buffers; its steps stay as they are.
+absl::StatusOr<std::vector<Task>> CompileStep(Program& program, int step, const Target& target);
 
 }  // namespace convlane::cuda
