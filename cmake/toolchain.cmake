@@ -8,6 +8,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Lets bin/ and lib/ move to another machine together.
+set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
 
 # x86-64-v3 brings AVX2 and the half-precision conversions. With BMI2, Abseil 20260526 includes
 # a header that GCC refuses.

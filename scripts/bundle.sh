@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# bundle.sh BUILD ARCHIVE: packs the programs in BUILD as bin/ and their libraries as lib/.
+#
+# Zstandard frames can be joined, and so can tar members. Each library is therefore compressed hard
+# once and kept, and only our own binaries are compressed on every run.
+set -euo pipefail
+shopt -s nullglob
+build=$1 archive=$2
+cache=$CONDA_PREFIX/var/cache/convlane-bundle
+staging=$(mktemp -d)
+trap 'rm -r "$staging"' EXIT
+mkdir -p "$cache" "$staging"/{bin,lib}
+tar=(tar --create --owner=0 --group=0 --dereference)
+
+binaries=("$build"/bin/* "$build"/lib/*.so)
+if ((${#binaries[@]} == 0)); then
+  echo "Nothing is built yet: run ./dev build first." >&2
+  exit 1
+fi
+
+parts=()
+while read -r library; do
+  part=$cache/${library##*/}-$(stat --dereference --format=%s-%Y "$library").zst
+  if [[ ! -f $part ]]; then
+    x86_64-conda-linux-gnu-strip --strip-unneeded -o "$staging/lib/${library##*/}" "$library"
+    # Less the two empty blocks that would end the archive.
+    "${tar[@]}" --blocking-factor=1 -C "$staging" "lib/${library##*/}" | head --bytes=-1024 |
+      zstd -q -19 --long -T0 >"$part.$$"
+    mv "$part.$$" "$part"
+    rm "$staging/lib/${library##*/}"
+  fi
+  parts+=("$part")
+done < <("$(dirname "$0")/libraries.sh" "${binaries[@]}")
+
+for binary in "${binaries[@]}"; do
+  x86_64-conda-linux-gnu-strip --strip-unneeded -o "$staging/${binary#"$build"/}" "$binary"
+done
+# The long window finds the kernels that every program repeats.
+"${tar[@]}" -C "$staging" bin lib | zstd -q -9 --long -T0 | cat "${parts[@]}" - >"$archive"
+echo "$archive: ${#binaries[@]} binaries, ${#parts[@]} libraries, $(du -m "$archive" | cut -f1) MB"

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Makes and enters the conda environment of environment.yml. Sourced, with $root set to the checkout.
+: "${root:?}"
+
+readonly micromamba_version=2.3.3-0
+
+# Prints the path of micromamba, mamba or conda. With none installed, fetches micromamba.
+package_manager() {
+  local fetched=$root/.tools/micromamba
+  local releases=https://github.com/mamba-org/micromamba-releases/releases
+  if ! type -P micromamba mamba conda "$fetched" | grep -m1 .; then
+    echo "Fetching micromamba $micromamba_version into .tools/" >&2
+    if ! curl --fail --silent --show-error --location --create-dirs --output "$fetched.part" \
+      "$releases/download/$micromamba_version/micromamba-linux-64"; then
+      echo "Put micromamba ($releases), mamba or conda on the PATH, and run this again." >&2
+      return 1
+    fi
+    chmod +x "$fetched.part"
+    mv "$fetched.part" "$fetched"
+    echo "$fetched"
+  fi
+}
+
+# packages cpu|cuda|all: prints that much of environment.yml.
+packages() {
+  local without=
+  [[ $1 == all ]] || without+='/^ *# Tests and linters$/,/^$/d;'
+  [[ $1 != cpu ]] || without+='/^ *# CUDA$/,/^$/d;'
+  sed "$without" "$root/environment.yml"
+}
+
+# install_packages PREFIX cpu|cuda|all: adds what is missing. The prefix keeps each list it was given.
+install_packages() {
+  local prefix=$1 part=$2 manager list verb=create
+  for list in "$part" cuda all; do
+    [[ $part == all && $list == cuda ]] && continue
+    packages "$list" | cmp -s - "$prefix/environment-$list.yml" && return
+  done
+  manager=$(package_manager)
+  [[ ! -d $prefix/conda-meta ]] || verb=update
+  echo "Installing the compiler and libraries into $prefix" >&2
+  list=$(mktemp -d)/environment.yml
+  packages "$part" >"$list"
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    "$manager" env "$verb" --quiet --prefix "$prefix" --file "$list" >&2
+  mv "$list" "$prefix/environment-$part.yml"
+  rmdir "${list%/*}"
+}
+
+# enter_environment cpu|cuda|all. An environment named by CONVLANE_ENV is used as it is.
+enter_environment() {
+  local prefix=${CONVLANE_ENV:-$root/.env} script
+  [[ -n ${CONVLANE_ENV:-} ]] || install_packages "$prefix" "$1"
+  [[ ${CONDA_PREFIX:-} != "$prefix" ]] || return 0
+  export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH
+  set +eu # The packages' scripts read unset variables.
+  for script in "$prefix"/etc/conda/activate.d/*.sh; do
+    # shellcheck source=/dev/null
+    source "$script"
+  done
+  set -eu
+}

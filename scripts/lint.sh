@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# lint.sh [FILE...]: runs every linter, even after one fails. `./dev lint` calls this.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+if (($#)); then
+  files=$(realpath -e --relative-to="$root" -- "$@")
+else
+  files=$(git -C "$root" ls-files --cached --others --exclude-standard)
+fi
+cd "$root"
+failed=()
+
+# check PATTERN XARGS...: runs a linter on the files whose paths match.
+check() {
+  local matching
+  matching=$(grep -P "$1" <<<"$files") || return 0
+  xargs -d '\n' "${@:2}" <<<"$matching" || failed+=("$(printf '%s\n' "${@:2}" | grep -m1 -v '^-')")
+}
+
+tidy=("-P$(nproc)" -n1 clang-tidy --quiet --extra-arg=-Wno-error)
+# clang cannot read nvcc's options. Its CUDA prelude includes a cuRAND header that we never use.
+cuda=$CONDA_PREFIX/targets/x86_64-linux
+mkdir -p build/lint
+touch build/lint/curand_mtgp32_kernel.h
+tr ' ' '\n' >build/lint/compile_flags.txt <<<"-xcuda --cuda-device-only --cuda-gpu-arch=sm_90a \
+-nocudalib -Wno-unknown-cuda-version --target=x86_64-conda-linux-gnu -std=c++20 -DNDEBUG \
+-DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1"
+printf '%s\n' >>build/lint/compile_flags.txt "--cuda-path=$cuda" "-I$root" \
+  "--sysroot=$CONDA_PREFIX/x86_64-conda-linux-gnu/sysroot" \
+  "-isystem$CONDA_PREFIX/include" "-isystem$cuda/include/cccl" "-isystem$root/build/lint"
+
+check '\.(h|cc|cuh|cu)$' clang-format --dry-run --Werror
+check '\.py$' ruff format --check --quiet
+check '\.py$' ruff check --quiet
+check '^(?!tests/).*\.py$' mypy --no-error-summary
+check '\.sh$|^dev$|^\.ci/run$' shellcheck --external-sources
+check '^Dockerfile$' hadolint
+check '\.cc$' "${tidy[@]}" -p build
+check '\.cu$' "${tidy[@]}" -p build/lint
+
+if ((${#failed[@]})); then
+  echo "lint failed: ${failed[*]}" >&2
+  exit 1
+fi
+echo "lint passed"
