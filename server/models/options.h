@@ -1,0 +1,20 @@
+// What holds for every model of a server.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace convlane::models {
+
+struct Options {
+  // For models whose settings name none.
+  std::string backend = "auto";
+  // Batches that a GPU's scheduler runs at once. Each needs a plan of its own.
+  int gpu_lanes = 3;
+  int64_t plan_cache_bytes = int64_t{8} << 30;
+  // Of one request.
+  int64_t max_output_bytes = int64_t{1} << 30;
+  int64_t max_operations = 20'000'000'000'000;
+};
+
+}  // namespace convlane::models
