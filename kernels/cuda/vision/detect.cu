@@ -1,0 +1,292 @@
+// Box decoding and class-aware NMS, in two launches that need no cleared memory. sm_75 and up.
+// Score:  32 anchors a block and 8 threads an anchor, laid along whichever of the two is adjacent
+// in
+//         the head. Writes a rank for every anchor, and a box and a class for each candidate.
+// Select: one block a frame. Ranks -> keys in shared memory -> bitonic sort -> greedy suppression,
+//         32 candidates at a time -> result. Its time follows the number of candidates.
+// Limits: at most 65,535 frames; Detect's kMaxCandidates and kMaxDetections size the shared memory.
+
+#include <cuda_fp16.h>
+
+#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/vision/kernels.h"
+
+namespace convlane::cuda {
+namespace {
+
+using Params = DetectParams;
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = ~0U;
+constexpr int kScoreThreads = Params::kAnchorsPerBlock * Params::kThreadsPerAnchor;
+constexpr int kSelectThreads = Params::kSelectThreads;
+static_assert(sizeof(SelectShared) <= 64 * 1024, "Turing has 64 KiB of shared memory a block");
+
+template <class T>
+struct AnchorReader {
+  const T* values;
+  int64_t channel_stride;
+
+  __device__ AnchorReader(const Params& p, int frame, int anchor)
+      : values(static_cast<const T*>(p.head) + frame * p.head_frame_stride +
+               anchor * p.anchor_stride),
+        channel_stride(p.channel_stride) {}
+  __device__ float operator()(int channel) const {
+    return static_cast<float>(values[channel * channel_stride]);
+  }
+};
+
+template <class T>
+__device__ void ScoreBlock(const Params& p, float* best_scores, int* best_classes) {
+  constexpr int kAnchors = Params::kAnchorsPerBlock;
+  constexpr int kParts = Params::kThreadsPerAnchor;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int frame = static_cast<int>(blockIdx.y);
+  const int first_anchor = static_cast<int>(blockIdx.x) * kAnchors;
+
+  const int slot = p.channels_adjacent ? thread / kParts : thread % kAnchors;
+  const int part = p.channels_adjacent ? thread % kParts : thread / kAnchors;
+  BestClass best;
+  if (first_anchor + slot < p.anchors) {
+    const AnchorReader<T> read(p, frame, first_anchor + slot);
+    // COCO's 80 classes are then one round of loads.
+#pragma unroll 10
+    for (int c = part; c < p.op.score_count(); c += kParts) best.Add(read(p.op.scores_at + c), c);
+  }
+  best_scores[part * kAnchors + slot] = best.score;
+  best_classes[part * kAnchors + slot] = best.index;
+  __syncthreads();
+  if (thread >= kAnchors) return;
+
+  const int anchor = first_anchor + thread;
+  Candidate candidate;
+  if (anchor < p.anchors) {
+    best = {};
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      best.Merge({best_scores[i * kAnchors + thread], best_classes[i * kAnchors + thread]});
+    }
+    candidate = Judge(p.op, p.table[frame], AnchorReader<T>(p, frame, anchor), anchor, best);
+  }
+  const int64_t at = int64_t{frame} * p.padded_anchors + anchor;
+  p.ranks[at] = candidate.rank;
+  if (candidate.rank == Candidate::kRejected) return;
+  p.boxes[at] = candidate.box;
+  p.classes[at] = candidate.class_index;
+}
+
+__global__ void __launch_bounds__(kScoreThreads) ScoreAnchors(const __grid_constant__ Params p) {
+  __shared__ float best_scores[kScoreThreads];
+  __shared__ int best_classes[kScoreThreads];
+  WaitForEarlierKernels();
+  ReleaseNextKernel();
+  if (p.is_half) {
+    ScoreBlock<__half>(p, best_scores, best_classes);
+  } else {
+    ScoreBlock<float>(p, best_scores, best_classes);
+  }
+}
+
+// Calls `visit(key)` for this thread's share of the frame's anchors that were not rejected.
+template <class Visitor>
+__device__ void ForEachKey(const Params& p, Visitor visit) {
+  constexpr int kLoadsInFlight = 5;  // The 8,400 anchors of a 640x640 input are one round.
+  const auto* ranks =
+      reinterpret_cast<const uint4*>(p.ranks + int64_t{blockIdx.x} * p.padded_anchors);
+  const int quads = p.padded_anchors / 4;
+  for (int first = static_cast<int>(threadIdx.x); first < quads;
+       first += kLoadsInFlight * kSelectThreads) {
+    uint4 loaded[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const int quad = first + i * kSelectThreads;
+      loaded[i] = quad < quads ? ranks[quad] : uint4{};
+    }
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const uint32_t four[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
+      if ((four[0] | four[1] | four[2] | four[3]) == Candidate::kRejected) continue;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (four[j] == Candidate::kRejected) continue;
+        visit(SortKey(four[j], (first + i * kSelectThreads) * 4 + j));
+      }
+    }
+  }
+}
+
+// Puts the keys from `lowest` up in shared memory, as far as they fit and in any order, and counts
+// them all. Returns whether any anchor was not finite.
+__device__ bool GatherKeys(const Params& p, SelectShared& shared, uint64_t lowest) {
+  if (threadIdx.x == 0) shared.count = 0;
+  __syncthreads();
+  bool non_finite = false;
+  ForEachKey(p, [&](uint64_t key) {
+    non_finite |= key >> 32 == Candidate::kNonFinite;
+    if (key < lowest) return;
+    const int slot = atomicAdd(&shared.count, 1);
+    if (slot < Detect::kMaxCandidates) shared.keys[slot] = key;
+  });
+  return __syncthreads_or(non_finite) != 0;
+}
+
+// A key that exactly `wanted` keys reach, found a byte at a time. No two keys are equal.
+__device__ uint64_t LowestOfBest(const Params& p, SelectShared& shared, int wanted) {
+  const int thread = static_cast<int>(threadIdx.x);
+  uint64_t prefix = 0;
+#pragma unroll 1
+  for (int shift = 56; shift >= 0; shift -= 8) {
+    __syncthreads();  // The last round's reads come before this one's writes.
+    if (thread < 256) shared.histogram[thread] = 0;
+    __syncthreads();
+    ForEachKey(p, [&](uint64_t key) {
+      const uint64_t digit = (key ^ prefix) >> shift;
+      if (digit < 256) atomicAdd(&shared.histogram[digit], 1);
+    });
+    __syncthreads();
+    if (thread < 256) {
+      int above = 0;
+      for (int digit = thread + 1; digit < 256; ++digit) above += shared.histogram[digit];
+      if (above < wanted && wanted <= above + shared.histogram[thread]) {
+        shared.digit = thread;
+        shared.above_digit = above;
+      }
+    }
+    __syncthreads();
+    prefix |= static_cast<uint64_t>(shared.digit) << shift;
+    wanted -= shared.above_digit;
+    if (wanted == shared.histogram[shared.digit]) break;
+  }
+  return prefix;
+}
+
+__device__ void SortFalling(uint64_t* keys, int count) {
+  const int thread = static_cast<int>(threadIdx.x);
+  const int size = count <= 1 ? count : 1 << (32 - __clz(count - 1));
+  for (int i = count + thread; i < size; i += kSelectThreads) keys[i] = 0;
+  __syncthreads();
+  for (int run = 2; run <= size; run *= 2) {
+    for (int gap = run / 2; gap > 0; gap /= 2) {
+      for (int pair = thread; pair < size / 2; pair += kSelectThreads) {
+        const int low = 2 * pair - (pair & (gap - 1));
+        const uint64_t a = keys[low];
+        const uint64_t b = keys[low + gap];
+        if ((a < b) == ((low & run) == 0)) {
+          keys[low] = b;
+          keys[low + gap] = a;
+        }
+      }
+      __syncthreads();
+    }
+  }
+}
+
+// Settles a warp's candidates among themselves, best first. Returns whether this lane's survives.
+__device__ bool SurvivesWarp(bool alive, const Box& box, int class_index, float iou_threshold) {
+  const int lane = static_cast<int>(threadIdx.x) % kWarp;
+  for (unsigned pending = __ballot_sync(kAllLanes, alive); pending != 0;) {
+    const int best = __ffs(static_cast<int>(pending)) - 1;
+    const auto of_best = [&](auto value) { return __shfl_sync(kAllLanes, value, best); };
+    const Box best_box = {of_best(box.x1), of_best(box.y1), of_best(box.x2), of_best(box.y2)};
+    const bool same_class = of_best(class_index) == class_index;
+    if (lane > best && same_class && Overlaps(best_box, box, iou_threshold)) alive = false;
+    pending = __ballot_sync(kAllLanes, alive && lane > best);
+  }
+  return alive;
+}
+
+// Each thread takes a sorted candidate. Warp by warp, those that no kept box suppresses are kept.
+// Returns their number, and stops as soon as that is above max_detections.
+__device__ int Suppress(const Params& p, SelectShared& shared, int count, float iou_threshold) {
+  const int thread = static_cast<int>(threadIdx.x);
+  const int warp = thread / kWarp;
+  int kept = 0;
+  for (int first = 0; first < count; first += kSelectThreads) {
+    bool alive = first + thread < count;
+    uint64_t key = 0;
+    Box box = {};
+    int class_index = 0;
+    if (alive) {
+      key = shared.keys[first + thread];
+      const int64_t at = int64_t{blockIdx.x} * p.padded_anchors + AnchorOf(key);
+      box = p.boxes[at];
+      class_index = p.classes[at];
+    }
+    __syncthreads();  // These keys are read before kept ones overwrite them.
+
+    int tested = 0;
+    for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
+      if (p.op.suppress && alive && warp >= turn) {
+#pragma unroll 4
+        for (int i = tested; i < kept; ++i) {
+          const bool overlaps = Overlaps(shared.kept_boxes[i], box, iou_threshold);
+          alive &= !(shared.kept_classes[i] == class_index && overlaps);
+        }
+      }
+      tested = kept;
+      if (warp == turn) {
+        if (p.op.suppress) alive = SurvivesWarp(alive, box, class_index, iou_threshold);
+        const unsigned survivors = __ballot_sync(kAllLanes, alive);
+        const int slot = kept + __popc(survivors & ((1U << thread % kWarp) - 1));
+        if (alive && slot < p.op.max_detections) {
+          shared.keys[slot] = key;
+          shared.kept_boxes[slot] = box;
+          shared.kept_classes[slot] = class_index;
+        }
+        if (thread % kWarp == 0) shared.kept_after_warp[turn] = kept + __popc(survivors);
+      }
+      __syncthreads();
+      kept = shared.kept_after_warp[turn];
+      if (kept > p.op.max_detections) return kept;
+    }
+  }
+  return kept;
+}
+
+__global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_constant__ Params p) {
+  extern __shared__ SelectShared select_shared[];
+  SelectShared& shared = select_shared[0];
+  WaitForEarlierKernels();
+  const int frame_index = static_cast<int>(blockIdx.x);
+  const FrameRow& frame = p.table[frame_index];
+  const float iou_threshold = frame.iou_threshold;
+
+  const bool non_finite = GatherKeys(p, shared, 0);
+  const int found = non_finite ? 0 : shared.count;
+  int count = found;
+  if (found > Detect::kMaxCandidates) {
+    GatherKeys(p, shared, LowestOfBest(p, shared, p.op.max_candidates));
+    count = p.op.max_candidates;
+  }
+  SortFalling(shared.keys, count);
+  const int survivors = Suppress(p, shared, min(count, p.op.max_candidates), iou_threshold);
+  const int kept = min(survivors, p.op.max_detections);
+  const bool truncated = found > p.op.max_candidates || survivors > kept;
+
+  const int columns = p.op.columns();
+  for (int i = static_cast<int>(threadIdx.x); i < (1 + p.op.max_detections) * columns;
+       i += kSelectThreads) {
+    const int row = i / columns;
+    const int column = i - row * columns;
+    float value = 0;
+    if (row == 0) {
+      value = SummaryValue(kept, truncated, non_finite, column);
+    } else if (row <= kept) {
+      const uint64_t key = shared.keys[row - 1];
+      const auto read = [&](int channel) {
+        return p.is_half ? AnchorReader<__half>(p, frame_index, AnchorOf(key))(channel)
+                         : AnchorReader<float>(p, frame_index, AnchorOf(key))(channel);
+      };
+      value = DetectionValue(p.op, frame, read, key, shared.kept_classes[row - 1],
+                             shared.kept_boxes[row - 1], column);
+    }
+    p.result[frame_index * p.result_frame_stride + row * p.result_row_stride +
+             column * p.result_column_stride] = value;
+  }
+}
+
+}  // namespace
+
+DetectKernel GetScoreKernel() { return ScoreAnchors; }
+DetectKernel GetSelectKernel() { return SelectBoxes; }
+
+}  // namespace convlane::cuda

@@ -1,0 +1,87 @@
+// The kernels of PrepareFrame and Detect, and their parameters. Strides count elements.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/ops/detect_formulas.h"
+#include "kernels/ops/frame_row.h"
+#include "kernels/ops/vision.h"
+
+namespace convlane::cuda {
+
+struct FrameTable {
+  const int64_t* words;
+  int64_t row_stride;
+
+  CONVLANE_HOST_DEVICE const FrameRow& operator[](int64_t frame) const {
+    return *reinterpret_cast<const FrameRow*>(words + frame * row_stride);
+  }
+};
+
+// Grid: tiles across, tiles down, frames.
+struct PrepareFrameParams {
+  static constexpr int kThreadsAcross = 64;
+  static constexpr int kThreadsDown = 4;
+  static constexpr int kRowsPerThread = 4;
+
+  PrepareFrame op;
+  FrameTable table;
+  void* result;
+  bool is_half;
+  int64_t frame_stride;
+  int64_t channel_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+struct DetectParams {
+  // Scoring. Grid: groups of anchors, frames.
+  static constexpr int kAnchorsPerBlock = 32;
+  static constexpr int kThreadsPerAnchor = 8;
+  // Selecting. Grid: frames.
+  static constexpr int kSelectThreads = 512;
+
+  Detect op;
+  FrameTable table;
+
+  const void* head;
+  bool is_half;
+  bool channels_adjacent;  // Or else anchors are.
+  int anchors;
+  int64_t head_frame_stride;
+  int64_t anchor_stride;
+  int64_t channel_stride;
+
+  // From scoring to selecting, each [N, padded_anchors]. Only candidates have a box and a class.
+  int padded_anchors;  // A multiple of kAnchorsPerBlock.
+  Box* boxes;
+  uint32_t* ranks;
+  int* classes;
+
+  float* result;
+  int64_t result_frame_stride;
+  int64_t result_row_stride;
+  int64_t result_column_stride;
+};
+
+// The selecting kernel's dynamic shared memory.
+struct SelectShared {
+  Box kept_boxes[Detect::kMaxDetections];
+  // The candidates. Those that are kept move to the front.
+  uint64_t keys[Detect::kMaxCandidates];
+  int kept_classes[Detect::kMaxDetections];
+  int kept_after_warp[DetectParams::kSelectThreads / 32];
+  int histogram[256];
+  int count;
+  int digit;
+  int above_digit;
+};
+
+using PrepareFrameKernel = void (*)(PrepareFrameParams);
+using DetectKernel = void (*)(DetectParams);
+
+PrepareFrameKernel GetPrepareFrameKernel();
+DetectKernel GetScoreKernel();
+DetectKernel GetSelectKernel();
+
+}  // namespace convlane::cuda
