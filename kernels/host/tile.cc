@@ -45,10 +45,6 @@ Rows<T> RowsOf(const Tile& tile) {
   return {reinterpret_cast<T*>(tile.data), tile.row_stride};
 }
 
-Tile Transposed(const Tile& tile) {
-  return {tile.dtype, tile.data, tile.column_stride, tile.row_stride};
-}
-
 template <class T>
 void MoveRow(T* to, int64_t to_stride, const T* from, int64_t from_stride, int count) {
   if (to_stride == 1 && from_stride == 1) {
@@ -67,10 +63,10 @@ void MoveRow(T* to, int64_t to_stride, const T* from, int64_t from_stride, int c
 void Move(const Tile& to, const Tile& from, Extent extent) {
   if (SizeOf(to.dtype) == sizeof(float) && std::min(extent.rows, extent.columns) >= kLanes) {
     if (to.column_stride == 1 && from.row_stride == 1) {
-      return Transpose(RowsOf<float>(to), RowsOf<const float>(Transposed(from)), extent);
+      return Transpose(RowsOf<float>(to), RowsOf<const float>(from.Transposed()), extent);
     }
     if (to.row_stride == 1 && from.column_stride == 1) {
-      return Transpose(RowsOf<float>(Transposed(to)), RowsOf<const float>(from),
+      return Transpose(RowsOf<float>(to.Transposed()), RowsOf<const float>(from),
                        {extent.columns, extent.rows});
     }
   }

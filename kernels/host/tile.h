@@ -29,6 +29,7 @@ struct Tile {
   std::byte* At(int64_t row, int64_t column) const {
     return data + (row * row_stride + column * column_stride) * SizeOf(dtype);
   }
+  Tile Transposed() const { return {dtype, data, column_stride, row_stride}; }
 };
 
 // How a value gets into an integer type. All but kWrap, which is for integers, saturate.

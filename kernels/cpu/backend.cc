@@ -1,0 +1,71 @@
+#include "kernels/cpu/backend.h"
+
+#include <utility>
+#include <variant>
+
+#include "absl/status/status_macros.h"
+#include "kernels/backend/staging.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/planners.h"
+#include "kernels/host/run.h"
+
+namespace convlane::cpu {
+namespace {
+
+template <class T>
+bool Is(const Step& step) {
+  return std::holds_alternative<T>(step.op());
+}
+
+std::optional<View> RestageOperand(const Step& step, bool is_output, int index) {
+  const View& view = (is_output ? step.output(index) : step.input(index)).view;
+  if (Is<Conv>(step)) return RestageConv(view);
+  if (Is<MatMul>(step)) return RestageMatMul(step, view);
+  if (Is<Pool>(step)) return RestagePool(view);
+  return std::nullopt;
+}
+
+absl::StatusOr<Task> PlanStep(Program& program, const Step& step) {
+  if (Is<Conv>(step)) return PlanConv(program, step);
+  if (Is<MatMul>(step)) return PlanMatMul(program, step);
+  if (Is<Pool>(step)) return PlanPool(step);
+  if (Is<Filter>(step)) return PlanFilter(step);
+  return TaskFor(step, {"tiles", [step](const Bindings& bindings) {
+                          host::Run(step, bindings.buffers);
+                          return absl::OkStatus();
+                        }});
+}
+
+class CpuBackend : public Backend {
+ public:
+  std::string_view name() const override { return "cpu"; }
+  Device& device() const override { return *device_; }
+  LayoutRules layout_rules() const override { return {}; }
+
+  absl::StatusOr<Compiled> Compile(Program program) const override {
+    RETURN_IF_ERROR(StageOperands(program, RestageOperand));
+    std::vector<Task> tasks;
+    for (int i = 0; i < std::ssize(program.steps); ++i) {
+      ASSIGN_OR_RETURN(Task task, PlanStep(program, program.steps[i]));
+      task.steps = {i};
+      tasks.push_back(std::move(task));
+    }
+    return Compiled{std::move(program), std::move(tasks)};
+  }
+
+ private:
+  std::unique_ptr<Device> device_ = MakeDevice();
+};
+
+}  // namespace
+
+Task TaskFor(const Step& step, Kernel kernel) {
+  return {.provider = "cpu",
+          .reads = step.inputs(),
+          .writes = step.outputs(),
+          .kernels = {std::move(kernel)}};
+}
+
+std::unique_ptr<Backend> MakeBackend() { return std::make_unique<CpuBackend>(); }
+
+}  // namespace convlane::cpu

@@ -1,0 +1,240 @@
+// Conv on oneDNN, in FP32 with channels last and no gaps: on a slice of channels, or with channels
+// first on one side only, oneDNN drops to its reference code.
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/planners.h"
+#include "kernels/host/loops.h"
+
+namespace convlane::cpu {
+namespace {
+
+using Description = dnnl::convolution_forward::primitive_desc;
+using enum Conv::Residual;
+
+// What follows the sums and the bias.
+struct Epilogue {
+  Activation activation;
+  Conv::Residual residual = kNone;
+};
+
+// oneDNN's ReLU, clip and hard sigmoid turn NaN into a number, so they are left out.
+bool AppendActivation(const Activation& activation, dnnl::post_ops& post_ops) {
+  using Kind = Activation::Kind;
+  using enum dnnl::algorithm;
+  const auto append = [&](dnnl::algorithm algorithm, float alpha = 0, float beta = 0) {
+    post_ops.append_eltwise(algorithm, alpha, beta);
+    return true;
+  };
+  switch (activation.kind) {
+    case Kind::kNone:
+      return true;
+    case Kind::kLeakyRelu:
+      return activation.alpha != 0 && append(eltwise_relu, activation.alpha);
+    case Kind::kSigmoid:
+      return append(eltwise_logistic);
+    case Kind::kSilu:
+      return append(eltwise_swish, 1);
+    case Kind::kHardSwish:
+      return append(eltwise_hardswish, 1.0F / 6, 0.5F);
+    case Kind::kGelu:
+      return append(eltwise_gelu_erf);
+    case Kind::kGeluTanh:
+      return append(eltwise_gelu_tanh);
+    case Kind::kTanh:
+      return append(eltwise_tanh);
+    default:
+      return false;
+  }
+}
+
+// An epilogue, divided between oneDNN and a pass over the result.
+struct Fusion {
+  dnnl::post_ops post_ops;
+  int residual_argument = DNNL_ARG_UNDEF;
+  Epilogue rest;
+};
+
+Fusion Fuse(const Conv& conv, const Layout& result) {
+  Fusion fusion;
+  const auto add_residual = [&] {
+    fusion.residual_argument =
+        DNNL_ARG_ATTR_MULTIPLE_POST_OP(fusion.post_ops.len()) | DNNL_ARG_SRC_1;
+    fusion.post_ops.append_binary(dnnl::algorithm::binary_add, result);
+  };
+  if (conv.residual == kBeforeActivation) add_residual();
+  if (!AppendActivation(conv.activation, fusion.post_ops)) {
+    fusion.rest = {conv.activation, conv.residual == kAfterActivation ? kAfterActivation : kNone};
+  } else if (conv.residual == kAfterActivation) {
+    add_residual();
+  }
+  return fusion;
+}
+
+void Finish(const Epilogue& epilogue, const Step& step, const Bindings& bindings) {
+  const int64_t count = step.output().view.elements();
+  const auto flat = [&](const Operand& operand) {
+    return host::Array{bindings.Address(operand), {.shape = {count}, .strides = {1}}};
+  };
+  const host::Array result = flat(step.output());
+  const auto add_residual = [&](const Activation& activation) {
+    host::Compute(Elementwise{Function::kAdd, activation},
+                  std::array{result, flat(step.input(Conv::kResidual))}, {&result, 1});
+  };
+  if (epilogue.residual == kBeforeActivation) return add_residual(epilogue.activation);
+  host::ActivateAll({result.data<float>(), static_cast<size_t>(count)}, epilogue.activation);
+  if (epilogue.residual == kAfterActivation) add_residual({});
+}
+
+// oneDNN wants the groups as an axis of their own.
+Operand Grouped(Operand weights, int64_t groups) {
+  if (groups == 1) return weights;
+  View& view = weights.view;
+  view.shape[0] /= groups;
+  view.strides.insert(view.strides.begin(), view.strides[0] * view.shape[0]);
+  view.shape.insert(view.shape.begin(), groups);
+  return weights;
+}
+
+// The strides of axes of size 1 are arbitrary in a view, but oneDNN compares them.
+Layout ImageLayout(const View& view) { return LayoutOf(View::ChannelsLast(view.type())); }
+
+Description Describe(std::span<const Window> windows, const View& x, const View& weights,
+                     const Layout& bias, const View& result, const dnnl::post_ops& post_ops) {
+  dnnl::memory::dims strides;
+  dnnl::memory::dims gaps;
+  dnnl::memory::dims pads_before;
+  dnnl::memory::dims pads_after;
+  for (const Window& window : windows) {
+    strides.push_back(window.stride());
+    gaps.push_back(window.dilation() - 1);
+    pads_before.push_back(window.pad_before());
+    pads_after.push_back(std::max(window.overhang(), 0));
+  }
+  return {Engine(),
+          dnnl::prop_kind::forward_inference,
+          dnnl::algorithm::convolution_direct,
+          ImageLayout(x),
+          AnyLayout(weights.shape),
+          bias,
+          ImageLayout(result),
+          strides,
+          gaps,
+          pads_before,
+          pads_after,
+          Attributes(post_ops)};
+}
+
+Task ConvTask(const Step& step, const Primitive& primitive, Kernel kernel) {
+  Task task = TaskFor(step, std::move(kernel));
+  task.reads.erase(task.reads.begin() + Conv::kWeights);
+  if (primitive.workspace()) task.writes.push_back(*primitive.workspace());
+  return task;
+}
+
+Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
+  const Operand weights = Grouped(step.input(Conv::kWeights), conv.groups);
+  const Fusion fusion = Fuse(conv, ImageLayout(step.output().view));
+  const Description description =
+      Describe(conv.windows, step.input().view, weights.view,
+               LayoutOf(View::Dense(step.input(Conv::kBias).view.type())), step.output().view,
+               fusion.post_ops);
+  const Primitive primitive(description, program);
+  const auto run = [=](const Bindings& bindings) -> absl::Status {
+    const bool adds = fusion.residual_argument != DNNL_ARG_UNDEF;
+    RETURN_IF_ERROR(
+        primitive.Run({{DNNL_ARG_SRC, bindings.Address(step.input())},
+                       {DNNL_ARG_WEIGHTS, bindings.packed[0]},
+                       {DNNL_ARG_BIAS, bindings.Address(step.input(Conv::kBias))},
+                       {DNNL_ARG_DST, bindings.Address(step.output())},
+                       {fusion.residual_argument,
+                        adds ? bindings.Address(step.input(Conv::kResidual)) : nullptr}},
+                      bindings));
+    Finish(fusion.rest, step, bindings);
+    return absl::OkStatus();
+  };
+  Task task = ConvTask(step, primitive, {primitive.name(), run});
+  task.packings = {PackingOf(weights, description.weights_desc())};
+  return task;
+}
+
+// One position of the first spatial axis, without that axis.
+Operand Slab(Operand operand, int64_t position) {
+  View& view = operand.view;
+  view = view.Sliced(2, position, 1);
+  view.shape.erase(view.shape.begin() + 2);
+  view.strides.erase(view.strides.begin() + 2);
+  return operand;
+}
+
+Operand ImageSlab(const Operand& operand, int64_t image, int64_t position) {
+  return Slab({operand.buffer, operand.view.Sliced(0, image, 1)}, position);
+}
+
+absl::Status SumSlabs(const Primitive& primitive, const Step& step, const Window& outer,
+                      const Bindings& bindings) {
+  const host::Array result = Bind(step.output(), bindings);
+  host::Array bias = Bind(step.input(Conv::kBias), bindings);
+  bias.view = *bias.view.Reshaped({result.view.shape[1], 1, 1, 1, 1});
+  host::CopyArray(result, bias.BroadcastTo(result.view.shape));
+  for (int64_t image = 0; image < result.view.shape[0]; ++image) {
+    for (int out = 0; out < outer.out(); ++out) {
+      for (int tap = 0; tap < outer.taps(); ++tap) {
+        const int in = out * outer.stride() - outer.pad_before() + tap * outer.dilation();
+        if (in < 0 || in >= outer.in()) continue;
+        RETURN_IF_ERROR(
+            primitive.Run({{DNNL_ARG_SRC, bindings.Address(ImageSlab(step.input(), image, in))},
+                           {DNNL_ARG_WEIGHTS, bindings.packed[tap]},
+                           {DNNL_ARG_DST, bindings.Address(ImageSlab(step.output(), image, out))}},
+                          bindings));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Each tap of the first spatial axis adds a 3-D convolution to the bias.
+Task Plan4d(Program& program, const Step& step, const Conv& conv) {
+  const auto weights = [&](int tap) {
+    return Grouped(Slab(step.input(Conv::kWeights), tap), conv.groups);
+  };
+  dnnl::post_ops accumulate;
+  accumulate.append_sum();
+  const Description description =
+      Describe(std::span(conv.windows).subspan(1), ImageSlab(step.input(), 0, 0).view,
+               weights(0).view, Layout(), ImageSlab(step.output(), 0, 0).view, accumulate);
+  const Primitive primitive(description, program);
+  const auto run = [=](const Bindings& bindings) -> absl::Status {
+    RETURN_IF_ERROR(SumSlabs(primitive, step, conv.windows[0], bindings));
+    Finish({conv.activation, conv.residual}, step, bindings);
+    return absl::OkStatus();
+  };
+  Task task = ConvTask(step, primitive, {primitive.name() + " by slabs", run});
+  for (int tap = 0; tap < conv.windows[0].taps(); ++tap) {
+    task.packings.push_back(PackingOf(weights(tap), description.weights_desc()));
+  }
+  return task;
+}
+
+}  // namespace
+
+std::optional<View> RestageConv(const View& view) {
+  const int64_t channels = view.shape[1];
+  const std::optional<int64_t> pixel_stride = view.PixelStride();
+  const bool gapless = pixel_stride && (*pixel_stride == channels || view.elements() == channels);
+  if (view.dtype == DType::kFloat32 && gapless) return std::nullopt;
+  return View::ChannelsLast(view.type().WithDType(DType::kFloat32));
+}
+
+absl::StatusOr<Task> PlanConv(Program& program, const Step& step) {
+  const Conv& conv = std::get<Conv>(step.op());
+  Task task;
+  RETURN_IF_ERROR(Catching([&] {
+    task = conv.windows.size() < 4 ? PlanUpTo3d(program, step, conv) : Plan4d(program, step, conv);
+  }));
+  return task;
+}
+
+}  // namespace convlane::cpu

@@ -1,0 +1,119 @@
+#include "kernels/cpu/device.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/host/parallel.h"
+#include "kernels/ops/arithmetic.h"
+#include "kernels/ops/program.h"
+
+namespace convlane::cpu {
+namespace {
+
+struct HostRecording : Recording {
+  std::vector<Launch> launches;
+};
+
+class HostQueue : public Queue {
+ public:
+  absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
+    constexpr int kBytesPerStep = 64;
+    if (bytes == 0) return absl::OkStatus();
+    host::ParallelFor(bytes, bytes / kBytesPerStep, [&](int64_t begin, int64_t end) {
+      std::memcpy(to + begin, from + begin, end - begin);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Recording>> Record(std::vector<Launch> launches) override {
+    auto recording = std::make_unique<HostRecording>();
+    recording->launches = std::move(launches);
+    return recording;
+  }
+
+  absl::Status Replay(const Recording& recording) override {
+    for (const Launch& launch : static_cast<const HostRecording&>(recording).launches) {
+      RETURN_IF_ERROR(launch.run(nullptr));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Mark(int mark) override {
+    marks_[mark] = std::chrono::steady_clock::now();
+    return absl::OkStatus();
+  }
+
+  absl::Status Wait() override { return absl::OkStatus(); }
+
+  absl::StatusOr<double> MicrosBetween(int first_mark, int second_mark) override {
+    return std::chrono::duration<double, std::micro>(marks_[second_mark] - marks_[first_mark])
+        .count();
+  }
+
+ private:
+  std::array<std::chrono::steady_clock::time_point, kMarks> marks_;
+};
+
+class HostDevice : public Device {
+ public:
+  std::string name() const override {
+    const int threads = omp_get_max_threads();
+    return absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads");
+  }
+
+  bool is_host() const override { return true; }
+
+  absl::StatusOr<MemoryUse> memory_use() const override {
+    return MemoryUse{.used_bytes = *used_bytes_, .total_bytes = total_bytes_};
+  }
+
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    constexpr int64_t kHugePage = 2 << 20;
+    // Linux would grant more than it has, and kill the process when the pages were touched.
+    if (bytes > total_bytes_ - *used_bytes_) return OutOfMemory(bytes);
+    const int64_t alignment = bytes >= kHugePage ? kHugePage : kBufferAlignment;
+    const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment);
+    void* data = nullptr;
+    if (posix_memalign(&data, alignment, size) != 0) return OutOfMemory(bytes);
+    if (alignment == kHugePage) madvise(data, size, MADV_HUGEPAGE);  // Only advice.
+    *used_bytes_ += size;
+    return Memory(static_cast<std::byte*>(data), [used = used_bytes_, size](std::byte* freed) {
+      std::free(freed);
+      *used -= size;
+    });
+  }
+
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override { return Allocate(bytes); }
+
+  absl::StatusOr<std::unique_ptr<Queue>> NewQueue() override {
+    return std::make_unique<HostQueue>();
+  }
+
+ private:
+  absl::Status OutOfMemory(int64_t bytes) const {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot allocate ", bytes, " bytes: ", used_bytes_->load(), " of the host's ",
+                     total_bytes_, " are in use"));
+  }
+
+  int64_t total_bytes_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  // Memory may outlive the device.
+  std::shared_ptr<std::atomic<int64_t>> used_bytes_ = std::make_shared<std::atomic<int64_t>>(0);
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeDevice() { return std::make_unique<HostDevice>(); }
+
+}  // namespace convlane::cpu

@@ -1,0 +1,106 @@
+#include "kernels/cpu/onednn.h"
+
+#include <unordered_map>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/ops/key.h"
+
+namespace convlane::cpu {
+namespace {
+
+constexpr auto kFloat = dnnl::memory::data_type::f32;
+
+dnnl::memory::dims Sizes(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+dnnl::stream& ThreadStream() {
+  thread_local dnnl::stream stream(Engine());
+  return stream;
+}
+
+dnnl::memory Wrap(const Layout& layout, const std::byte* data) {
+  return {layout, Engine(), const_cast<std::byte*>(data)};  // oneDNN has no constant memory.
+}
+
+void AppendLayout(std::string& key, const Layout& layout) {
+  AppendToKey(key, layout.get_dims(), layout.get_padded_dims(), layout.get_strides(),
+              layout.get_inner_blks(), layout.get_inner_idxs());
+}
+
+}  // namespace
+
+const dnnl::engine& Engine() {
+  static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+absl::Status Catching(absl::FunctionRef<void()> calls) {
+  try {
+    calls();
+  } catch (const dnnl::error& error) {
+    const std::string message = absl::StrCat("oneDNN: ", error.what());
+    if (error.status == dnnl_out_of_memory) return absl::ResourceExhaustedError(message);
+    if (error.status == dnnl_unimplemented) return absl::UnimplementedError(message);
+    return absl::InternalError(message);
+  }
+  return absl::OkStatus();
+}
+
+Layout LayoutOf(const View& view) { return {Sizes(view.shape), kFloat, Sizes(view.strides)}; }
+
+Layout AnyLayout(const Dims& shape) {
+  return {Sizes(shape), kFloat, dnnl::memory::format_tag::any};
+}
+
+dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops) {
+  dnnl::primitive_attr attributes;
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_post_ops(post_ops);
+  return attributes;
+}
+
+Packing PackingOf(const Operand& source, const Layout& layout) {
+  const Layout given = LayoutOf(source.view);
+  const int64_t offset_bytes = source.view.offset * SizeOf(source.view.dtype);
+  std::string format = absl::StrCat("oneDNN ", offset_bytes, " ");
+  AppendLayout(format, given);
+  AppendLayout(format, layout);
+  return {.format = format,
+          .constants = {source.buffer},
+          .bytes = static_cast<int64_t>(layout.get_size()),
+          .pack = [=](std::span<const Tensor> constants, std::span<std::byte> packed) {
+            return Catching([&] {
+              dnnl::memory from = Wrap(given, constants[0].bytes().data() + offset_bytes);
+              dnnl::memory to = Wrap(layout, packed.data());
+              dnnl::reorder(from, to).execute(ThreadStream(), from, to);
+            });
+          }};
+}
+
+Primitive::Primitive(const dnnl::primitive_desc& description, Program& program)
+    : description_(description), primitive_(description) {
+  const auto bytes = static_cast<int64_t>(description.scratchpad_desc().get_size());
+  if (bytes == 0) return;
+  const int64_t words = bytes / SizeOf(DType::kInt64) + 1;
+  if (words > kMaxElements) throw dnnl::error(dnnl_out_of_memory, "the workspace is too large");
+  workspace_ = program.AddBuffer(Buffer::Role::kTemporary,
+                                 {.dtype = DType::kInt64, .shape = {words}, .strides = {1}});
+}
+
+absl::Status Primitive::Run(std::initializer_list<Argument> arguments,
+                            const Bindings& bindings) const {
+  return Catching([&] {
+    std::unordered_map<int, dnnl::memory> memories;
+    const auto add = [&](int id, const std::byte* data) {
+      memories.emplace(id, Wrap(description_.query_md(dnnl::query::exec_arg_md, id), data));
+    };
+    for (const auto& [id, data] : arguments) {
+      if (data != nullptr) add(id, data);
+    }
+    if (workspace_) add(DNNL_ARG_SCRATCHPAD, bindings.Address(*workspace_));
+    // On OpenMP, this returns when the work is done.
+    primitive_.execute(ThreadStream(), memories);
+  });
+}
+
+}  // namespace convlane::cpu

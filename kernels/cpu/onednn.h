@@ -1,0 +1,57 @@
+// What the planners that use oneDNN share. Only they include this file.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "kernels/backend/task.h"
+#include "oneapi/dnnl/dnnl.hpp"
+
+namespace convlane::cpu {
+
+using Layout = dnnl::memory::desc;
+
+const dnnl::engine& Engine();
+
+// Runs `calls`, and turns what oneDNN throws into a status.
+absl::Status Catching(absl::FunctionRef<void()> calls);
+
+// An FP32 view, without its offset.
+Layout LayoutOf(const View& view);
+// FP32, in whatever order a primitive prefers.
+Layout AnyLayout(const Dims& shape);
+
+// True FP32 arithmetic, and a workspace that each run brings.
+dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops = {});
+
+// Rearranges a constant, seen as `source`, into `layout`.
+Packing PackingOf(const Operand& source, const Layout& layout);
+
+// Runs on any number of threads at once.
+class Primitive {
+ public:
+  struct Argument {
+    int id;  // DNNL_ARG_SRC and so on.
+    const std::byte* data;
+  };
+
+  // Adds a workspace to the program if the primitive needs one.
+  Primitive(const dnnl::primitive_desc& description, Program& program);
+
+  std::string name() const { return std::string("oneDNN ") + description_.impl_info_str(); }
+  const std::optional<Operand>& workspace() const { return workspace_; }
+
+  // Leaves out arguments without data.
+  absl::Status Run(std::initializer_list<Argument> arguments, const Bindings& bindings) const;
+
+ private:
+  dnnl::primitive_desc description_;
+  dnnl::primitive primitive_;
+  std::optional<Operand> workspace_;
+};
+
+}  // namespace convlane::cpu
