@@ -1,0 +1,1 @@
+convlane_library(schedule PUBLIC convlane::backend absl::any_invocable)

@@ -1,0 +1,81 @@
+// Counts requests, for Prometheus and for the protocol's statistics.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend/device.h"
+#include "server/schedule/admission.h"
+#include "server/schedule/work.h"
+
+namespace convlane::metrics {
+
+// Series are never removed, so none of these may be text from a client.
+struct Labels {
+  std::string operation = "unknown";
+  std::string model;
+  std::string version;
+  std::string backend;
+
+  auto operator<=>(const Labels&) const = default;
+};
+
+// A request that has been answered.
+struct Observation {
+  absl::StatusCode code = absl::StatusCode::kOk;
+  double total_us = 0;
+  schedule::Timing timing;
+  schedule::BatchPlace batch;
+  int items = 0;
+  int64_t request_bytes = 0;
+  int64_t reply_bytes = 0;
+};
+
+// Sums since the server started. The stages are those of requests that succeeded.
+struct ModelTotals {
+  int64_t successes = 0;
+  int64_t failures = 0;
+  int64_t items = 0;
+  int64_t batches = 0;
+  int64_t last_unix_ms = 0;
+  double success_us = 0;
+  double failure_us = 0;
+  double queue_us = 0;
+  double input_us = 0;  // Preparing, decoding and uploading.
+  double compute_us = 0;
+  double output_us = 0;
+};
+
+// What is read at each scrape.
+struct Levels {
+  schedule::Admission::Usage admitted;
+  std::optional<Device::MemoryUse> gpu_memory;
+};
+
+// Thread-safe.
+class Metrics {
+ public:
+  // Serves /metrics while it lives.
+  class Endpoint {
+   public:
+    virtual ~Endpoint() = default;
+    virtual int port() const = 0;
+  };
+
+  static std::unique_ptr<Metrics> Make();
+  virtual ~Metrics() = default;
+
+  virtual void Observe(const Labels& labels, const Observation& observation) = 0;
+  virtual ModelTotals TotalsOf(const std::string& model, const std::string& version) const = 0;
+
+  // `address` is HOST:PORT, where port 0 picks a free one. The endpoint must go before this does.
+  virtual absl::StatusOr<std::unique_ptr<Endpoint>> Serve(const std::string& address,
+                                                          std::function<Levels()> levels) = 0;
+};
+
+}  // namespace convlane::metrics

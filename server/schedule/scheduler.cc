@@ -1,0 +1,152 @@
+#include "server/schedule/scheduler.h"
+
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+namespace convlane::schedule {
+
+Scheduler::Scheduler(std::vector<std::unique_ptr<Queue>> queues, Options options)
+    : queues_(std::move(queues)), options_(std::move(options)), busy_since_(queues_.size()) {
+  for (int worker = 0; worker < options_.workers; ++worker) {
+    preparing_.threads.emplace_back([this] { PrepareJobs(); });
+  }
+  for (int lane = 0; lane < queues_.size(); ++lane) {
+    running_.threads.emplace_back([this, lane] { RunBatches(lane); });
+  }
+}
+
+Scheduler::~Scheduler() {
+  Close(preparing_);
+  Close(running_);
+}
+
+void Scheduler::Submit(Work work) {
+  {
+    const std::scoped_lock lock(mutex_);
+    work.sequence = next_sequence_++;
+  }
+  Job& job = *work.job;
+  if (job.needs_preparing()) {
+    Enqueue(preparing_, std::move(work), nullptr);
+  } else {
+    Enqueue(running_, std::move(work), &job.runner());
+  }
+}
+
+absl::Status Scheduler::health() const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& since : busy_since_) {
+    if (since && options_.now() - *since > options_.hang_timeout) {
+      return absl::UnavailableError(absl::StrCat("the device hangs: a batch has run for ",
+                                                 Micros(options_.now() - *since) / 1e6, " s"));
+    }
+  }
+  return failure_;
+}
+
+void Scheduler::Enqueue(Stage& stage, Work work, Runner* runner) {
+  work.waiting_since = options_.now();
+  std::unique_lock lock(mutex_);
+  std::optional<Work> dropped = stage.queue.Push(std::move(work), runner);
+  lock.unlock();
+  stage.wake.notify_one();
+  if (dropped) dropped->done({});
+}
+
+std::vector<Work> Scheduler::Take(Stage& stage) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    stage.wake.wait(lock, [&] { return stage.closed || !stage.queue.empty(); });
+    if (stage.queue.empty()) return {};
+    const Clock::time_point now = options_.now();
+    FairQueue::Popped popped = stage.queue.Pop(now);
+    lock.unlock();
+
+    for (Work& work : popped.unwanted) work.done({});
+    for (Work& work : popped.batch) work.job->timing.queue_us += Micros(now - work.waiting_since);
+    if (!popped.batch.empty()) return std::move(popped.batch);
+  }
+}
+
+void Scheduler::PrepareJobs() {
+  while (true) {
+    std::vector<Work> taken = Take(preparing_);
+    if (taken.empty()) return;
+    Work& work = taken.front();
+    Job& job = *work.job;
+
+    const Clock::time_point start = options_.now();
+    job.status.Update(job.Prepare());
+    const double micros = Micros(options_.now() - start);
+    job.timing.prepare_us = micros - job.timing.decode_us;
+    {
+      const std::scoped_lock lock(mutex_);
+      preparing_.queue.Charge(work.call->client, micros);
+    }
+
+    if (job.status.ok()) {
+      Enqueue(running_, std::move(work), &job.runner());
+    } else {
+      work.done({});
+    }
+  }
+}
+
+void Scheduler::RunBatches(int lane) {
+  while (true) {
+    std::vector<Work> batch = Take(running_);
+    if (batch.empty()) return;
+    std::vector<Job*> jobs;
+    int items = 0;
+    for (const Work& work : batch) {
+      jobs.push_back(work.job);
+      items += work.job->items();
+    }
+
+    const Clock::time_point start = options_.now();
+    const absl::Status status = RunBatch(jobs, lane);
+    const double micros_per_item = Micros(options_.now() - start) / items;
+    {
+      const std::scoped_lock lock(mutex_);
+      busy_since_[lane].reset();
+      for (const Work& work : batch) {
+        running_.queue.Charge(work.call->client, micros_per_item * work.job->items());
+      }
+    }
+
+    for (Work& work : batch) {
+      work.job->status.Update(status);
+      work.done({.items = items, .first = &work == &batch.front()});
+    }
+  }
+}
+
+absl::Status Scheduler::RunBatch(const std::vector<Job*>& jobs, int lane) {
+  {
+    const std::scoped_lock lock(mutex_);
+    RETURN_IF_ERROR(failure_);
+    busy_since_[lane] = options_.now();
+  }
+  Queue& queue = *queues_[lane];
+  absl::Status status = jobs.front()->runner().Run(jobs, {.index = lane, .queue = queue});
+  // An error that the device cannot recover from comes back from every later call. The first wait
+  // may still report the batch's own.
+  if (status.ok() || queue.Wait().ok() || queue.Wait().ok()) return status;
+
+  const std::scoped_lock lock(mutex_);
+  failure_.Update(absl::UnavailableError(absl::StrCat("the device failed: ", status.message())));
+  return failure_;
+}
+
+void Scheduler::Close(Stage& stage) {
+  {
+    const std::scoped_lock lock(mutex_);
+    stage.closed = true;
+  }
+  stage.wake.notify_all();
+  for (std::thread& thread : stage.threads) thread.join();
+}
+
+}  // namespace convlane::schedule
