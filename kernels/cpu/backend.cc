@@ -22,6 +22,7 @@ std::optional<View> RestageOperand(const Step& step, bool is_output, int index) 
   if (Is<Conv>(step)) return RestageConv(view);
   if (Is<MatMul>(step)) return RestageMatMul(step, view);
   if (Is<Pool>(step)) return RestagePool(view);
+  if (is_output && IsTranscendental(step)) return RestageTranscendental(view);
   return std::nullopt;
 }
 
@@ -30,6 +31,7 @@ absl::StatusOr<Task> PlanStep(Program& program, const Step& step) {
   if (Is<MatMul>(step)) return PlanMatMul(program, step);
   if (Is<Pool>(step)) return PlanPool(step);
   if (Is<Filter>(step)) return PlanFilter(step);
+  if (IsTranscendental(step)) return PlanTranscendental(program, step);
   return TaskFor(step, {"tiles", [step](const Bindings& bindings) {
                           host::Run(step, bindings.buffers);
                           return absl::OkStatus();

@@ -20,36 +20,6 @@ struct Epilogue {
   Conv::Residual residual = kNone;
 };
 
-// oneDNN's ReLU, clip and hard sigmoid turn NaN into a number, so they are left out.
-bool AppendActivation(const Activation& activation, dnnl::post_ops& post_ops) {
-  using Kind = Activation::Kind;
-  using enum dnnl::algorithm;
-  const auto append = [&](dnnl::algorithm algorithm, float alpha = 0, float beta = 0) {
-    post_ops.append_eltwise(algorithm, alpha, beta);
-    return true;
-  };
-  switch (activation.kind) {
-    case Kind::kNone:
-      return true;
-    case Kind::kLeakyRelu:
-      return activation.alpha != 0 && append(eltwise_relu, activation.alpha);
-    case Kind::kSigmoid:
-      return append(eltwise_logistic);
-    case Kind::kSilu:
-      return append(eltwise_swish, 1);
-    case Kind::kHardSwish:
-      return append(eltwise_hardswish, 1.0F / 6, 0.5F);
-    case Kind::kGelu:
-      return append(eltwise_gelu_erf);
-    case Kind::kGeluTanh:
-      return append(eltwise_gelu_tanh);
-    case Kind::kTanh:
-      return append(eltwise_tanh);
-    default:
-      return false;
-  }
-}
-
 // An epilogue, divided between oneDNN and a pass over the result.
 struct Fusion {
   dnnl::post_ops post_ops;
@@ -65,11 +35,13 @@ Fusion Fuse(const Conv& conv, const Layout& result) {
     fusion.post_ops.append_binary(dnnl::algorithm::binary_add, result);
   };
   if (conv.residual == kBeforeActivation) add_residual();
-  if (!AppendActivation(conv.activation, fusion.post_ops)) {
+  if (const std::optional<Eltwise> eltwise = EltwiseFor(conv.activation)) {
+    fusion.post_ops.append_eltwise(eltwise->algorithm, eltwise->alpha, eltwise->beta);
+  } else if (conv.activation.kind != Activation::Kind::kNone) {
     fusion.rest = {conv.activation, conv.residual == kAfterActivation ? kAfterActivation : kNone};
-  } else if (conv.residual == kAfterActivation) {
-    add_residual();
+    return fusion;
   }
+  if (conv.residual == kAfterActivation) add_residual();
   return fusion;
 }
 
@@ -127,13 +99,6 @@ Description Describe(std::span<const Window> windows, const View& x, const View&
           Attributes(post_ops)};
 }
 
-Task ConvTask(const Step& step, const Primitive& primitive, Kernel kernel) {
-  Task task = TaskFor(step, std::move(kernel));
-  task.reads.erase(task.reads.begin() + Conv::kWeights);
-  if (primitive.workspace()) task.writes.push_back(*primitive.workspace());
-  return task;
-}
-
 Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
   const Operand weights = Grouped(step.input(Conv::kWeights), conv.groups);
   const Fusion fusion = Fuse(conv, ImageLayout(step.output().view));
@@ -155,7 +120,7 @@ Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
     Finish(fusion.rest, step, bindings);
     return absl::OkStatus();
   };
-  Task task = ConvTask(step, primitive, {primitive.name(), run});
+  Task task = primitive.TaskFor(step, run);
   task.packings = {PackingOf(weights, description.weights_desc())};
   return task;
 }
@@ -211,7 +176,7 @@ Task Plan4d(Program& program, const Step& step, const Conv& conv) {
     Finish({conv.activation, conv.residual}, step, bindings);
     return absl::OkStatus();
   };
-  Task task = ConvTask(step, primitive, {primitive.name() + " by slabs", run});
+  Task task = primitive.TaskFor(step, run);
   for (int tap = 0; tap < conv.windows[0].taps(); ++tap) {
     task.packings.push_back(PackingOf(weights(tap), description.weights_desc()));
   }
@@ -234,6 +199,7 @@ absl::StatusOr<Task> PlanConv(Program& program, const Step& step) {
   RETURN_IF_ERROR(Catching([&] {
     task = conv.windows.size() < 4 ? PlanUpTo3d(program, step, conv) : Plan4d(program, step, conv);
   }));
+  task.reads.erase(task.reads.begin() + Conv::kWeights);
   return task;
 }
 

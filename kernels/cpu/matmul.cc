@@ -80,8 +80,7 @@ absl::StatusOr<Task> PlanMatMul(Program& program, const Step& step) {
                             {DNNL_ARG_DST, bindings.Address(step.output())}},
                            bindings);
     };
-    task = TaskFor(step, {primitive.name(), run});
-    if (primitive.workspace()) task.writes.push_back(*primitive.workspace());
+    task = primitive.TaskFor(step, run);
     if (packs) {
       task.reads.pop_back();
       task.packings = {PackingOf({b.buffer, Unbroadcast(b.view)}, description.weights_desc())};

@@ -1,8 +1,11 @@
 #include "kernels/cpu/onednn.h"
 
+#include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cpu/planners.h"
 #include "kernels/ops/key.h"
 
 namespace convlane::cpu {
@@ -59,6 +62,30 @@ dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops) {
   return attributes;
 }
 
+std::optional<Eltwise> EltwiseFor(const Activation& activation) {
+  using enum Activation::Kind;
+  using enum dnnl::algorithm;
+  switch (activation.kind) {
+    case kLeakyRelu:
+      if (activation.alpha == 0) return std::nullopt;
+      return Eltwise{eltwise_relu, activation.alpha};
+    case kSigmoid:
+      return Eltwise{eltwise_logistic};
+    case kSilu:
+      return Eltwise{eltwise_swish, 1};
+    case kHardSwish:
+      return Eltwise{eltwise_hardswish, 1.0F / 6, 0.5F};
+    case kGelu:
+      return Eltwise{eltwise_gelu_erf};
+    case kGeluTanh:
+      return Eltwise{eltwise_gelu_tanh};
+    case kTanh:
+      return Eltwise{eltwise_tanh};
+    default:
+      return std::nullopt;
+  }
+}
+
 Packing PackingOf(const Operand& source, const Layout& layout) {
   const Layout given = LayoutOf(source.view);
   const int64_t offset_bytes = source.view.offset * SizeOf(source.view.dtype);
@@ -85,6 +112,13 @@ Primitive::Primitive(const dnnl::primitive_desc& description, Program& program)
   if (words > kMaxElements) throw dnnl::error(dnnl_out_of_memory, "the workspace is too large");
   workspace_ = program.AddBuffer(Buffer::Role::kTemporary,
                                  {.dtype = DType::kInt64, .shape = {words}, .strides = {1}});
+}
+
+Task Primitive::TaskFor(const Step& step, std::function<absl::Status(const Bindings&)> run) const {
+  Task task =
+      cpu::TaskFor(step, {absl::StrCat("oneDNN ", description_.impl_info_str()), std::move(run)});
+  if (workspace_) task.writes.push_back(*workspace_);
+  return task;
 }
 
 absl::Status Primitive::Run(std::initializer_list<Argument> arguments,

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <initializer_list>
 #include <optional>
-#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -28,6 +28,16 @@ Layout AnyLayout(const Dims& shape);
 // True FP32 arithmetic, and a workspace that each run brings.
 dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops = {});
 
+// One of oneDNN's functions of a single value.
+struct Eltwise {
+  dnnl::algorithm algorithm;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// Nothing for kNone, nor for ReLU, clip and hard sigmoid: oneDNN's turn NaN into a number.
+std::optional<Eltwise> EltwiseFor(const Activation& activation);
+
 // Rearranges a constant, seen as `source`, into `layout`.
 Packing PackingOf(const Operand& source, const Layout& layout);
 
@@ -42,8 +52,8 @@ class Primitive {
   // Adds a workspace to the program if the primitive needs one.
   Primitive(const dnnl::primitive_desc& description, Program& program);
 
-  std::string name() const { return std::string("oneDNN ") + description_.impl_info_str(); }
-  const std::optional<Operand>& workspace() const { return workspace_; }
+  // The task of a step that `run` does with this primitive.
+  Task TaskFor(const Step& step, std::function<absl::Status(const Bindings&)> run) const;
 
   // Leaves out arguments without data.
   absl::Status Run(std::initializer_list<Argument> arguments, const Bindings& bindings) const;

@@ -15,6 +15,11 @@ namespace convlane::cpu {
 std::optional<View> RestageConv(const View& view);
 absl::StatusOr<Task> PlanConv(Program& program, const Step& step);
 
+// Whether the step is an Elementwise that ends in a function for which host loops have no vectors.
+bool IsTranscendental(const Step& step);
+std::optional<View> RestageTranscendental(const View& result);
+absl::StatusOr<Task> PlanTranscendental(Program& program, const Step& step);
+
 std::optional<View> RestageMatMul(const Step& step, const View& view);
 absl::StatusOr<Task> PlanMatMul(Program& program, const Step& step);
 

@@ -9,6 +9,7 @@ extern "C" {
 [[gnu::simd("notinbranch")]] float cosf(float) noexcept;
 [[gnu::simd("notinbranch")]] float expf(float) noexcept;
 [[gnu::simd("notinbranch")]] float logf(float) noexcept;
+[[gnu::simd("notinbranch")]] float powf(float, float) noexcept;
 [[gnu::simd("notinbranch")]] float sinf(float) noexcept;
 }
 #endif
