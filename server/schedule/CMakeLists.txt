@@ -1,1 +1,1 @@
-convlane_library(schedule PUBLIC convlane::backend absl::any_invocable)
+convlane_library(schedule PUBLIC convlane::backend absl::any_invocable absl::cord)

@@ -1,0 +1,71 @@
+#include "server/schedule/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+
+namespace convlane::schedule {
+namespace {
+
+constexpr int64_t kPieceBytes = int64_t{1} << 20;
+constexpr int64_t kPinnedBytes = 8 * kPieceBytes;
+
+void Gather(const absl::Cord& from, std::byte* to) {
+  for (const std::string_view chunk : from.Chunks()) {
+    std::memcpy(to, chunk.data(), chunk.size());
+    to += chunk.size();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Transfer> Transfer::Make(Device& device, Queue& queue) {
+  if (device.is_host()) return Transfer(queue, nullptr);
+  ASSIGN_OR_RETURN(Memory pinned, device.AllocatePinned(kPinnedBytes));
+  return Transfer(queue, std::move(pinned));
+}
+
+absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
+  if (pinned_ == nullptr) {
+    Gather(from, to);
+    return absl::OkStatus();
+  }
+  const auto size = static_cast<int64_t>(from.size());
+  for (int64_t start = 0; start < size; start += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, size - start);
+    if (used_ + bytes > kPinnedBytes) {
+      RETURN_IF_ERROR(queue_->Wait());
+      used_ = 0;
+    }
+    std::byte* piece = pinned_.get() + used_;
+    used_ += bytes;
+    Gather(from.Subcord(start, bytes), piece);
+    RETURN_IF_ERROR(queue_->Copy(to + start, piece, bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Transfer::Download(const std::byte* from, std::span<std::byte> to) {
+  const int64_t size = std::ssize(to);
+  if (pinned_ == nullptr) {
+    RETURN_IF_ERROR(queue_->Copy(to.data(), from, size));
+    return queue_->Wait();
+  }
+  // Two pieces take turns. The queue's order keeps them behind the uploads that used their bytes.
+  const auto piece = [&](int64_t start) { return pinned_.get() + start % (2 * kPieceBytes); };
+  const auto bytes = [&](int64_t start) { return std::min(kPieceBytes, size - start); };
+  RETURN_IF_ERROR(queue_->Copy(piece(0), from, bytes(0)));
+  for (int64_t start = 0; start < size; start += kPieceBytes) {
+    RETURN_IF_ERROR(queue_->Wait());
+    used_ = 0;
+    if (const int64_t next = start + kPieceBytes; next < size) {
+      RETURN_IF_ERROR(queue_->Copy(piece(next), from + next, bytes(next)));
+    }
+    std::memcpy(to.data() + start, piece(start), bytes(start));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace convlane::schedule
