@@ -46,7 +46,7 @@ struct TaskSummary {
 // the inputs to their ports, replay the recording and copy the outputs out, all on one queue.
 class Plan {
  public:
-  // Its bytes are its own: a run leaves the inputs as they were.
+  // Its bytes are its own, and zero at first. A run leaves the inputs as they were.
   struct Port {
     std::string name;
     View view;
@@ -71,7 +71,7 @@ class Plan {
   absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs);
 
   // Takes the constants of `program`, whose KeyOf equals that of the plan's own. Packs only those
-  // that changed, and waits for their upload.
+  // that changed, and waits for their upload. A plan for which this fails must not run again.
   absl::Status Rebind(const Program& program);
 
   // Ports, temporaries, and weights that are not a WeightStore's.
@@ -98,6 +98,7 @@ class Plan {
 
   absl::Status AllocateBuffers(std::vector<Task> tasks);
   absl::Status LoadWeights(WeightStore* shared_store);
+  absl::Status ClearArena();
   absl::Status Tune(Tuner& tuner);
   absl::Status Record();
   Bindings BindingsOf(const BoundTask& task) const;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -36,6 +37,9 @@ class PlanCache {
   absl::StatusOr<PlanLease> Acquire(const std::string& key, Builder build);
   // A plan for `program`, holding its constants.
   absl::StatusOr<PlanLease> Acquire(const Program& program, const Backend& backend);
+
+  // Drops the idle plans whose keys begin with `prefix`.
+  void Forget(std::string_view prefix);
 
   Stats stats() const;
 

@@ -41,7 +41,12 @@ class WeightStore {
   std::unordered_multimap<size_t, std::weak_ptr<Weights>> by_hash_;
 };
 
-// Brings weights that no other plan shares up to date with the constants in `buffers`.
+// Weights for one plan alone, one for each packing.
+absl::StatusOr<std::vector<std::shared_ptr<Weights>>> Pack(std::span<const Packing> packings,
+                                                           std::span<const Buffer> buffers,
+                                                           Device& device, Queue& queue);
+
+// Brings weights that came from Pack up to date with the constants in `buffers`.
 absl::Status Repack(std::span<const std::shared_ptr<Weights>> weights,
                     std::span<const Packing> packings, std::span<const Buffer> buffers,
                     Device& device, Queue& queue);

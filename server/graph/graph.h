@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -32,15 +34,28 @@ struct Concat {
   int axis = 0;
 };
 
+using Action = std::variant<Op, Reshape, Broadcast, Transpose, Slice, Concat>;
+
+// The operation or rearrangement of type T that `action` holds, or null.
+template <class T>
+const T* As(const Action& action) {
+  if constexpr (std::is_constructible_v<Op, T> && !std::is_same_v<T, Op>) {
+    return std::get_if<T>(std::get_if<Op>(&action));
+  } else {
+    return std::get_if<T>(&action);
+  }
+}
+
 struct Node {
-  std::variant<Op, Reshape, Broadcast, Transpose, Slice, Concat> action;
+  Action action;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   std::string name;
 };
 
 // Every method checks its arguments, and computes the result at once where all inputs are
-// constants. Axes are not negative. Nodes stand in an order that is right to run.
+// constants, unless that would take too much memory or time. Axes are not negative. Nodes stand in
+// an order that is right to run.
 class Graph {
  public:
   struct Port {
@@ -56,7 +71,7 @@ class Graph {
   void SetNodeName(std::string name);
 
   // `result` is as in ResultTypes. An Elementwise's inputs are broadcast by NumPy's rule, as are a
-  // MatMul's batch axes and a Normalize's scale and bias.
+  // MatMul's batch axes and a Normalize's scale and bias. Weights of any type become FP32.
   absl::StatusOr<Value> Apply(Op op, std::vector<Value> inputs,
                               std::optional<DType> result = std::nullopt);
   absl::StatusOr<std::vector<Value>> ApplyAll(Op op, std::vector<Value> inputs,
@@ -69,18 +84,50 @@ class Graph {
   absl::StatusOr<Value> Concatenated(std::vector<Value> parts, int axis);
   absl::StatusOr<Value> Converted(Value x, DType dtype);  // x itself if it has that type.
 
-  // These references last until the graph next changes.
-  const TensorType& type(Value value) const;
+  // These references last as long as the graph.
+  const TensorType& type(Value value) const { return info(value).type; }
   const Tensor* constant(Value value) const;  // Null unless known.
+  const Node* producer(Value value) const;    // Null for inputs and constants.
 
-  const std::vector<Node>& nodes() const { return nodes_; }
+  int value_count() const { return static_cast<int>(values_.size()); }
+  const std::deque<Node>& nodes() const { return nodes_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
 
  private:
-  std::vector<Node> nodes_;
+  struct ValueInfo {
+    TensorType type;
+    std::optional<Tensor> constant;
+    int producer = -1;
+  };
+
+  const ValueInfo& info(Value value) const { return values_[static_cast<int>(value)]; }
+  Value AddValue(ValueInfo value);
+  std::vector<Value> AddNode(Action action, std::vector<Value> inputs,
+                             std::vector<TensorType> results);
+  bool MayFold(const Action& action, std::span<const Value> inputs,
+               std::span<const TensorType> results) const;
+
+  std::deque<ValueInfo> values_;
+  std::deque<Node> nodes_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::string node_name_;
+  int64_t given_bytes_ = 0;
+  int64_t folded_bytes_ = 0;
+};
+
+// A T for each value that a graph has now.
+template <class T>
+class ByValue {
+ public:
+  explicit ByValue(const Graph& graph) : items_(graph.value_count()) {}
+
+  T& operator[](Value value) { return items_[static_cast<int>(value)]; }
+  const T& operator[](Value value) const { return items_[static_cast<int>(value)]; }
+
+ private:
+  std::vector<T> items_;
 };
 
 }  // namespace convlane::graph

@@ -1,0 +1,144 @@
+#include "server/engine/plan_cache.h"
+
+#include <list>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "kernels/ops/key.h"
+
+namespace convlane::engine {
+namespace {
+
+// A plan also holds a stream, a recording and host memory: this bounds the number of tiny ones.
+constexpr int64_t kOverheadBytes = int64_t{256} << 10;
+
+}  // namespace
+
+class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
+ public:
+  explicit Shelf(int64_t max_bytes) : max_bytes_(max_bytes) {}
+
+  // Null if no plan is idle.
+  PlanLease TakeIdle(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_key_.find(key);
+    ++(found == by_key_.end() ? stats_.misses : stats_.hits);
+    if (found == by_key_.end()) return nullptr;
+    const auto position = found->second;
+    by_key_.erase(found);
+    Entry entry = std::move(*position);
+    idle_.erase(position);
+    return Lease(std::move(entry));
+  }
+
+  absl::StatusOr<PlanLease> BuildNew(const std::string& key, Builder build) {
+    absl::StatusOr<std::unique_ptr<Plan>> plan = build();
+    if (absl::IsResourceExhausted(plan.status()) && !Evict(0).empty()) plan = build();
+    RETURN_IF_ERROR(plan.status());
+    Count(**plan, 1);
+    Evict(max_bytes_);
+    return Lease({.key = key, .plan = *std::move(plan)});
+  }
+
+  void Discard(PlanLease lease) {
+    const std::unique_ptr<Plan> plan(lease.release());
+    Count(*plan, -1);
+  }
+
+  void Forget(std::string_view prefix) {
+    Entries removed;
+    const std::scoped_lock lock(mutex_);
+    for (auto next = idle_.begin(); next != idle_.end();) {
+      const auto position = next++;
+      if (position->key.starts_with(prefix)) Remove(position, removed);
+    }
+  }
+
+  Stats stats() const {
+    const std::scoped_lock lock(mutex_);
+    return stats_;
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    std::unique_ptr<Plan> plan;
+  };
+  using Entries = std::list<Entry>;
+
+  static int64_t BytesOf(const Plan& plan) { return plan.device_bytes() + kOverheadBytes; }
+
+  void Count(const Plan& plan, int plans) {
+    const std::scoped_lock lock(mutex_);
+    stats_.plans += plans;
+    stats_.bytes += plans * BytesOf(plan);
+  }
+
+  PlanLease Lease(Entry entry) {
+    return {entry.plan.release(),
+            [cache = weak_from_this(), key = std::move(entry.key)](Plan* plan) {
+              std::unique_ptr<Plan> owner(plan);
+              if (const auto shelf = cache.lock()) shelf->PutBack({key, std::move(owner)});
+            }};
+  }
+
+  void PutBack(Entry entry) {
+    {
+      const std::scoped_lock lock(mutex_);
+      idle_.push_front(std::move(entry));
+      by_key_.emplace(idle_.front().key, idle_.begin());
+    }
+    Evict(max_bytes_);
+  }
+
+  // Gives the plans to the caller, so that their memory is freed outside the lock.
+  Entries Evict(int64_t max_bytes) {
+    Entries evicted;
+    const std::scoped_lock lock(mutex_);
+    while (stats_.bytes > max_bytes && !idle_.empty()) Remove(std::prev(idle_.end()), evicted);
+    return evicted;
+  }
+
+  void Remove(Entries::iterator position, Entries& removed) {
+    auto entry = by_key_.equal_range(position->key).first;
+    while (entry->second != position) ++entry;
+    by_key_.erase(entry);
+    --stats_.plans;
+    stats_.bytes -= BytesOf(*position->plan);
+    removed.splice(removed.end(), idle_, position);
+  }
+
+  const int64_t max_bytes_;
+  mutable std::mutex mutex_;
+  Entries idle_;  // The most recently used first.
+  std::unordered_multimap<std::string_view, Entries::iterator> by_key_;
+  Stats stats_;
+};
+
+PlanCache::PlanCache(int64_t max_bytes) : shelf_(std::make_shared<Shelf>(max_bytes)) {}
+
+absl::StatusOr<PlanLease> PlanCache::Acquire(const std::string& key, Builder build) {
+  if (PlanLease idle = shelf_->TakeIdle(key)) return idle;
+  return shelf_->BuildNew(key, build);
+}
+
+absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backend& backend) {
+  std::string key = KeyOf(program);
+  AppendToKey(key, &backend);
+  PlanLease idle = shelf_->TakeIdle(key);
+  if (!idle) return shelf_->BuildNew(key, [&] { return Plan::Build(program, backend); });
+  if (absl::Status status = idle->Rebind(program); !status.ok()) {
+    shelf_->Discard(std::move(idle));
+    return status;
+  }
+  return idle;
+}
+
+void PlanCache::Forget(std::string_view prefix) { shelf_->Forget(prefix); }
+
+PlanCache::Stats PlanCache::stats() const { return shelf_->stats(); }
+
+}  // namespace convlane::engine

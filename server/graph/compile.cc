@@ -1,0 +1,39 @@
+#include "server/graph/compile.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "server/graph/lower.h"
+#include "server/graph/passes.h"
+
+namespace convlane::graph {
+namespace {
+
+bool HasHalves(const Graph& graph) {
+  for (int i = 0; i < graph.value_count(); ++i) {
+    if (graph.type(static_cast<Value>(i)).dtype() == DType::kFloat16) return true;
+  }
+  return false;
+}
+
+// What products should read, or nothing to leave the graph's types as they are.
+std::optional<DType> StorageFor(const Graph& graph, const LayoutRules& rules, Precision precision) {
+  if (rules.half_storage && precision == Precision::kFloat16) return DType::kFloat16;
+  if (rules.half_storage && precision == Precision::kAsIs) return std::nullopt;
+  return HasHalves(graph) ? std::optional(DType::kFloat32) : std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
+                                const CompileOptions& options) {
+  std::optional<Graph> rewritten;
+  const auto current = [&]() -> const Graph& { return rewritten ? *rewritten : graph; };
+  if (const std::optional<DType> storage = StorageFor(current(), rules, options.precision)) {
+    ASSIGN_OR_RETURN(rewritten, AssignPrecision(current(), *storage));
+  }
+  return Lower(current(), rules);
+}
+
+}  // namespace convlane::graph
