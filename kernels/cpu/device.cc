@@ -9,7 +9,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -22,17 +21,26 @@ namespace convlane::cpu {
 namespace {
 
 struct HostRecording : Recording {
+  absl::Status Run() const {
+    for (const Launch& launch : launches) RETURN_IF_ERROR(launch.run(nullptr));
+    return absl::OkStatus();
+  }
+
   std::vector<Launch> launches;
 };
 
 class HostQueue : public Queue {
  public:
   absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    constexpr int kBytesPerStep = 64;
-    if (bytes == 0) return absl::OkStatus();
-    host::ParallelFor(bytes, bytes / kBytesPerStep, [&](int64_t begin, int64_t end) {
-      std::memcpy(to + begin, from + begin, end - begin);
-    });
+    constexpr int64_t kWorthThreads = 4 << 20;
+    const auto copy = [&](int64_t begin, int64_t end) {
+      std::copy(from + begin, from + end, to + begin);
+    };
+    if (bytes < kWorthThreads) {
+      copy(0, bytes);
+    } else {
+      host::RunOnLeader([&] { host::ParallelFor(bytes, bytes, copy); });
+    }
     return absl::OkStatus();
   }
 
@@ -43,10 +51,9 @@ class HostQueue : public Queue {
   }
 
   absl::Status Replay(const Recording& recording) override {
-    for (const Launch& launch : static_cast<const HostRecording&>(recording).launches) {
-      RETURN_IF_ERROR(launch.run(nullptr));
-    }
-    return absl::OkStatus();
+    absl::Status status;
+    host::RunOnLeader([&] { status = static_cast<const HostRecording&>(recording).Run(); });
+    return status;
   }
 
   absl::Status Mark(int mark) override {

@@ -1,4 +1,5 @@
-// The host as a Device. Its queues do their work at once, on the calling thread and OpenMP's.
+// The host as a Device. A queue's calls return when their work is done, and recordings take turns
+// at all the cores.
 #pragma once
 
 #include <memory>

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/planners.h"
+#include "kernels/host/parallel.h"
 #include "kernels/ops/key.h"
 
 namespace convlane::cpu {
@@ -99,7 +100,7 @@ Packing PackingOf(const Operand& source, const Layout& layout) {
             return Catching([&] {
               dnnl::memory from = Wrap(given, constants[0].bytes().data() + offset_bytes);
               dnnl::memory to = Wrap(layout, packed.data());
-              dnnl::reorder(from, to).execute(ThreadStream(), from, to);
+              host::RunAlone([&] { dnnl::reorder(from, to).execute(ThreadStream(), from, to); });
             });
           }};
 }

@@ -39,7 +39,7 @@ inline constexpr int kMaxArrays = 6;
 using TileVisitor = absl::FunctionRef<void(std::span<const Tile>, Extent)>;
 
 // Cuts arrays of one shape into matching tiles of at most kTileElements, in about the order of the
-// first one's memory. Tiles are visited on several threads if the arrays are large; `cost` is the
+// first one's memory. Tiles are shared among threads as by ParallelFor; `cost` is the
 // number of elements that the visitor touches for each of theirs.
 void ForEachTile(std::span<const Array> arrays, TileVisitor visit, int64_t cost = 1);
 // The same, in order, on the calling thread.

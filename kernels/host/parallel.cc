@@ -2,12 +2,72 @@
 
 #include <omp.h>
 
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <queue>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+
 namespace convlane::host {
+namespace {
+
+thread_local bool is_leader = false;
+
+class Leader {
+ public:
+  Leader() { std::thread(&Leader::Serve, this).detach(); }
+
+  std::future<void> Submit(absl::FunctionRef<void()> work) {
+    std::packaged_task<void()> task(work);
+    std::future<void> done = task.get_future();
+    {
+      const std::scoped_lock lock(mutex_);
+      tasks_.push(std::move(task));
+    }
+    submitted_.notify_one();
+    return done;
+  }
+
+ private:
+  [[noreturn]] void Serve() {
+    is_leader = true;
+    while (true) Next()();
+  }
+
+  std::packaged_task<void()> Next() {
+    std::unique_lock lock(mutex_);
+    submitted_.wait(lock, [&] { return !tasks_.empty(); });
+    std::packaged_task<void()> task = std::move(tasks_.front());
+    tasks_.pop();
+    return task;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable submitted_;
+  std::queue<std::packaged_task<void()>> tasks_;
+};
+
+}  // namespace
+
+void RunOnLeader(absl::FunctionRef<void()> work) {
+  if (is_leader) return work();
+  static auto* const leader = new Leader;  // Lives until the process ends, as OpenMP's threads do.
+  leader->Submit(work).get();
+}
+
+void RunAlone(absl::FunctionRef<void()> work) {
+  const absl::Cleanup restore = [threads = omp_get_max_threads()] { omp_set_num_threads(threads); };
+  omp_set_num_threads(1);
+  work();
+}
 
 void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> work) {
   // A few microseconds of work, which is what starting and joining the threads takes.
   constexpr int64_t kWorthThreads = 16384;
-  if (count == 1 || cost < kWorthThreads || omp_in_parallel() != 0) {
+  if (!is_leader || count == 1 || cost < kWorthThreads || omp_in_parallel() != 0) {
     work(0, count);
     return;
   }

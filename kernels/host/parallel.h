@@ -1,4 +1,8 @@
-// Spreads a loop over OpenMP's threads, which oneDNN uses too.
+// The process's one team of OpenMP threads, which host loops and oneDNN share.
+//
+// OpenMP keeps a team for every thread that ever starts a parallel loop. Once those outnumber the
+// cores, all their threads sleep at each barrier instead of spinning, and every layer of a network
+// pays for waking them. So only one thread, the leader, starts parallel loops.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +11,14 @@
 
 namespace convlane::host {
 
-// Calls `work(begin, end)` on ranges that cover [0, count), at most one for each thread. `cost` is
-// about how many elements the whole loop touches: a cheap loop stays on the calling thread.
+// Runs `work` on the leader and waits for it, passing on what it throws. Callers take turns.
+void RunOnLeader(absl::FunctionRef<void()> work);
+
+// Runs `work` here, with OpenMP held to this thread alone.
+void RunAlone(absl::FunctionRef<void()> work);
+
+// Calls `work(begin, end)` on ranges that cover [0, count): on the leader one for each thread, and
+// elsewhere just one. `cost` is about how many elements the loop touches; a cheap one is not split.
 void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> work);
 
 }  // namespace convlane::host

@@ -11,7 +11,8 @@ namespace convlane::host {
 
 bool CanRun(const Op& op);
 
-// Runs `step` on any views of `buffers`, on several threads if it is large.
+// Runs `step` on any views of `buffers`. On parallel.h's leader, a large one is shared among
+// threads.
 void Run(const Step& step, std::span<std::byte* const> buffers);
 
 }  // namespace convlane::host
