@@ -16,6 +16,8 @@ struct Target {
   int shared_bytes_per_block = 227 * 1024;
   int64_t l2_bytes = int64_t{50} << 20;
   ConvPath conv_path = ConvPath::kWgmma;
+  // How many of a convolution's best-ranked kernels a plan may time.
+  int conv_choices = 10;
 };
 
 }  // namespace convlane::cuda

@@ -1,0 +1,49 @@
+// The families of convolution kernels. A refusal is the reason that a family cannot take a problem,
+// or null. Each Make function needs an output and a residual with HasPixelRows.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "kernels/backend/task.h"
+#include "kernels/cuda/conv/problem.h"
+#include "kernels/cuda/target.h"
+
+namespace convlane::cuda::conv {
+
+// One packing, and the kernels that read it, the expected fastest first.
+struct Choices {
+  Packing packing;
+  std::vector<Kernel> kernels;
+};
+
+// These two need an input with PixelsAlign(view, 16), which their refusals take for granted.
+const char* WgmmaRefusal(const Problem& problem, const Target& target);
+Choices MakeWgmma(const Problem& problem, const Target& target);
+const char* MmaRefusal(const Problem& problem);
+Choices MakeMma(const Problem& problem, const Target& target);
+
+// MakeStem also takes the FP32 tensor from which an FP16 input was to be made.
+const char* StemRefusal(const Problem& problem, const Target& target);
+Choices MakeStem(const Problem& problem, const Target& target);
+
+// Needs an input with PixelsAlign(view, 4 elements).
+const char* DepthwiseRefusal(const Problem& problem);
+Choices MakeDepthwise(const Problem& problem, const Target& target);
+
+// These two take any problem.
+Choices MakeSimt(const Problem& problem, const Target& target);
+Choices MakeDirect(const Problem& problem, const Target& target);
+
+// The kernels of the `most` lowest costs, in order.
+inline std::vector<Kernel> Cheapest(std::vector<std::pair<double, Kernel>> costed, int most) {
+  std::ranges::stable_sort(costed, {}, &std::pair<double, Kernel>::first);
+  std::vector<Kernel> kernels;
+  for (auto& [cost, kernel] : costed) {
+    if (std::ssize(kernels) < most) kernels.push_back(std::move(kernel));
+  }
+  return kernels;
+}
+
+}  // namespace convlane::cuda::conv

@@ -1,0 +1,255 @@
+// Implicit-GEMM convolution on mma.sync: FP16 with FP32 sums. sm_75 and up.
+// Tile:   four warps; see MmaTile. Small tiles give each warp a part of every stage's terms.
+// Path:   windows gathered 8 channels at a time -cp.async, or registers on sm_75-> swizzled shared
+//         memory -ldmatrix-> mma.sync -> epilogue. Terms run through taps and channels without a
+//         break, so few channels waste nothing.
+// Order:  the first stages' weights load before the wait for earlier kernels.
+// Limits: see MmaRefusal.
+#include <array>
+
+#include "kernels/cuda/conv/epilogue.cuh"
+#include "kernels/cuda/conv/kernel_table.cuh"
+#include "kernels/cuda/conv/mma_kernel.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace convlane::cuda::conv {
+namespace {
+
+#if __CUDA_ARCH__ >= 800
+constexpr int kCapability = 80;
+#else
+constexpr int kCapability = 75;
+#endif
+constexpr int kRowsPerPass = kMmaThreads / 8;
+
+extern __shared__ __align__(128) char shared[];
+
+// The byte offset of a row's 16-byte vector, spread so that eight rows meet no bank twice.
+__device__ __forceinline__ int Swizzled(int row, int vector) {
+  return row * kMmaRowBytes + (vector ^ row % 8) * 16;
+}
+
+// Moves one thread's kCount vectors a stage to shared memory, kRowsPerPass rows apart. Without
+// cp.async they wait in registers from Start until Land.
+template <int kCount>
+class Mover {
+ public:
+  __device__ __forceinline__ void Start(int i, int to, const char* from, int bytes) {
+    if constexpr (kCapability >= 80) {
+      CopyAsync(SharedAddress(shared) + to + i * kRowsPerPass * kMmaRowBytes, from, bytes);
+    } else {
+      held_[i] = bytes > 0 ? *reinterpret_cast<const uint4*>(from) : uint4{};
+      to_ = to;
+    }
+  }
+
+  // `bytes` of each vector are real channels.
+  __device__ __forceinline__ void Land(int bytes) const {
+    if constexpr (kCapability < 80) {
+      const auto mask = [&](int word) {
+        return bytes >= 4 * word + 4 ? ~0U : bytes > 4 * word ? 0xFFFFU : 0U;
+      };
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        *reinterpret_cast<uint4*>(shared + to_ + i * kRowsPerPass * kMmaRowBytes) = {
+            held_[i].x & mask(0), held_[i].y & mask(1), held_[i].z & mask(2), held_[i].w & mask(3)};
+      }
+    }
+  }
+
+ private:
+  uint4 held_[kCount];
+  int to_;
+};
+
+template <MmaTile kTile>
+class Loader {
+ public:
+  __device__ __forceinline__ Loader(const MmaParams& p, const ChannelTile& channels,
+                                    int first_pixel)
+      : p_(p), channels_(channels) {
+#pragma unroll
+    for (int i = 0; i < kInputPasses; ++i) {
+      const int pixel = first_pixel + Row() + i * kRowsPerPass;
+      corners_[i] = CornerOf<3>(PlaceOf(pixel, p.geometry), p.geometry);
+    }
+  }
+
+  __device__ __forceinline__ void StartWeights(int step, int stage) {
+    const int64_t row =
+        int64_t{step} * p_.sections.count * p_.sections.packed_rows + channels_.first_row + Row();
+    const char* from = static_cast<const char*>(p_.weights) + row * kMmaRowBytes + Vector() * 16;
+    const int to = stage * kTile.StageBytes() + Swizzled(kTile.Pixels() + Row(), Vector());
+#pragma unroll
+    for (int i = 0; i < kWeightPasses; ++i) {
+      weights_.Start(i, to, from + i * kRowsPerPass * kMmaRowBytes, 16);
+    }
+  }
+
+  __device__ __forceinline__ void StartInput(int step, int stage) {
+    const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
+    const int channel = channels_.first_in + vector * 8;
+    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), 8);
+    input_bytes_ = tap < p_.geometry.taps ? 2 * real_channels : 0;
+    const Position<3> reach = ReachOf<3>(tap, p_.geometry);
+    const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
+#pragma unroll
+    for (int i = 0; i < kInputPasses; ++i) {
+      const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
+      // An offset that is used fits 32 bits, whatever its parts wrap to.
+      const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
+      input_.Start(i, to, static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * 2,
+                   bytes);
+    }
+  }
+
+  __device__ __forceinline__ void Land() const {
+    input_.Land(input_bytes_);
+    weights_.Land(16);
+  }
+
+ private:
+  static constexpr int kInputPasses = kTile.Pixels() / kRowsPerPass;
+  static constexpr int kWeightPasses = kTile.Channels() / kRowsPerPass;
+
+  static __device__ __forceinline__ int Row() { return threadIdx.x / 8; }
+  static __device__ __forceinline__ int Vector() { return threadIdx.x % 8; }
+
+  const MmaParams& p_;
+  const ChannelTile& channels_;
+  Position<3> corners_[kInputPasses];
+  Mover<kInputPasses> input_;
+  Mover<kWeightPasses> weights_;
+  int input_bytes_ = 0;
+};
+
+// A warp's place in the block.
+struct Seat {
+  int first_pixel;
+  int first_channel;
+  int depth;
+};
+
+template <MmaTile kTile>
+__device__ __forceinline__ void MultiplyStage(float (&sums)[kTile.slices][kTile.chunks * 16],
+                                              int stage, const Seat& seat) {
+  const int lane = threadIdx.x % 32;
+  const uint32_t base = SharedAddress(shared) + stage * kTile.StageBytes();
+  const int input_row = seat.first_pixel + lane % 16;
+  const int weight_row = kTile.Pixels() + seat.first_channel + lane / 16 * 8 + lane % 8;
+#pragma unroll
+  for (int part = 0; part < 4 / kTile.warps_deep; ++part) {
+    const int vector = 2 * (part * kTile.warps_deep + seat.depth);
+    uint32_t a[kTile.slices][4];
+#pragma unroll
+    for (int slice = 0; slice < kTile.slices; ++slice) {
+      LoadMatrices(a[slice], base + Swizzled(input_row, vector + lane / 16) +
+                                 slice * kChunkPixels * kMmaRowBytes);
+    }
+#pragma unroll
+    for (int pair = 0; pair < kTile.chunks * 2; ++pair) {
+      uint32_t b[4];
+      LoadMatrices(b,
+                   base + Swizzled(weight_row, vector + lane / 8 % 2) + pair * 16 * kMmaRowBytes);
+#pragma unroll
+      for (int slice = 0; slice < kTile.slices; ++slice) {
+        WarpMultiply(sums[slice] + pair * 8, a[slice], b[0], b[1]);
+        WarpMultiply(sums[slice] + pair * 8 + 4, a[slice], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// Leaves the whole sums with the warps at depth 0.
+template <MmaTile kTile>
+__device__ __forceinline__ void AddDepths(float (&sums)[kTile.slices][kTile.chunks * 16],
+                                          const Seat& seat) {
+  constexpr int kVectors = kTile.slices * kTile.chunks * 4;
+  constexpr int kLayerThreads = kMmaThreads / kTile.warps_deep;
+  const auto sums_at = [&](int i) {
+    return sums[i / (kTile.chunks * 4)] + i % (kTile.chunks * 4) * 4;
+  };
+  float4* mine = reinterpret_cast<float4*>(shared + 4 * kScatterBytes) + threadIdx.x;
+  if (seat.depth > 0) {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) StoreFour(mine + i * kMmaThreads, false, sums_at(i));
+  }
+  __syncthreads();
+  if (seat.depth > 0) return;
+#pragma unroll
+  for (int depth = 1; depth < kTile.warps_deep; ++depth) {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      float four[4];
+      LoadFour(four, mine + i * kMmaThreads + depth * kLayerThreads, false);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) sums_at(i)[j] += four[j];
+    }
+  }
+}
+
+template <int kIndex>
+__global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
+  constexpr MmaTile kTile = kMmaTiles[kIndex];
+  constexpr int kStages = kTile.Stages(kCapability);
+  const int warp = threadIdx.x / 32;
+  const Seat seat = {warp % kTile.warps_down * kTile.slices * kChunkPixels,
+                     warp / kTile.warps_down % kTile.warps_across * kTile.chunks * kChunkChannels,
+                     warp / (kTile.warps_down * kTile.warps_across)};
+  const auto [pixel_tile, channel_tile] = p.channel_tiles.Divide(blockIdx.x);
+  const int first_pixel = pixel_tile * kTile.Pixels();
+  const ChannelTile channels =
+      ChannelTileAt(channel_tile, p.tiles_per_section, kTile.Channels(), p.sections);
+
+  Loader<kTile> loader(p, channels, first_pixel);
+  const int early_steps = min(kStages - 1, p.steps);
+  for (int step = 0; step < early_steps; ++step) loader.StartWeights(step, step);
+  using Tile = WarpTile<kTile.slices, kTile.chunks>;
+  const auto make_tile = [&] {
+    const int skip = seat.first_channel;
+    return Tile(
+        p.epilogue, {0, channels.first_row + skip, channels.first_out + skip, channels.end_out},
+        [&](int slice, int row) {
+          return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + row, p.geometry);
+        });
+  };
+  typename Tile::Sums sums;
+  make_tile().Start(sums, seat.depth == 0);
+
+  WaitForEarlierKernels();
+#pragma unroll 1
+  for (int step = 0; step < kStages - 1; ++step) {
+    if (step < early_steps) loader.StartInput(step, step);
+    if constexpr (kCapability >= 80) CommitCopies();
+  }
+  loader.Land();
+  ReleaseNextKernel();
+
+#pragma unroll 1
+  for (int step = 0, stage = 0, free = kStages - 1; step < p.steps; ++step) {
+    if constexpr (kCapability >= 80) WaitForCopies<kStages - 2>();
+    __syncthreads();  // This stage has arrived, and every warp is done with the last.
+    const int ahead = step + kStages - 1;
+    if (ahead < p.steps) loader.StartInput(ahead, free), loader.StartWeights(ahead, free);
+    if constexpr (kCapability >= 80) CommitCopies();
+    MultiplyStage<kTile>(sums, stage, seat);
+    if (ahead < p.steps) loader.Land();
+    free = stage;
+    stage = stage + 1 == kStages ? 0 : stage + 1;
+  }
+
+  Tile output = make_tile();
+  if (seat.depth == 0) output.FetchResidual();
+  __syncthreads();  // The stages' memory is used again below.
+  if constexpr (kTile.warps_deep > 1) AddDepths<kTile>(sums, seat);
+  if (seat.depth == 0) output.Finish(sums, reinterpret_cast<float*>(shared + warp * kScatterBytes));
+}
+
+}  // namespace
+
+MmaKernel MmaKernelFor(int tile_index) {
+  return KernelInRow<std::size(kMmaTiles)>(tile_index,
+                                           [](auto row) { return &MmaConv<decltype(row)::value>; });
+}
+
+}  // namespace convlane::cuda::conv

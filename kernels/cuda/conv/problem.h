@@ -1,0 +1,54 @@
+// A Conv step as the kernels see it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/backend/task.h"
+#include "kernels/cuda/conv/params.h"
+#include "kernels/ops/program.h"
+
+namespace convlane::cuda::conv {
+
+struct Problem {
+  explicit Problem(const Step& step);
+
+  bool is_half() const { return input.view.dtype == DType::kFloat16; }
+  int element_bytes() const { return SizeOf(input.view.dtype); }
+  int batch() const { return static_cast<int>(input.view.shape[0]); }
+  int in_channels() const { return static_cast<int>(input.view.shape[1]); }
+  int out_channels() const { return static_cast<int>(output.view.shape[1]); }
+  int groups() const { return static_cast<int>(op.groups); }
+  int group_in_channels() const { return in_channels() / groups(); }
+  int group_out_channels() const { return out_channels() / groups(); }
+  int spatial_axes() const { return static_cast<int>(op.windows.size()); }
+  Geometry geometry() const;
+
+  Conv op;
+  Operand input;
+  Operand output;
+  std::optional<Operand> residual;
+  int weights = 0;  // Buffer indices.
+  int bias = 0;
+  // Walk the pixels last to first, to meet what the previous layer left in the cache.
+  bool reverse = false;
+};
+
+// Whether PixelRows can describe the view.
+bool HasPixelRows(const View& view);
+// Whether channels are adjacent, and every pixel starts at a multiple of `bytes`.
+bool PixelsAlign(const View& view, int bytes);
+
+// Sections for tensor cores: small groups joined until sections start on 16 bytes and fill a chunk.
+Sections JoinedSections(const Problem& problem);
+// One section a group.
+Sections GroupSections(const Problem& problem);
+// All groups side by side in one section, each output channel with its own group's weights alone.
+Sections SideBySideSections(const Problem& problem);
+
+// Without addresses.
+Epilogue EpilogueOf(const Problem& problem, const Sections& sections);
+// With them. The task's first packing starts with the bias.
+Epilogue Bound(Epilogue epilogue, const Problem& problem, const Bindings& bindings);
+
+}  // namespace convlane::cuda::conv

@@ -1,0 +1,41 @@
+// The arguments and tiles of the kernels that take any convolution. See simt_kernel.cu.
+#pragma once
+
+#include "kernels/cuda/conv/params.h"
+
+namespace convlane::cuda::conv {
+
+inline constexpr int kSimtThreads = 256;
+inline constexpr int kSimtStepTerms = 16;
+
+struct SimtTile {
+  int pixels;
+  int channels;
+  int thread_channels;
+
+  constexpr int ThreadPixels() const { return pixels * channels / thread_channels / kSimtThreads; }
+};
+
+inline constexpr SimtTile kSimtTiles[] = {{128, 128, 8}, {64, 64, 4}, {128, 16, 4}, {32, 32, 4}};
+
+struct SimtParams {
+  const void* input;
+  bool input_is_half;
+  const float* weights;  // [tap, channel of the group, packed row]
+  Epilogue epilogue;
+  Geometry geometry;
+  Sections sections;
+  Divisor group_in_channels;
+  Divisor group_out_channels;
+  Divisor channel_tiles;
+  Divisor tiles_per_section;
+  int terms;
+  bool input_vectors;  // Depthwise, and four adjacent channels load as one.
+};
+
+using SimtKernel = void (*)(SimtParams);
+SimtKernel SimtKernelFor(int tile_index);
+// A thread a pixel and four output channels, which may lie in different groups.
+SimtKernel DirectKernel();
+
+}  // namespace convlane::cuda::conv

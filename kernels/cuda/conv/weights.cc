@@ -1,0 +1,110 @@
+#include "kernels/cuda/conv/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/ops/arithmetic.h"
+
+namespace convlane::cuda::conv {
+namespace {
+
+// A tile that is wider than its section reads this far past the last row, and stores none of it.
+constexpr int kSpareRows = 256;
+
+constexpr std::array<int, kChunkChannels> kColumnOfChannel = [] {
+  std::array<int, kChunkChannels> columns{};
+  for (int column = 0; column < kChunkChannels; ++column) columns[ChannelOfColumn(column)] = column;
+  return columns;
+}();
+
+float NearestTf32(float x) {
+  constexpr uint32_t kKept = 0xFFFFE000;
+  const auto bits = std::bit_cast<uint32_t>(x);
+  const auto rounded = std::bit_cast<float>((bits + 0x1000) & kKept);
+  return std::isfinite(rounded) ? rounded : std::bit_cast<float>(bits & kKept);
+}
+
+// Where each (input channel of a section, tap) lies in a row, in elements.
+std::vector<int64_t> TermOffsets(const WeightLayout& layout) {
+  const int64_t step_pitch = layout.planes() * layout.rows() * layout.step_elements;
+  std::vector<int64_t> offsets;
+  offsets.reserve(int64_t{layout.sections.in_channels} * layout.taps);
+  for (int channel = 0; channel < layout.sections.in_channels; ++channel) {
+    for (int64_t tap = 0; tap < layout.taps; ++tap) {
+      const int64_t slab = channel / layout.slab_channels;
+      const int64_t term =
+          (slab * layout.taps + tap) * layout.slab_channels + channel % layout.slab_channels;
+      offsets.push_back(term / layout.step_elements * step_pitch + term % layout.step_elements);
+    }
+  }
+  return offsets;
+}
+
+void Pack(const WeightLayout& layout, int groups, const Tensor& weights, const Tensor& bias,
+          std::span<std::byte> packed) {
+  std::ranges::fill(packed, std::byte{0});
+  const Sections& sections = layout.sections;
+  const std::vector<int64_t> offsets = TermOffsets(layout);
+  const int64_t group_in_channels = sections.all_in_channels / groups;
+  const int64_t terms = group_in_channels * layout.taps;
+  const int64_t plane_pitch = layout.rows() * layout.step_elements;
+  std::byte* matrix = packed.data() + layout.weights_offset();
+
+  for (int channel = 0; channel < sections.all_out_channels; ++channel) {
+    int64_t row = int64_t{channel / sections.out_channels} * sections.packed_rows +
+                  channel % sections.out_channels;
+    reinterpret_cast<float*>(packed.data())[row] = bias.values<float>()[channel];
+    if (layout.kind != WeightLayout::Kind::kFloat) {
+      row += kColumnOfChannel[row % kChunkChannels] - row % kChunkChannels;
+    }
+    const int group = channel / (sections.all_out_channels / groups);
+    const int64_t* to = &offsets[group * group_in_channels % sections.in_channels * layout.taps];
+    const float* from = weights.values<float>().data() + channel * terms;
+    Half* halves = reinterpret_cast<Half*>(matrix) + row * layout.step_elements;
+    float* floats = reinterpret_cast<float*>(matrix) + row * layout.step_elements;
+    for (int64_t i = 0; i < terms; ++i) {
+      if (layout.kind == WeightLayout::Kind::kHalf) {
+        halves[to[i]] = static_cast<Half>(from[i]);
+      } else if (layout.kind == WeightLayout::Kind::kFloat) {
+        floats[to[i]] = from[i];
+      } else {
+        floats[to[i]] = NearestTf32(from[i]);
+        floats[to[i] + plane_pitch] = NearestTf32(from[i] - floats[to[i]]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int WeightLayout::slabs() const { return CeilDiv(sections.in_channels, slab_channels); }
+
+int64_t WeightLayout::steps() const {
+  return CeilDiv(int64_t{slabs()} * taps * slab_channels, step_elements);
+}
+
+int64_t WeightLayout::weights_offset() const {
+  return RoundUp((rows() + kSpareRows) * int64_t{sizeof(float)}, kBufferAlignment);
+}
+
+Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
+  const Sections& sections = layout.sections;
+  const int64_t rows = layout.steps() * layout.planes() * layout.rows() + kSpareRows;
+  return {.format = absl::StrCat("cuda conv ", static_cast<int>(layout.kind), " ", problem.groups(),
+                                 " ", sections.in_channels, " ", sections.out_channels, " ",
+                                 sections.packed_rows, " ", layout.slab_channels, " ",
+                                 layout.step_elements),
+          .constants = {problem.weights, problem.bias},
+          .bytes = layout.weights_offset() + rows * layout.step_elements * layout.element_bytes(),
+          .pack = [layout, groups = problem.groups()](std::span<const Tensor> constants,
+                                                      std::span<std::byte> packed) {
+            Pack(layout, groups, constants[0], constants[1], packed);
+            return absl::OkStatus();
+          }};
+}
+
+}  // namespace convlane::cuda::conv

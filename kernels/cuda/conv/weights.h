@@ -1,0 +1,37 @@
+// How a convolution's bias and weights are packed for its kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/backend/task.h"
+#include "kernels/cuda/conv/problem.h"
+
+namespace convlane::cuda::conv {
+
+// The bias, then the weights as [step, plane, packed row, step_elements]. A row's elements run
+// through slabs of input channels, then taps, then the slab's channels. Padding is zero. No tile
+// size enters, so all of a family's kernels, at every batch size, share one copy.
+struct WeightLayout {
+  enum class Kind : uint8_t {
+    kFloat,
+    kHalf,       // This and the next have their rows in ChannelOfColumn's order.
+    kSplitTf32,  // Two planes: the high part, and the rest.
+  };
+
+  Kind kind = Kind::kFloat;
+  Sections sections;
+  int taps = 1;
+  int slab_channels = 1;
+  int step_elements = 1;
+
+  int element_bytes() const { return kind == Kind::kHalf ? 2 : 4; }
+  int planes() const { return kind == Kind::kSplitTf32 ? 2 : 1; }
+  int64_t rows() const { return int64_t{sections.count} * sections.packed_rows; }
+  int slabs() const;
+  int64_t steps() const;
+  int64_t weights_offset() const;  // In bytes.
+};
+
+Packing PackingOf(const Problem& problem, const WeightLayout& layout);
+
+}  // namespace convlane::cuda::conv

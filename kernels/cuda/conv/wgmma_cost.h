@@ -1,0 +1,14 @@
+// Estimates how long a schedule of the Hopper kernel takes, in a multiprocessor's clocks.
+#pragma once
+
+#include "kernels/cuda/conv/wgmma_schedule.h"
+#include "kernels/cuda/target.h"
+
+namespace convlane::cuda::conv {
+
+// One warpgroup's products for one term.
+int TermClocks(const WgmmaTile& tile, int row_bytes);
+
+double EstimateClocks(const WgmmaSchedule& schedule, const Target& target);
+
+}  // namespace convlane::cuda::conv
