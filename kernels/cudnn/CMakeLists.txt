@@ -1,0 +1,1 @@
+convlane_library(cudnn PUBLIC convlane::backend)
