@@ -25,6 +25,13 @@ __device__ __forceinline__ uint32_t BarrierAt(const WgmmaParams& p, int index) {
   return SharedAddress(shared) + p.barrier_offset + index * 8;
 }
 
+// Descriptors name shared memory in 16-byte units, without the block's rank in its cluster.
+constexpr uint32_t kInBlock = 0x3FFFF;
+
+__device__ __forceinline__ uint32_t UnitsToAddress(uint32_t units) {
+  return (SharedAddress(shared) & ~kInBlock) + units * 16;
+}
+
 // A position in a queue of stages. A stage's "free" barrier lies kMaxStages after its "full" one.
 class Cursor {
  public:
@@ -32,7 +39,7 @@ class Cursor {
 
   __device__ __forceinline__ void Rewind() {
     full_ = SharedAddress(shared) + stages_.barrier_offset;
-    units_ = ((SharedAddress(shared) & 0x3FFFF) + stages_.offset) >> 4;
+    units_ = ((SharedAddress(shared) & kInBlock) + stages_.offset) >> 4;
     left_ = stages_.count;
   }
   __device__ __forceinline__ void Advance() {
@@ -58,11 +65,8 @@ class Cursor {
 
   __device__ __forceinline__ uint32_t full() const { return full_; }
   __device__ __forceinline__ uint32_t free() const { return full_ + 8 * kMaxStages; }
-  // The stage as descriptors name it: in 16-byte units, without the block's rank in its cluster.
   __device__ __forceinline__ uint32_t units() const { return units_; }
-  __device__ __forceinline__ uint32_t address() const {
-    return (SharedAddress(shared) & ~0x3FFFF) + units_ * 16;
-  }
+  __device__ __forceinline__ uint32_t address() const { return UnitsToAddress(units_); }
 
  private:
   const Stages& stages_;
@@ -213,7 +217,8 @@ template <int kParts, int kCount>
 __device__ __forceinline__ void MultiplySplit(float (&sums)[1][kCount], const WgmmaParams& p,
                                               uint32_t input, uint32_t weights) {
   const int lane = threadIdx.x % 32;
-  const uint32_t row = input * 16 + (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * p.group_pitch +
+  const uint32_t row = UnitsToAddress(input) +
+                       (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * p.group_pitch +
                        lane % 8 * p.row_bytes + lane / 16 * 16;
   uint32_t high[kParts][4];
   uint32_t low[kParts][4];
