@@ -18,7 +18,6 @@ dependencies:
   - zstd
   - cli11=2.7
   - hdrhistogram-c=0.11
-  - indicators=2.3
   - libabseil=20260526
   - libgrpc=1.83
   - libjpeg-turbo=3.2

@@ -1,0 +1,5 @@
+add_subdirectory(library)
+add_subdirectory(files)
+add_subdirectory(draw)
+add_subdirectory(load)
+add_subdirectory(command)

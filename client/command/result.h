@@ -1,0 +1,38 @@
+// A model's reply, as `convlane infer` shows and saves it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/library/inference.h"
+
+namespace convlane::command {
+
+struct TensorSummary : client::TensorInfo {
+  struct Range {
+    double min = 0;  // NaN if any element is.
+    double mean = 0;
+    double max = 0;
+  };
+  std::optional<Range> range;  // Unless it is empty, or does not hold numbers.
+};
+
+using FrameFindings = std::vector<client::Findings>;
+using ClassShares = std::map<int64_t, double>;  // Of a class map's pixels.
+using Result = std::variant<FrameFindings, ClassShares, std::vector<TensorSummary>>;
+
+// `task` is the model's if the request held a frame, and otherwise empty.
+absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply);
+std::string ToText(const Result& result);
+
+// Under a picture's name, findings and class maps are drawn on the request's frame. Several raw
+// outputs go to NAME.OUTPUT.npy.
+absl::Status Save(const std::filesystem::path& path, const std::string& task,
+                  const client::InferRequest& request, const client::InferReply& reply);
+
+}  // namespace convlane::command

@@ -1,0 +1,1 @@
+convlane_library(draw PUBLIC convlane::ops)

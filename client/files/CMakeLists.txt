@@ -1,0 +1,1 @@
+convlane_library(files PUBLIC convlane::picture)

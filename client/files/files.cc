@@ -1,0 +1,142 @@
+#include "client/files/files.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <initializer_list>
+#include <memory>
+#include <type_traits>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/files/npy.h"
+#include "kernels/ops/formulas.h"
+
+namespace convlane {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status LastError(const fs::path& path) { return absl::ErrnoToStatus(errno, path.string()); }
+
+absl::Status WriteParts(const fs::path& path,
+                        std::initializer_list<std::span<const std::byte>> parts) {
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  if (file == nullptr) return LastError(path);
+  const bool written = std::ranges::all_of(parts, [&](std::span<const std::byte> part) {
+    return std::fwrite(part.data(), 1, part.size(), file) == part.size();
+  });
+  return std::fclose(file) == 0 && written ? absl::OkStatus() : LastError(path);
+}
+
+}  // namespace
+
+absl::Status AboutFile(const fs::path& path, const absl::Status& status) {
+  return {status.code(), absl::StrCat(path.string(), ": ", status.message())};
+}
+
+absl::StatusOr<Tensor> ReadFile(const fs::path& path) {
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return LastError(path);
+  const absl::Cleanup close = [&] { std::fclose(file); };
+  std::error_code no_size;
+  const uintmax_t stated = fs::file_size(path, no_size);
+  const auto contents = std::make_shared<std::vector<std::byte>>();
+  size_t size = 0;
+  // A byte more than the file has, so that one read finds its end.
+  for (size_t room = no_size ? 1 << 16 : stated + 1; size == contents->size(); room *= 2) {
+    if (room > kMaxElements) {
+      return AboutFile(path, absl::InvalidArgumentError("it is too large; the limit is 2 GiB"));
+    }
+    contents->resize(room);
+    size += std::fread(contents->data() + size, 1, room - size, file);
+  }
+  if (std::ferror(file) != 0) return LastError(path);
+  return Tensor(TensorType::Make(DType::kUint8, {static_cast<int64_t>(size)}).value(),
+                std::shared_ptr<std::byte>(contents, contents->data()));
+}
+
+absl::Status WriteFile(const fs::path& path, std::string_view text) {
+  return WriteParts(path, {std::as_bytes(std::span(text))});
+}
+
+absl::StatusOr<Tensor> ParseTensor(const fs::path& path, const Tensor& file) {
+  absl::StatusOr<Tensor> tensor = absl::InvalidArgumentError("it is not a JPEG, PNG or .npy file");
+  if (IsNpy(file.bytes())) tensor = ParseNpy(file.bytes());
+  if (DetectPictureFormat(file.bytes())) tensor = DecodePicture(file.bytes());
+  return tensor.ok() ? tensor : AboutFile(path, tensor.status());
+}
+
+absl::StatusOr<Tensor> ReadTensor(const fs::path& path) {
+  ASSIGN_OR_RETURN(const Tensor file, ReadFile(path));
+  return ParseTensor(path, file);
+}
+
+absl::StatusOr<std::optional<PictureFormat>> FormatOfName(const fs::path& path) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  if (extension == ".npy") return std::nullopt;
+  if (extension == ".png") return PictureFormat::kPng;
+  if (extension == ".jpg" || extension == ".jpeg") return PictureFormat::kJpeg;
+  return AboutFile(path, absl::InvalidArgumentError("the name must end in .npy, .png or .jpg"));
+}
+
+absl::Status WriteTensor(const fs::path& path, const Tensor& tensor) {
+  ASSIGN_OR_RETURN(const std::optional<PictureFormat> format, FormatOfName(path));
+  if (!format) {
+    const std::string header = NpyHeader(tensor.type());
+    return WriteParts(path, {std::as_bytes(std::span(header)), tensor.bytes()});
+  }
+  Dims shape = tensor.shape();
+  if (shape.size() == 4 && shape[0] == 1) shape.erase(shape.begin());
+  const auto file = EncodePicture(tensor.Reshaped(shape), *format);
+  if (!file.ok()) {
+    return AboutFile(path, absl::InvalidArgumentError(absl::StrCat(
+                               file.status().message(), "; a .npy file holds any tensor")));
+  }
+  return WriteParts(path, {*file});
+}
+
+absl::StatusOr<std::vector<fs::path>> ListInputs(std::span<const std::string> paths) {
+  std::vector<fs::path> inputs;
+  for (const fs::path path : paths) {
+    std::error_code error;
+    if (!fs::is_directory(path, error)) {
+      inputs.push_back(path);
+      continue;
+    }
+    const size_t first = inputs.size();
+    for (const fs::path& entry : fs::directory_iterator(path, error)) {
+      if (!entry.filename().string().starts_with('.') && FormatOfName(entry).ok()) {
+        inputs.push_back(entry);
+      }
+    }
+    if (error) return absl::ErrnoToStatus(error.value(), path.string());
+    if (inputs.size() == first) {
+      return AboutFile(path, absl::NotFoundError("the folder has no JPEG, PNG or .npy files"));
+    }
+    std::sort(inputs.begin() + first, inputs.end());
+  }
+  return inputs;
+}
+
+Tensor Converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  Tensor result(tensor.type().WithDType(dtype));
+  VisitDType(dtype, [&]<class To>(To) {
+    const auto store = [&](const auto& values) {
+      std::ranges::transform(values, result.mutable_values<To>().begin(), [](auto value) {
+        if constexpr (std::is_integral_v<To>) {
+          return Saturate<To>(value);
+        } else {
+          return static_cast<To>(value);
+        }
+      });
+    };
+    IsFloat(tensor.dtype()) ? store(tensor.ToFloats()) : store(tensor.ToInts());
+  });
+  return result;
+}
+
+}  // namespace convlane

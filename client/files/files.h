@@ -1,0 +1,38 @@
+// The files that users name. Every error starts with the file's path.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops/tensor.h"
+#include "kernels/picture/picture.h"
+
+namespace convlane {
+
+absl::Status AboutFile(const std::filesystem::path& path, const absl::Status& status);
+
+// UINT8 [size]. Also reads pipes.
+absl::StatusOr<Tensor> ReadFile(const std::filesystem::path& path);
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view text);
+
+// A .npy, JPEG or PNG file, told by its contents. `file` is what ReadFile gave for `path`.
+absl::StatusOr<Tensor> ParseTensor(const std::filesystem::path& path, const Tensor& file);
+absl::StatusOr<Tensor> ReadTensor(const std::filesystem::path& path);
+
+// By the extension, in any case: a picture format, nullopt for .npy, or an error.
+absl::StatusOr<std::optional<PictureFormat>> FormatOfName(const std::filesystem::path& path);
+// In the format that the name asks for. A picture may have a batch axis of 1.
+absl::Status WriteTensor(const std::filesystem::path& path, const Tensor& tensor);
+
+// Replaces each folder by its pictures and .npy files, in order of name. Hidden files are left out.
+absl::StatusOr<std::vector<std::filesystem::path>> ListInputs(std::span<const std::string> paths);
+
+// Conversions to integers round and saturate.
+Tensor Converted(const Tensor& tensor, DType dtype);
+
+}  // namespace convlane

@@ -1,0 +1,91 @@
+#include "client/library/wire.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <grpcpp/create_channel.h>
+
+#include <array>
+#include <climits>
+#include <utility>
+
+#include "absl/functional/overload.h"
+#include "absl/strings/str_cat.h"
+#include "proto/inference.pb.h"
+
+namespace convlane::client {
+namespace {
+
+grpc::Slice Share(const Tensor& tensor) {
+  auto* owner = new Tensor(tensor);
+  return {owner->mutable_bytes().data(), owner->bytes().size(),
+          [](void* held) { delete static_cast<Tensor*>(held); }, owner};
+}
+
+absl::StatusOr<Slices> WithinLimit(Slices slices) {
+  size_t size = 0;
+  for (const grpc::Slice& slice : slices) size += slice.size();
+  if (size <= INT_MAX) return slices;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the request has ", size, " bytes; gRPC's limit is ", INT_MAX));
+}
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Where DNS is slow to answer this extra query, it would hold up the first call.
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  return grpc::CreateCustomChannel(connection.address, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+absl::Status ToStatus(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+std::string FieldPrefix(int field, size_t size) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr int kLengthDelimited = 2;
+  std::array<uint8_t, 16> bytes{};
+  uint8_t* end = CodedOutputStream::WriteTagToArray(field << 3 | kLengthDelimited, bytes.data());
+  return {bytes.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
+}
+
+absl::StatusOr<Slices> Encode(const v1::RunRequest& request, const Tensor& data) {
+  const size_t size = data.bytes().size();
+  const std::string data_prefix = FieldPrefix(v1::Tensor::kDataFieldNumber, size);
+  const std::string input_prefix =
+      FieldPrefix(v1::RunRequest::kInputFieldNumber, data_prefix.size() + size);
+  return WithinLimit(
+      {grpc::Slice(request.SerializeAsString() + input_prefix + data_prefix), Share(data)});
+}
+
+absl::StatusOr<Slices> Encode(const InferRequest& request) {
+  inference::ModelInferRequest message;
+  message.set_model_name(request.model);
+  message.set_model_version(request.version);
+  for (const auto& [key, value] : request.parameters) {
+    inference::InferParameter& parameter = (*message.mutable_parameters())[key];
+    std::visit(absl::Overload{[&](bool flag) { parameter.set_bool_param(flag); },
+                              [&](int64_t number) { parameter.set_int64_param(number); },
+                              [&](double number) { parameter.set_double_param(number); },
+                              [&](const std::string& text) { parameter.set_string_param(text); }},
+               value);
+  }
+  for (const std::string& name : request.outputs) message.add_outputs()->set_name(name);
+  Slices slices(1);
+  for (const NamedTensor& input : request.inputs) {
+    auto& described = *message.add_inputs();
+    described.set_name(input.name);
+    described.set_datatype(input.datatype);
+    described.mutable_shape()->Assign(input.shape.begin(), input.shape.end());
+    slices.emplace_back(FieldPrefix(inference::ModelInferRequest::kRawInputContentsFieldNumber,
+                                    input.raw.bytes().size()));
+    slices.push_back(Share(input.raw));
+  }
+  slices.front() = grpc::Slice(message.SerializeAsString());
+  return WithinLimit(std::move(slices));
+}
+
+}  // namespace convlane::client

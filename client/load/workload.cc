@@ -1,0 +1,125 @@
+#include "client/load/workload.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include <initializer_list>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "proto/inference.pb.h"
+
+namespace convlane::load {
+namespace {
+
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+
+// Copies a message but for one field, which `path` finds by a field number for each level.
+bool CopyWithout(CodedInputStream& input, std::span<const int> path, std::string& copy) {
+  google::protobuf::io::StringOutputStream sink(&copy);
+  CodedOutputStream output(&sink);
+  while (const uint32_t tag = input.ReadTag()) {
+    int size = 0;
+    if (tag != WireFormatLite::MakeTag(path[0], WireFormatLite::WIRETYPE_LENGTH_DELIMITED)) {
+      if (!WireFormatLite::SkipField(&input, tag, &output)) return false;
+    } else if (!input.ReadVarintSizeAsInt(&size)) {
+      return false;
+    } else if (path.size() == 1) {
+      if (!input.Skip(size)) return false;
+    } else {
+      const CodedInputStream::Limit outer = input.PushLimit(size);
+      std::string inner;
+      if (!CopyWithout(input, path.subspan(1), inner)) return false;
+      input.PopLimit(outer);
+      output.WriteString(client::FieldPrefix(path[0], inner.size()) + inner);
+    }
+  }
+  return true;
+}
+
+bool ParseWithout(grpc::ByteBuffer& message, std::initializer_list<int> path,
+                  google::protobuf::MessageLite& parsed) {
+  grpc::ProtoBufferReader reader(&message);
+  CodedInputStream input(&reader);
+  std::string rest;
+  return CopyWithout(input, path, rest) && parsed.ParseFromString(rest);
+}
+
+Reply Unreadable() { return {.outcome = {absl::DataLossError("the reply cannot be parsed")}}; }
+
+Reply ReadOperationsReply(grpc::ByteBuffer& message, bool streamed) {
+  constexpr int kResponse = v1::RunStreamResponse::kResponseFieldNumber;
+  constexpr int kOutput = v1::RunResponse::kOutputFieldNumber;
+  v1::RunStreamResponse reply;
+  if (!(streamed ? ParseWithout(message, {kResponse, kOutput}, reply)
+                 : ParseWithout(message, {kOutput}, *reply.mutable_response()))) {
+    return Unreadable();
+  }
+  const v1::Timing& timing = reply.response().timing();
+  return {reply.response().id(),
+          {.status = {static_cast<absl::StatusCode>(reply.code()), reply.error_message()},
+           .dropped = reply.dropped(),
+           .server_us = StageTimes{timing.queue_us(), 0, timing.prepare_us(), timing.upload_us(),
+                                   timing.compute_us(), timing.download_us(), timing.total_us()}}};
+}
+
+Reply ReadModelReply(grpc::ByteBuffer& message, bool streamed) {
+  constexpr int kResponse = inference::ModelStreamInferResponse::kInferResponseFieldNumber;
+  constexpr int kOutputs = inference::ModelInferResponse::kRawOutputContentsFieldNumber;
+  inference::ModelStreamInferResponse reply;
+  if (!(streamed ? ParseWithout(message, {kResponse, kOutputs}, reply)
+                 : ParseWithout(message, {kOutputs}, *reply.mutable_infer_response()))) {
+    return Unreadable();
+  }
+  auto& parameters = *reply.mutable_infer_response()->mutable_parameters();
+  Outcome outcome;
+  if (!reply.error_message().empty()) {
+    // Triton's streams give only a message.
+    const int64_t code = parameters["status_code"].int64_param();
+    outcome.status = {code == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(code),
+                      reply.error_message()};
+    outcome.dropped = parameters["dropped"].bool_param();
+  } else if (parameters.contains("total_us")) {
+    outcome.server_us.emplace();
+    for (size_t i = 0; i < kStages.size(); ++i) {
+      (*outcome.server_us)[i] = parameters[absl::StrCat(kStages[i], "_us")].int64_param();
+    }
+  }
+  return {reply.infer_response().id(), outcome};
+}
+
+}  // namespace
+
+absl::StatusOr<Workload> Workload::OfOperations(v1::RunRequest request,
+                                                std::span<const Tensor> inputs) {
+  Workload workload{.unary_method = absl::StrCat(client::kOperationsService, "Run"),
+                    .stream_method = absl::StrCat(client::kOperationsService, "RunStream"),
+                    .id_field = v1::RunRequest::kIdFieldNumber,
+                    .read_reply = ReadOperationsReply};
+  for (auto* encoded : {&workload.requests, &workload.later_on_stream}) {
+    for (const Tensor& input : inputs) {
+      RETURN_IF_ERROR(client::Describe(input.type(), *request.mutable_input()));
+      ASSIGN_OR_RETURN(encoded->emplace_back(), client::Encode(request, input));
+    }
+    request.clear_operations();
+  }
+  return workload;
+}
+
+absl::StatusOr<Workload> Workload::OfModel(std::span<const client::InferRequest> requests) {
+  Workload workload{.unary_method = absl::StrCat(client::kInferenceService, "ModelInfer"),
+                    .stream_method = absl::StrCat(client::kInferenceService, "ModelStreamInfer"),
+                    .id_field = inference::ModelInferRequest::kIdFieldNumber,
+                    .read_reply = ReadModelReply};
+  for (const client::InferRequest& request : requests) {
+    ASSIGN_OR_RETURN(workload.requests.emplace_back(), client::Encode(request));
+  }
+  workload.later_on_stream = workload.requests;
+  return workload;
+}
+
+}  // namespace convlane::load

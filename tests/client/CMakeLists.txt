@@ -1,0 +1,1 @@
+convlane_test(client convlane::draw convlane::files convlane::load convlane::operations_grpc)

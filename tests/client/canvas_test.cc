@@ -1,0 +1,51 @@
+#include "client/draw/canvas.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace convlane {
+namespace {
+
+constexpr Colour kRed = {255, 0, 0};
+
+Tensor Black(int height, int width) {
+  Tensor rgb(TensorType::Make(DType::kUint8, {height, width, 3}).value());
+  std::ranges::fill(rgb.mutable_bytes(), std::byte{});
+  return rgb;
+}
+
+int RedAt(const Tensor& rgb, int x, int y) {
+  return rgb.values<uint8_t>()[(y * rgb.shape()[1] + x) * 3];
+}
+
+TEST(Canvas, ABoxIsAnOutlineThatStaysInThePicture) {
+  const Tensor rgb = Black(40, 60);
+  Canvas(rgb).Box({10.5, -1e30}, {1e30, 30.5}, kRed);
+  EXPECT_EQ(RedAt(rgb, 10, 20), 255);
+  EXPECT_EQ(RedAt(rgb, 30, 30), 255);
+  EXPECT_EQ(RedAt(rgb, 30, 0), 255);
+  EXPECT_EQ(RedAt(rgb, 59, 20), 255);
+  EXPECT_EQ(RedAt(rgb, 30, 20), 0);
+  EXPECT_EQ(RedAt(rgb, 5, 20), 0);
+}
+
+TEST(Canvas, WhatIsNotFiniteDrawsNothing) {
+  const Tensor rgb = Black(8, 8);
+  Canvas(rgb).Line({NAN, 1}, {INFINITY, NAN}, 2, kRed);
+  EXPECT_EQ(rgb.ToInts(), Black(8, 8).ToInts());
+}
+
+TEST(Canvas, ALabelHasAGlyphForEachCharacter) {
+  const auto drawn = [](std::string_view text) {
+    const Tensor rgb = Black(20, 40);
+    Canvas(rgb).Label({100, -100}, text, kRed);
+    return rgb.ToInts();
+  };
+  EXPECT_EQ(drawn("café and more than fits"), drawn("caf? and more than fits"));
+  for (char glyph = '!'; glyph <= '~'; ++glyph) EXPECT_NE(drawn({&glyph, 1}), drawn(" ")) << glyph;
+}
+
+}  // namespace
+}  // namespace convlane
