@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# demo.sh FOLDER [PICTURE]: starts a server on free ports and shows what the command can do.
+set -euo pipefail
+folder=$(realpath --canonicalize-missing --relative-base=. "$1")
+picture=${2:-$folder/landscape.png}
+
+show() {
+  local word
+  printf '\n$'
+  for word; do
+    if [[ $word =~ [^[:alnum:]_./,:=-] ]]; then printf ' %s' "${word@Q}"; else printf ' %s' "$word"; fi
+  done
+  echo
+}
+run() { show "$@" && "$@"; }
+
+python "$(dirname "$0")/demo_files.py" "$folder"
+
+server=(convlane-server --models "$folder/models" --port 0 --metrics-port 0)
+show "${server[@]}"
+coproc SERVER { exec "${server[@]}" 2>"$folder/server.log"; }
+pid=$SERVER_PID
+trap 'kill "$pid" 2>/dev/null && wait "$pid"' EXIT
+if ! read -r ready <&"${SERVER[0]}" || [[ ! $ready =~ grpc=([^ ]+) ]]; then
+  cat "$folder/server.log" >&2
+  exit 1
+fi
+echo "$ready"
+export CONVLANE_SERVER=${BASH_REMATCH[1]}
+
+run convlane chain "$picture" "filter --taps 1,2,1;2,4,2;1,2,1/16 --border reflect" \
+  "maxpool --kernel 7" upsample --steps -o "$folder/operations.png"
+run convlane models
+run convlane infer sketch "$picture" -o "$folder/sketch.png"
+run convlane load sketch --input "$picture" --send pixels --duration 2
+
+printf '\nLook at %s and %s.\n' "$folder/operations.png" "$folder/sketch.png"
