@@ -1,0 +1,1 @@
+convlane_library(oracle PUBLIC convlane::ops)

@@ -1,0 +1,5 @@
+convlane_library(tester PUBLIC convlane::backend convlane::oracle GTest::gtest PRIVATE convlane::cpu)
+if(CONVLANE_CUDA)
+  target_link_libraries(convlane_tester PRIVATE convlane::cuda convlane::cudnn)
+  set_source_files_properties(fixture.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
+endif()
