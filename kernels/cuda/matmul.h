@@ -1,0 +1,35 @@
+// Batched product of two activations, with FP32 FMAs. Products with weights are convolutions.
+// Tile:   32x32 or 64x64 results, 4x4 for a thread. In the small tile four threads share each sum.
+// Path:   any strides and float types -> registers, one slab ahead -> shared -> FMAs -> shared ->
+// y.
+#pragma once
+
+#include "kernels/cuda/walk.h"
+
+namespace convlane::cuda {
+
+struct MatMulParams {
+  static constexpr int kThreads = 256;
+  static constexpr int kSmallTile = 32;
+  static constexpr int kLargeTile = 64;
+
+  // a [M, K] or b [K, N], as lines (M or N of them) of depth K.
+  struct Factor {
+    Array array;
+    int lines = 0;
+    int line_stride = 0;
+    int depth_stride = 0;
+    Divisor tiles;
+  };
+
+  Factor a, b;
+  Array y;
+  int y_row_stride = 0;
+  int y_column_stride = 0;
+  int depth = 0;
+  Walk<3> batch;  // y, a, b.
+};
+
+auto MatMulKernel(int tile) -> void (*)(MatMulParams);
+
+}  // namespace convlane::cuda

@@ -1,0 +1,223 @@
+#include "kernels/cuda/pool.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/tasks.h"
+#include "kernels/cuda/views.h"
+
+namespace convlane::cuda {
+namespace {
+
+// Up to this many taps, reading each whole window may beat two passes.
+constexpr int kMostDirectTaps = 25;
+// How far past a pool its siblings are looked for.
+constexpr int kSearchedSteps = 16;
+// 64 bytes of a pixel.
+constexpr int kPacksPerChunk = 4;
+
+bool Averages(const Pool& op) {
+  return op.kind == Pool::Kind::kAverage || op.kind == Pool::Kind::kAverageWithPads;
+}
+
+// The channels in a pack, or 1 if the step's operands have none.
+int LanesOf(const Step& step) {
+  const View& x = step.input().view;
+  const int lanes = kPackBytes / SizeOf(x.dtype);
+  return IsFloat(x.dtype) && HasPacks(x, 1, lanes) && HasPacks(step.output().view, 1, lanes) ? lanes
+                                                                                             : 1;
+}
+
+View ChannelPacks(const Operand& operand, int lanes) { return FirstOfEach(operand.view, 1, lanes); }
+
+Kernel DirectKernel(const Pool& op, const TaskBuilder& task) {
+  const Step& step = task.step();
+  const int lanes = LanesOf(step);
+  const View x = ChannelPacks(step.input(), lanes);
+  const View y = ChannelPacks(step.output(), lanes);
+  const auto narrow = [](int64_t stride) { return static_cast<int>(stride); };
+  PoolParams params{.averages = Averages(op),
+                    .counts_pads = op.kind == Pool::Kind::kAverageWithPads,
+                    .minimum = op.kind == Pool::Kind::kMin,
+                    .count = static_cast<int>(y.elements()),
+                    .x_strides = {.image = narrow(x.strides[0]), .channel = narrow(x.strides[1])},
+                    .y_strides = {.image = narrow(y.strides[0]), .channel = narrow(y.strides[1])}};
+  const bool planar = std::abs(x.strides[1]) > std::abs(x.strides.back());
+  (planar ? params.outer_channels : params.inner_channels) = Divisor(y.shape[1]);
+  static_assert(PoolParams::kAxes == kMaxSpatialAxes);
+  for (size_t i = 0; i < op.windows.size(); ++i) {
+    const Window& window = op.windows[i];
+    params.axes[PoolParams::kAxes - op.windows.size() + i] = {
+        .out = Divisor(window.out()),
+        .dilation = Divisor(window.dilation()),
+        .in = window.in(),
+        .taps = window.taps(),
+        .stride = window.stride(),
+        .pad_before = window.pad_before(),
+        .pad_after = window.pad_after(),
+        .x_stride = narrow(x.strides[2 + i]),
+        .y_stride = narrow(y.strides[2 + i])};
+  }
+  return task.Launching(lanes > 1 ? "pool in packs" : "pool", PoolKernel(x.dtype, lanes > 1),
+                        task.GridFor(params.count), params, BindXY(step.input(), step.output()));
+}
+
+bool Slides(const Pool& op) {
+  return !Averages(op) && op.windows.size() == 2 && op.windows[0].taps() >= 3 &&
+         std::ranges::all_of(op.windows, [](const Window& window) {
+           return window.stride() == 1 && window.dilation() == 1 &&
+                  window.pad_before() < window.taps() && window.overhang() < window.taps();
+         });
+}
+
+std::optional<Kernel> SlidingKernel(const Pool& op, const TaskBuilder& task) {
+  constexpr int kThreads = SlidingMaxParams::kMaxThreads;
+  if (!Slides(op)) return std::nullopt;
+  const Step& step = task.step();
+  const int lanes = LanesOf(step);
+  const View x = ChannelPacks(step.input(), lanes);
+  const View y = ChannelPacks(step.output(), lanes);
+  const int64_t reach = op.windows[1].taps() - 1;
+  int chunk = ChunkOf(x, lanes > 1 ? kPacksPerChunk : 8);
+  while (chunk > 1 && reach * chunk > kThreads / 2) chunk /= 2;
+  if (reach * chunk > kThreads - 32) return std::nullopt;
+  const int halo = static_cast<int>(reach * chunk);
+  const int columns =
+      static_cast<int>(std::min<int64_t>(kThreads - RoundUp(halo, 8), y.shape[3] * chunk));
+
+  const SlidingMaxParams params{
+      .minimum = op.kind == Pool::Kind::kMin,
+      .tap_rows = op.windows[0].taps(),
+      .tap_columns = op.windows[1].taps(),
+      .pad_top = op.windows[0].pad_before(),
+      .pad_left = op.windows[1].pad_before(),
+      .strips = MakeStrips(
+          x, y,
+          {.chunk = chunk, .rows = SlidingMaxParams::RowsPerTile(lanes > 1), .columns = columns}),
+      .x_strides = StridesOf(x),
+      .y_strides = StridesOf(y)};
+  return task.Launching(
+      lanes > 1 ? "sliding max in packs" : "sliding max",
+      SlidingMaxKernel(x.dtype, lanes > 1, params.tap_rows),
+      {.blocks = dim3(TileCount(params.strips, y)), .threads = dim3(columns + halo)}, params,
+      BindXY(step.input(), step.output()));
+}
+
+// The radius of a step that the nested kernel takes.
+std::optional<int> NestedRadius(const Step& step) {
+  const auto* op = std::get_if<Pool>(&step.op());
+  if (!op || !Slides(*op) || LanesOf(step) == 1) return std::nullopt;
+  const int radius = op->windows[0].taps() / 2;
+  const bool centred = std::ranges::all_of(op->windows, [&](const Window& window) {
+    return window.taps() == 2 * radius + 1 && window.pad_before() == radius &&
+           window.out() == window.in();
+  });
+  const bool fits = radius <= NestedMaxParams::kMaxRadius &&
+                    op->windows[1].in() <= NestedMaxParams::kMaxThreads / kPacksPerChunk;
+  return centred && fits ? std::optional(radius) : std::nullopt;
+}
+
+// Pools of one feature map, or of one another's results. Radii add up along a chain.
+class Pyramid {
+ public:
+  // False if the step does not belong.
+  bool Add(const Step& step) {
+    std::optional<int> radius = NestedRadius(step);
+    if (!radius || levels_.size() == NestedMaxParams::kMaxResults) return false;
+    if (!levels_.empty()) {
+      const Step& first = *levels_.front().step;
+      if (std::get<Pool>(step.op()).kind != std::get<Pool>(first.op()).kind) return false;
+      if (step.input() != first.input()) {
+        const auto below = std::ranges::find(
+            levels_, step.input(), [](const Level& level) { return level.step->output(); });
+        if (below == levels_.end()) return false;
+        *radius += below->radius;
+      }
+    }
+    if (*radius > NestedMaxParams::kMaxRadius) return false;
+    levels_.push_back({&step, *radius});
+    return true;
+  }
+
+  Kernel ToKernel(const TaskBuilder& task) const {
+    const Step& first = *levels_.front().step;
+    const int lanes = LanesOf(first);
+    const View x = ChannelPacks(first.input(), lanes);
+    const int chunk = static_cast<int>(std::min<int64_t>(x.shape[1], kPacksPerChunk));
+    const int threads = static_cast<int>(x.shape[3]) * chunk;
+    NestedMaxParams params{
+        .minimum = std::get<Pool>(first.op()).kind == Pool::Kind::kMin,
+        .strips = MakeStrips(x, x, {.chunk = chunk, .rows = 1, .columns = threads}),
+        .x_strides = StridesOf(x)};
+    std::vector<Operand> outputs;
+    for (const auto& [step, radius] : levels_) {
+      params.results[outputs.size()] = {.strides = StridesOf(ChannelPacks(step->output(), lanes)),
+                                        .radius = radius};
+      params.radius = std::max(params.radius, radius);
+      outputs.push_back(step->output());
+    }
+    return task.Launching(
+        absl::StrCat("nested max x", outputs.size()), NestedMaxKernel(x.dtype),
+        {.blocks = dim3(TileCount(params.strips, x)),
+         .threads = dim3(threads),
+         .shared_bytes = static_cast<int>(outputs.size()) * threads * kPackBytes},
+        params, [input = first.input(), outputs](NestedMaxParams& bound, const Bindings& bindings) {
+          bound.x = ArrayOf(input, bindings);
+          for (size_t i = 0; i < outputs.size(); ++i) {
+            bound.results[i].y = ArrayOf(outputs[i], bindings);
+          }
+        });
+  }
+
+ private:
+  struct Level {
+    const Step* step;
+    int radius;
+  };
+
+  std::vector<Level> levels_;
+};
+
+bool IsGlobalAverage(const Pool& op) {
+  return Averages(op) && std::ranges::all_of(op.windows, [](const Window& window) {
+           return window.out() == 1 && window.taps() == window.in() && window.dilation() == 1 &&
+                  window.pad_before() == 0;
+         });
+}
+
+}  // namespace
+
+std::vector<int> GroupPools(std::span<const Step> steps, int first,
+                            const std::vector<bool>& taken) {
+  std::vector<int> group = {first};
+  Pyramid pyramid;
+  if (!pyramid.Add(steps[first])) return group;
+  const int end = std::min(static_cast<int>(steps.size()), first + kSearchedSteps);
+  for (int next = first + 1; next < end; ++next) {
+    if (!taken[next] && pyramid.Add(steps[next])) group.push_back(next);
+  }
+  return group;
+}
+
+void OfferKernels(const Pool& op, TaskBuilder& task) {
+  if (IsGlobalAverage(op)) {
+    Reduce mean{.reduction = Reduction::kMean};
+    for (int axis = 0; axis < std::ssize(op.windows); ++axis) mean.axes.push_back(2 + axis);
+    return OfferKernels(mean, task);
+  }
+  if (Pyramid pyramid; pyramid.Add(task.step())) {
+    for (int i = 1; i < task.step_count(); ++i) pyramid.Add(task.step(i));
+    task.Offer(pyramid.ToKernel(task));
+    if (task.step_count() > 1) return;
+  }
+  const std::optional<Kernel> sliding = SlidingKernel(op, task);
+  if (sliding) task.Offer(*sliding);
+  if (!sliding || int64_t{op.windows[0].taps()} * op.windows[1].taps() <= kMostDirectTaps) {
+    task.Offer(DirectKernel(op, task));
+  }
+}
+
+}  // namespace convlane::cuda

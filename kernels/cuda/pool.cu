@@ -1,0 +1,291 @@
+#include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/pool.h"
+
+namespace convlane::cuda {
+namespace {
+
+// How many of a window's taps lie less than `distance` past its start.
+__device__ __forceinline__ int TapsWithin(int distance, const PoolParams::Axis& axis) {
+  return distance <= 0 ? 0 : min(axis.taps, axis.dilation.Quotient(distance - 1) + 1);
+}
+
+template <class T, int kLanes>
+__global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p) {
+  constexpr int kAxes = PoolParams::kAxes;
+  constexpr int kTapsInFlight = 9;
+  const Item item = ItemOf(p.count);
+  auto [rest, inner_channel] = p.inner_channels.Divide(item.number);
+  int64_t x = 0;
+  int64_t y = 0;
+  int taps[kAxes];  // Those inside the image.
+  int64_t steps[kAxes];
+  float divisor = 1;
+#pragma unroll
+  for (int i = kAxes - 1; i >= 0; --i) {
+    const PoolParams::Axis& axis = p.axes[i];
+    const auto [outer, position] = axis.out.Divide(rest);
+    rest = outer;
+    const int start = position * axis.stride - axis.pad_before;
+    const int skipped = TapsWithin(-start, axis);
+    taps[i] = TapsWithin(axis.in - start, axis) - skipped;
+    steps[i] = int64_t{axis.dilation.value()} * axis.x_stride;
+    divisor *= p.counts_pads ? TapsWithin(axis.in + axis.pad_after - start, axis) : taps[i];
+    x += int64_t{start} * axis.x_stride + skipped * steps[i];
+    y += int64_t{position} * axis.y_stride;
+  }
+  const auto [image, outer_channel] = p.outer_channels.Divide(rest);
+  const Strips::Column column{.image = image, .channel = inner_channel + outer_channel};
+  x += OffsetOf(column, p.x_strides);
+  y += OffsetOf(column, p.y_strides);
+  const float sign = p.minimum ? -1 : 1;
+  float totals[kLanes];
+  for (float& total : totals) total = p.averages ? 0 : -INFINITY;
+
+  AwaitInputs();
+  if (item.spare) return;
+#pragma unroll 1
+  for (int i = 0; i < taps[0]; ++i) {
+#pragma unroll 1
+    for (int j = 0; j < taps[1]; ++j) {
+      const T* tap = Elements<T>(p.x) + x + i * steps[0] + j * steps[1];
+      const int64_t next_row = steps[2] - (taps[3] - 1) * steps[3];
+      int across = 0;
+#pragma unroll 1
+      for (int left = taps[2] * taps[3]; left > 0; left -= kTapsInFlight) {
+        Pack<T, kLanes> packs[kTapsInFlight];
+#pragma unroll
+        for (int k = 0; k < kTapsInFlight; ++k) {
+          if (k < left) packs[k] = *reinterpret_cast<const Pack<T, kLanes>*>(tap);
+          across = across + 1 == taps[3] ? 0 : across + 1;
+          tap += across == 0 ? next_row : steps[3];
+        }
+        const auto fold = [&](auto combine) {
+#pragma unroll
+          for (int k = 0; k < kTapsInFlight; ++k) {
+            if (k >= left) break;
+            for (int lane = 0; lane < kLanes; ++lane) {
+              totals[lane] = combine(totals[lane], Convert<float>(packs[k].lanes[lane]));
+            }
+          }
+        };
+        if (p.averages) {
+          fold([](float total, float value) { return total + value; });
+        } else {
+          fold([&](float total, float value) { return fmaxf(total, sign * value); });
+        }
+      }
+    }
+  }
+  const float scale = p.averages ? 1 / fmaxf(divisor, 1) : sign;
+  Pack<T, kLanes> result;
+  for (int lane = 0; lane < kLanes; ++lane) result.lanes[lane] = Convert<T>(totals[lane] * scale);
+  *reinterpret_cast<Pack<T, kLanes>*>(Elements<T>(p.y) + y) = result;
+}
+
+// What the separable kernels compare: one float, or 16 bytes of T.
+template <class T, int kWords>
+struct alignas(kWords * sizeof(uint32_t)) Cell {
+  static constexpr bool kHalves = std::is_same_v<T, __half>;
+
+  static __device__ __forceinline__ Cell Lowest() {
+    Cell cell;
+    for (uint32_t& word : cell.words) word = kHalves ? 0xFC00FC00 : 0xFF800000;
+    return cell;
+  }
+
+  __device__ __forceinline__ Cell NegatedIf(bool negate) const {
+    const uint32_t signs = !negate ? 0 : kHalves ? 0x80008000 : 0x80000000;
+    Cell cell = *this;
+    for (uint32_t& word : cell.words) word ^= signs;
+    return cell;
+  }
+
+  // NaN loses to any number.
+  friend __device__ __forceinline__ Cell Max(Cell a, Cell b) {
+    for (int i = 0; i < kWords; ++i) {
+      if constexpr (kHalves) {
+        a.words[i] =
+            BitCast<uint32_t>(__hmax2(BitCast<__half2>(a.words[i]), BitCast<__half2>(b.words[i])));
+      } else {
+        a.words[i] =
+            __float_as_uint(fmaxf(__uint_as_float(a.words[i]), __uint_as_float(b.words[i])));
+      }
+    }
+    return a;
+  }
+
+  uint32_t words[kWords];
+};
+
+// Makes each of the first values the maximum of the kTaps from it on, given those of kWidth.
+template <int kTaps, int kWidth = 1, class C, int kCount>
+__device__ __forceinline__ void Slide(C (&values)[kCount]) {
+  if constexpr (kWidth < kTaps) {
+    constexpr int kStep = kWidth < kTaps - kWidth ? kWidth : kTaps - kWidth;
+#pragma unroll
+    for (int i = 0; i + kWidth + kStep <= kCount; ++i)
+      values[i] = Max(values[i], values[i + kStep]);
+    Slide<kTaps, kWidth + kStep>(values);
+  }
+}
+
+// Taller windows are covered by several of kTapRows; a maximum does not mind their overlap. Reads
+// past the image repeat its edge, which the window holds anyway.
+template <class T, int kWords, int kTapRows>
+__global__ void __launch_bounds__(SlidingMaxParams::kMaxThreads)
+    SlidingMax(const __grid_constant__ SlidingMaxParams p) {
+  using C = Cell<T, kWords>;
+  constexpr bool kPacks = kWords > 1;
+  constexpr int kRows = SlidingMaxParams::RowsPerTile(kPacks);
+  constexpr int kRowsRead = kRows + kTapRows - 1;
+  __shared__ C tall[kRows][SlidingMaxParams::kMaxThreads];
+
+  const Strips& strips = p.strips;
+  const Strips::Tile tile = strips.TileOf(blockIdx.x);
+  const Strips::Column column = strips.ColumnOf(tile, threadIdx.x);
+  const int64_t x = OffsetOf({column.image, min(column.channel, strips.channels - 1),
+                              min(max(column.pixel - p.pad_left, 0), strips.width - 1)},
+                             p.x_strides);
+  C best[kRows];
+  for (C& cell : best) cell = C::Lowest();
+
+  AwaitInputs();
+#pragma unroll 1
+  for (int tap = 0; tap < p.tap_rows; tap += kTapRows) {
+    const int top = tile.top - p.pad_top + min(tap, p.tap_rows - kTapRows);
+    const auto row = [&](int i) {
+      return int64_t{min(max(top + i, 0), strips.height - 1)} * p.x_strides.row;
+    };
+    C values[kRowsRead];
+    if constexpr (kPacks) {
+#pragma unroll
+      for (int i = 0; i < kRowsRead; ++i) {
+        values[i] = *reinterpret_cast<const C*>(Elements<T>(p.x) + x + row(i));
+      }
+    } else {
+      VisitPixelType(p.x.dtype, [&]<class Pixel>(Pixel) {
+#pragma unroll
+        for (int i = 0; i < kRowsRead; ++i) {
+          values[i] = BitCast<C>(Convert<float>((Elements<Pixel>(p.x) + x)[row(i)]));
+        }
+      });
+    }
+#pragma unroll
+    for (C& value : values) value = value.NegatedIf(p.minimum);
+    Slide<kTapRows>(values);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) best[i] = Max(best[i], values[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) tall[i][threadIdx.x] = best[i];
+  __syncthreads();
+
+  if (!strips.Stores(tile, threadIdx.x)) return;
+#pragma unroll 1
+  for (int tap = 1; tap < p.tap_columns; ++tap) {
+    const int neighbour = threadIdx.x + tap * strips.chunk.value();
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) best[i] = Max(best[i], tall[i][neighbour]);
+  }
+  const int64_t y = OffsetOf(column, p.y_strides) + int64_t{tile.top} * p.y_strides.row;
+  const auto store = [&]<class Pixel>(Pixel) {
+    Pixel* to = Elements<Pixel>(p.y) + y;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i, to += p.y_strides.row) {
+      const C result = best[i].NegatedIf(p.minimum);
+      if (i >= strips.out_height - tile.top) break;
+      if constexpr (kPacks) {
+        *reinterpret_cast<C*>(to) = result;
+      } else {
+        *to = static_cast<Pixel>(BitCast<float>(result));
+      }
+    }
+  };
+  if constexpr (kPacks) {
+    store(T{});
+  } else {
+    VisitPixelType(p.y.dtype, store);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(NestedMaxParams::kMaxThreads)
+    NestedMax(const __grid_constant__ NestedMaxParams p) {
+  using C = Cell<T, 4>;
+  constexpr int kRadius = NestedMaxParams::kMaxRadius;
+  constexpr int kResults = NestedMaxParams::kMaxResults;
+  extern __shared__ uint4 shared[];
+  C* tall = reinterpret_cast<C*>(shared) + threadIdx.x;  // [result][column]
+
+  const Strips& strips = p.strips;
+  const Strips::Tile tile = strips.TileOf(blockIdx.x);
+  const Strips::Column column = strips.ColumnOf(tile, threadIdx.x);
+  const T* x =
+      Elements<T>(p.x) +
+      OffsetOf({column.image, min(column.channel, strips.channels - 1), column.pixel}, p.x_strides);
+
+  AwaitInputs();
+  C values[2 * kRadius + 1] = {};
+#pragma unroll
+  for (int i = -kRadius; i <= kRadius; ++i) {
+    const int64_t row = min(max(tile.top + i, 0), strips.height - 1);
+    if (abs(i) <= p.radius)
+      values[kRadius + i] = *reinterpret_cast<const C*>(x + row * p.x_strides.row);
+  }
+  C best = Max(C::Lowest(), values[kRadius].NegatedIf(p.minimum));
+#pragma unroll
+  for (int i = 1; i <= kRadius; ++i) {
+    best = Max(best, Max(values[kRadius - i].NegatedIf(p.minimum),
+                         values[kRadius + i].NegatedIf(p.minimum)));
+#pragma unroll
+    for (int result = 0; result < kResults; ++result) {
+      if (i == p.results[result].radius) tall[result * blockDim.x] = best;
+    }
+  }
+  __syncthreads();
+
+  if (column.channel >= strips.channels) return;
+#pragma unroll 1
+  for (int result = 0; result < kResults; ++result, tall += blockDim.x) {
+    const auto& [y, strides, radius] = p.results[result];
+    if (radius == 0) break;
+    best = tall[0];
+#pragma unroll
+    for (int i = 1; i <= kRadius; ++i) {
+      const int left = min(min(i, radius), column.pixel);
+      const int right = min(min(i, radius), strips.width - 1 - column.pixel);
+      best = Max(best, Max(tall[-left * strips.chunk.value()], tall[right * strips.chunk.value()]));
+    }
+    *reinterpret_cast<C*>(Elements<T>(y) + OffsetOf(column, strides) +
+                          int64_t{tile.top} * strides.row) = best.NegatedIf(p.minimum);
+  }
+}
+
+template <class T, int kWords>
+auto SlidingMaxFor(int tap_rows) -> void (*)(SlidingMaxParams) {
+  if constexpr (kWords == 1) {
+    if (tap_rows >= 16) return SlidingMax<T, kWords, 16>;
+  }
+  if (tap_rows >= 9) return SlidingMax<T, kWords, 9>;
+  return tap_rows >= 5 ? SlidingMax<T, kWords, 5> : SlidingMax<T, kWords, 3>;
+}
+
+}  // namespace
+
+auto PoolKernel(DType dtype, bool packs) -> void (*)(PoolParams) {
+  if (dtype == DType::kFloat32) return packs ? Pool<float, 4> : Pool<float, 1>;
+  if (dtype == DType::kFloat16) return packs ? Pool<__half, 8> : Pool<__half, 1>;
+  return dtype == DType::kUint8 ? Pool<uint8_t, 1> : Pool<uint16_t, 1>;
+}
+
+auto SlidingMaxKernel(DType dtype, bool packs, int tap_rows) -> void (*)(SlidingMaxParams) {
+  if (!packs) return SlidingMaxFor<float, 1>(tap_rows);
+  return dtype == DType::kFloat16 ? SlidingMaxFor<__half, 4>(tap_rows)
+                                  : SlidingMaxFor<float, 4>(tap_rows);
+}
+
+auto NestedMaxKernel(DType dtype) -> void (*)(NestedMaxParams) {
+  return dtype == DType::kFloat16 ? NestedMax<__half> : NestedMax<float>;
+}
+
+}  // namespace convlane::cuda

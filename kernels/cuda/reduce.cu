@@ -1,0 +1,206 @@
+#include "kernels/cuda/reduce.h"
+#include "kernels/cuda/team.cuh"
+
+namespace convlane::cuda {
+namespace {
+
+template <class T>
+__device__ __forceinline__ T CombineAs(Reduction reduction, T a, T b) {
+  using enum Reduction;
+  if (reduction == kMax) return Combine<kMax>(a, b);
+  if (reduction == kMin) return Combine<kMin>(a, b);
+  return reduction == kProduct ? Combine<kProduct>(a, b) : Combine<kSum>(a, b);
+}
+
+// Sums and means, which networks are full of, are spared the choice of a function.
+template <int kLanes, bool kSums>
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    ReduceFloats(const __grid_constant__ ReduceParams p) {
+  const Member<2, kLanes> member(p.teams);
+  const Reduction reduction = kSums ? Reduction::kSum : p.reduction;
+  const auto join = [&](Floats<kLanes> a, const Floats<kLanes>& b) {
+    for (int lane = 0; lane < kLanes; ++lane) a[lane] = CombineAs(reduction, a[lane], b[lane]);
+    return a;
+  };
+  const float scale = 1 / static_cast<float>(p.divisor);
+  Floats<kLanes> total;
+  for (float& each : total) each = IdentityOf<float>(reduction);
+
+  AwaitInputs();
+  member.ForEachFloat(p.x, [&](const auto& values, const auto&) { total = join(total, values); });
+  total = member.Joined(total, join);
+  if (!member.leads()) return;
+  for (float& each : total) each *= scale;
+  StoreFloats<kLanes>(p.y, member.origin()[1] + int64_t{blockIdx.y} * p.split_stride, total);
+}
+
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    ReduceIntegers(const __grid_constant__ ReduceParams p) {
+  const Member<2> member(p.teams);
+  const auto join = [&](int64_t a, int64_t b) { return CombineAs(p.reduction, a, b); };
+  int64_t total = IdentityOf<int64_t>(p.reduction);
+
+  AwaitInputs();
+  member.ForEach([&](const auto& at) { return Load<int64_t>(p.x, at[0]); },
+                 [&](int64_t value, const auto&, int) { total = join(total, value); });
+  total = member.Joined(total, join);
+  if (member.leads()) {
+    StoreWrapped(p.y, member.origin()[1] + int64_t{blockIdx.y} * p.split_stride, total / p.divisor);
+  }
+}
+
+template <class Value>
+__global__ void __launch_bounds__(kMaxTeamThreads) Find(const __grid_constant__ ReduceParams p) {
+  const Member<2> member(p.teams);
+  const auto join = [&](Ranked<Value> a, Ranked<Value> b) {
+    return ArgPrefers(a, b, p.reduction == Reduction::kArgMax) ? a : b;
+  };
+  Ranked<Value> best{IdentityOf<Value>(p.reduction), INT32_MAX};
+
+  AwaitInputs();
+  if constexpr (std::is_same_v<Value, float>) {
+    member.ForEach([&](const auto& at) { return Fetch<1>(p.x, at[0]); },
+                   [&](Fetched<1> fetched, const auto&, int index) {
+                     best = join(best, {Unpack(fetched, p.x.dtype)[0], index});
+                   });
+  } else {
+    member.ForEach([&](const auto& at) { return Load<Value>(p.x, at[0]); },
+                   [&](Value value, const auto&, int index) { best = join(best, {value, index}); });
+  }
+  best = member.Joined(best, join);
+  if (member.leads()) Elements<int64_t>(p.y)[member.origin()[1]] = best.index;
+}
+
+// Reads its group three times; all but the first come from the cache.
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    Softmax(const __grid_constant__ SoftmaxParams p) {
+  const Member<2> member(p.teams);
+
+  AwaitInputs();
+  float peak = -INFINITY;
+  member.ForEachFloat(p.x, [&](Floats<1> x, const auto&) { peak = fmaxf(peak, x[0]); });
+  peak = member.Joined(peak, [](float a, float b) { return fmaxf(a, b); });
+  float sum = 0;
+  member.ForEachFloat(p.x, [&](Floats<1> x, const auto&) { sum += expf(x[0] - peak); });
+  sum = member.Sum({sum})[0];
+  const float factor = p.log ? logf(sum) : 1 / sum;
+  member.ForEachFloat(p.x, [&](Floats<1> x, const auto& at) {
+    StoreFloats<1>(p.y, at[1], {p.log ? x[0] - peak - factor : expf(x[0] - peak) * factor});
+  });
+}
+
+// Deviations are summed from the mean, for a mean of squares loses a small variance.
+template <int kLanes>
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    Normalize(const __grid_constant__ NormalizeParams p) {
+  using enum NormalizeParams::Phase;
+  using Lanes = Floats<kLanes>;
+  const Member<4, kLanes> member(p.teams);
+  const int count = p.teams.values.count;
+  const auto count_in = [&](int split) -> float {
+    return min(p.teams.span, count - split * p.teams.span);
+  };
+  const auto moments_of = [&](int split) {
+    return reinterpret_cast<float2*>(p.moments) +
+           (int64_t{split} * p.teams.groups.count + member.group()) * kLanes;
+  };
+  const auto for_lanes = [](auto visit) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) visit(lane);
+  };
+  const auto square = [](float x) { return x * x; };
+
+  AwaitInputs();
+  Lanes mean{};
+  if (p.phase == kApply) {
+    for (int split = member.rank(); split < gridDim.y; split += member.size()) {
+      for_lanes([&](int i) { mean[i] += count_in(split) * moments_of(split)[i].x; });
+    }
+  } else {
+    member.ForEachFloat(
+        p.x, [&](const Lanes& x, const auto&) { for_lanes([&](int i) { mean[i] += x[i]; }); });
+  }
+  mean = member.Sum(mean);
+  for_lanes([&](int i) { mean[i] /= p.phase == kMeasure ? count_in(blockIdx.y) : count; });
+
+  Lanes spread{};
+  if (p.phase == kApply) {
+    for (int split = member.rank(); split < gridDim.y; split += member.size()) {
+      for_lanes([&](int i) {
+        const float2 part = moments_of(split)[i];
+        spread[i] += part.y + count_in(split) * square(part.x - mean[i]);
+      });
+    }
+  } else {
+    member.ForEachFloat(p.x, [&](const Lanes& x, const auto&) {
+      for_lanes([&](int i) { spread[i] += square(x[i] - mean[i]); });
+    });
+  }
+  spread = member.Sum(spread);
+  if (p.phase == kMeasure) {
+    if (member.leads()) for_lanes([&](int i) { moments_of(blockIdx.y)[i] = {mean[i], spread[i]}; });
+    return;
+  }
+
+  Lanes gain;
+  for_lanes([&](int i) { gain[i] = rsqrtf(spread[i] / count + p.epsilon); });
+  member.ForEachFloat(p.x, [&](Lanes x, const auto& at) {
+    const Fetched<kLanes> fetched[] = {Fetch<kLanes>(p.scale, at[2]), Fetch<kLanes>(p.bias, at[3])};
+    const Lanes scale = Unpack(fetched[0], p.scale.dtype);
+    const Lanes bias = Unpack(fetched[1], p.bias.dtype);
+    for_lanes([&](int i) { x[i] = (x[i] - mean[i]) * gain[i] * scale[i] + bias[i]; });
+    StoreFloats<kLanes>(p.y, at[1], x);
+  });
+}
+
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    NormalizePacks(const __grid_constant__ NormalizeParams p) {
+  using Lanes = Floats<kFloatLanes>;
+  const Member<4> member(p.teams);
+  const bool live = member.has_values();
+  auto at = p.teams.values.At(live ? member.rank() : 0);
+  for (int view = 0; view < 4; ++view) at[view] += member.origin()[view];
+  const float share = 1 / static_cast<float>(p.teams.values.count * kFloatLanes);
+
+  AwaitInputs();
+  const Fetched<kFloatLanes> fetched[] = {Fetch<kFloatLanes>(p.x, at[0]),
+                                          Fetch<kFloatLanes>(p.scale, at[2]),
+                                          Fetch<kFloatLanes>(p.bias, at[3])};
+  Lanes x = Unpack(fetched[0], p.x.dtype);
+  float sum = 0;
+  for (const float value : x) sum += value;
+  const float mean = member.Sum({live ? sum : 0})[0] * share;
+  float spread = 0;
+  for (float& value : x) {
+    value -= mean;
+    spread += value * value;
+  }
+  const float gain = rsqrtf(member.Sum({live ? spread : 0})[0] * share + p.epsilon);
+  const Lanes scale = Unpack(fetched[1], p.scale.dtype);
+  const Lanes bias = Unpack(fetched[2], p.bias.dtype);
+  for (int i = 0; i < kFloatLanes; ++i) x[i] = x[i] * gain * scale[i] + bias[i];
+  if (live) StoreFloats<kFloatLanes>(p.y, at[1], x);
+}
+
+}  // namespace
+
+auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(ReduceParams) {
+  if (reduction == Reduction::kArgMax || reduction == Reduction::kArgMin) {
+    return IsFloat(dtype) ? Find<float> : Find<int64_t>;
+  }
+  if (!IsFloat(dtype)) return ReduceIntegers;
+  if (CombinerOf(reduction) == Function::kAdd) {
+    return lanes == 1 ? ReduceFloats<1, true> : ReduceFloats<kFloatLanes, true>;
+  }
+  return lanes == 1 ? ReduceFloats<1, false> : ReduceFloats<kFloatLanes, false>;
+}
+
+auto SoftmaxKernel() -> void (*)(SoftmaxParams) { return Softmax; }
+
+auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams) {
+  return lanes == 1 ? Normalize<1> : Normalize<kFloatLanes>;
+}
+
+auto NormalizePacksKernel() -> void (*)(NormalizeParams) { return NormalizePacks; }
+
+}  // namespace convlane::cuda

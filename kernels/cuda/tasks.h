@@ -1,0 +1,86 @@
+// Each family's choice of kernels for a step, and what those choices share.
+#pragma once
+
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/backend/task.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/target.h"
+#include "kernels/cuda/walk.h"
+#include "kernels/ops/arithmetic.h"
+
+namespace convlane::cuda {
+
+// A task in the making. It starts with the operands of its steps, and no kernels.
+class TaskBuilder {
+ public:
+  TaskBuilder(Program& program, std::vector<int> steps, const Target& target);
+
+  const Target& target() const { return target_; }
+  int step_count() const { return static_cast<int>(task_.steps.size()); }
+  const Step& step(int index = 0) const { return program_.steps[task_.steps[index]]; }
+
+  Operand AddWorkspace(DType dtype, int64_t elements);
+  void AddPacking(Packing packing) { task_.packings.push_back(std::move(packing)); }
+  // The expected fastest first.
+  void Offer(Kernel kernel) { task_.kernels.push_back(std::move(kernel)); }
+
+  // One launch. `bind(params, bindings)` fills in the addresses.
+  template <class Params, class Bind>
+  Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, const Params& params,
+                   Bind bind) const {
+    return {std::move(name), [=, target = target_](const Bindings& bindings) {
+              Params bound = params;
+              bind(bound, bindings);
+              return LaunchKernel(kernel, grid, bound, target, bindings.stream);
+            }};
+  }
+
+  // A thread for each of `count` items, in blocks small enough to reach every multiprocessor.
+  Grid GridFor(int64_t count) const;
+
+  Task Build() && { return std::move(task_); }
+
+ private:
+  Program& program_;
+  Target target_;
+  Task task_;
+};
+
+// Runs `first` and then `second`.
+Kernel Then(Kernel first, Kernel second);
+
+inline Array ArrayOf(const Operand& operand, const Bindings& bindings) {
+  return {bindings.Address(operand), operand.view.dtype};
+}
+
+// Fills in the parameters `x` and `y`.
+inline auto BindXY(const Operand& x, const Operand& y) {
+  return [x, y](auto& params, const Bindings& bindings) {
+    params.x = ArrayOf(x, bindings);
+    params.y = ArrayOf(y, bindings);
+  };
+}
+
+// The steps from `first` on that one launch does, `first` among them. `taken` ones are left out.
+std::vector<int> GroupCopies(std::span<const Step> steps, int first,
+                             const std::vector<bool>& taken);
+std::vector<int> GroupPools(std::span<const Step> steps, int first, const std::vector<bool>& taken);
+
+// `op` is that of the task's first step.
+void OfferKernels(const Copy& op, TaskBuilder& task);
+void OfferKernels(const Elementwise& op, TaskBuilder& task);
+void OfferKernels(const Filter& op, TaskBuilder& task);
+void OfferKernels(const Gather& op, TaskBuilder& task);
+void OfferKernels(const Interpolate& op, TaskBuilder& task);
+void OfferKernels(const MatMul& op, TaskBuilder& task);
+void OfferKernels(const Normalize& op, TaskBuilder& task);
+void OfferKernels(const Pool& op, TaskBuilder& task);
+void OfferKernels(const Reduce& op, TaskBuilder& task);
+void OfferKernels(const Softmax& op, TaskBuilder& task);
+void OfferKernels(const TopK& op, TaskBuilder& task);
+
+}  // namespace convlane::cuda
