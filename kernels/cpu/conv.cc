@@ -1,11 +1,14 @@
 // Conv on oneDNN, in FP32 with channels last and no gaps: on a slice of channels, or with channels
 // first on one side only, oneDNN drops to its reference code.
 #include <algorithm>
-#include <utility>
+#include <array>
+#include <string_view>
 
 #include "absl/status/status_macros.h"
+#include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/planners.h"
+#include "kernels/cpu/taps.h"
 #include "kernels/host/loops.h"
 
 namespace convlane::cpu {
@@ -99,6 +102,34 @@ Description Describe(std::span<const Window> windows, const View& x, const View&
           Attributes(post_ops)};
 }
 
+bool NeedsOwnDepthwise(const Step& step, const Conv& conv, const Description& description) {
+  return conv.windows.size() <= 2 && conv.groups > 1 && step.input().view.shape[1] == conv.groups &&
+         step.output().view.shape[1] == conv.groups &&
+         std::string_view(description.impl_info_str()).find("_dw") == std::string_view::npos;
+}
+
+Task PlanOwnDepthwise(const Step& step, const Conv& conv) {
+  const Window rows = conv.windows.size() == 2 ? conv.windows[0] : *Window::Make({.in = 1});
+  const auto run = [=](const Bindings& bindings) {
+    RunDepthwise({.rows = rows,
+                  .columns = conv.windows.back(),
+                  .images = step.input().view.shape[0],
+                  .channels = conv.groups,
+                  .x = bindings.Address<float>(step.input()),
+                  .weights = reinterpret_cast<const float*>(bindings.packed[0]),
+                  .bias = bindings.Address<float>(step.input(Conv::kBias)),
+                  .result = bindings.Address<float>(step.output())});
+    Finish({conv.activation, conv.residual}, step, bindings);
+    return absl::OkStatus();
+  };
+  Operand weights = step.input(Conv::kWeights);
+  weights.view = *weights.view.Reshaped({conv.groups, weights.view.elements() / conv.groups});
+  const View channels_last = {.shape = weights.view.shape, .strides = {1, conv.groups}};
+  Task task = TaskFor(step, {"depthwise", run});
+  task.packings = {PackingOf(weights, LayoutOf(channels_last))};
+  return task;
+}
+
 Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
   const Operand weights = Grouped(step.input(Conv::kWeights), conv.groups);
   const Fusion fusion = Fuse(conv, ImageLayout(step.output().view));
@@ -106,6 +137,7 @@ Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
       Describe(conv.windows, step.input().view, weights.view,
                LayoutOf(View::Dense(step.input(Conv::kBias).view.type())), step.output().view,
                fusion.post_ops);
+  if (NeedsOwnDepthwise(step, conv, description)) return PlanOwnDepthwise(step, conv);
   const Primitive primitive(description, program);
   const auto run = [=](const Bindings& bindings) -> absl::Status {
     const bool adds = fusion.residual_argument != DNNL_ARG_UNDEF;
@@ -146,9 +178,9 @@ absl::Status SumSlabs(const Primitive& primitive, const Step& step, const Window
   host::CopyArray(result, bias.BroadcastTo(result.view.shape));
   for (int64_t image = 0; image < result.view.shape[0]; ++image) {
     for (int out = 0; out < outer.out(); ++out) {
-      for (int tap = 0; tap < outer.taps(); ++tap) {
-        const int in = out * outer.stride() - outer.pad_before() + tap * outer.dilation();
-        if (in < 0 || in >= outer.in()) continue;
+      const Range taps = TapsInside(outer, out);
+      for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+        const int64_t in = InputOf(outer, out, tap);
         RETURN_IF_ERROR(
             primitive.Run({{DNNL_ARG_SRC, bindings.Address(ImageSlab(step.input(), image, in))},
                            {DNNL_ARG_WEIGHTS, bindings.packed[tap]},

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/cpu/planners.h"
+#include "kernels/cpu/taps.h"
 #include "kernels/host/parallel.h"
-#include "kernels/ops/arithmetic.h"
 #include "kernels/ops/formulas.h"
 
 namespace convlane::cpu {
@@ -16,27 +16,6 @@ namespace {
 
 using host::Array;
 using host::Rows;
-
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return std::max<int64_t>(end - begin, 0); }
-};
-
-// The i in [0, count) for which first + i * step is in [0, size).
-Range Inside(int64_t first, int64_t step, int64_t count, int64_t size) {
-  return {first < 0 ? CeilDiv(-first, step) : 0,
-          first < size ? std::min(count, CeilDiv(size - first, step)) : 0};
-}
-
-int64_t Start(const Window& window, int64_t out) {
-  return out * window.stride() - window.pad_before();
-}
-
-Range TapsInside(const Window& window, int64_t out) {
-  return Inside(Start(window, out), window.dilation(), window.taps(), window.in());
-}
 
 // This axis's factor of an average's divisor.
 int64_t Terms(const Window& window, int64_t out, Pool::Kind kind) {
@@ -109,7 +88,7 @@ class RowPooler {
     }
     const Range taps = TapsInside(window, position_[axis]);
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-      const int64_t in = Start(window, position_[axis]) + tap * window.dilation();
+      const int64_t in = InputOf(window, position_[axis], tap);
       CombineInputRows(axis + 1, from + in * stride);
     }
   }
@@ -118,7 +97,7 @@ class RowPooler {
     const Window& window = pool_.windows.back();
     Fill(to, window.out());
     for (int64_t tap = 0; tap < window.taps(); ++tap) {
-      const int64_t first = Start(window, 0) + tap * window.dilation();
+      const int64_t first = InputOf(window, 0, tap);
       const Range outs = Inside(first, window.stride(), window.out(), window.in());
       if (outs.size() == 0) continue;
       const T* from = line_.data() + (first + outs.begin * window.stride()) * channels_;
