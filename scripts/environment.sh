@@ -2,22 +2,24 @@
 # Makes and enters the conda environment of environment.yml. Sourced, with $root set to the checkout.
 : "${root:?}"
 
+readonly micromamba_releases=https://github.com/mamba-org/micromamba-releases/releases
 readonly micromamba_version=2.3.3-0
+readonly micromamba_sha256=9496f94a8b78c536573c93d946ec9bba74bd9ff79ee55aaa4b546e30db8f511b
 
 # Prints the path of micromamba, mamba or conda. With none installed, fetches micromamba.
 package_manager() {
-  local fetched=$root/.tools/micromamba
-  local releases=https://github.com/mamba-org/micromamba-releases/releases
-  if ! type -P micromamba mamba conda "$fetched" | grep -m1 .; then
-    echo "Fetching micromamba $micromamba_version into .tools/" >&2
-    if ! curl --fail --silent --show-error --location --create-dirs --output "$fetched.part" \
-      "$releases/download/$micromamba_version/micromamba-linux-64"; then
-      echo "Put micromamba ($releases), mamba or conda on the PATH, and run this again." >&2
-      return 1
-    fi
-    chmod +x "$fetched.part"
-    mv "$fetched.part" "$fetched"
-    echo "$fetched"
+  local fetched=$root/.tools/micromamba name
+  for name in micromamba mamba conda "$fetched"; do
+    type -P "$name" && return
+  done
+  echo "Fetching micromamba $micromamba_version into .tools/" >&2
+  if curl --fail --silent --show-error --location --create-dirs --output "$fetched.part" \
+    "$micromamba_releases/download/$micromamba_version/micromamba-linux-64" &&
+    sha256sum --check --quiet <<<"$micromamba_sha256  $fetched.part" >&2; then
+    chmod +x "$fetched.part" && mv "$fetched.part" "$fetched" && echo "$fetched"
+  else
+    echo "Put micromamba ($micromamba_releases), mamba or conda on the PATH, and try again." >&2
+    return 1
   fi
 }
 
