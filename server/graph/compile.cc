@@ -10,6 +10,21 @@
 namespace convlane::graph {
 namespace {
 
+// A request's graph is compiled on every call, and is mostly one operation between Transposes.
+struct Census {
+  explicit Census(const Graph& graph) {
+    int others = 0;
+    for (const Node& node : graph.nodes()) {
+      products += As<Conv>(node.action) || As<MatMul>(node.action);
+      others += !As<Transpose>(node.action);
+      worth_rewriting |= others > 1 || As<MatMul>(node.action);
+    }
+  }
+
+  int products = 0;
+  bool worth_rewriting = false;
+};
+
 bool HasHalves(const Graph& graph) {
   for (int i = 0; i < graph.value_count(); ++i) {
     if (graph.type(static_cast<Value>(i)).dtype() == DType::kFloat16) return true;
@@ -30,8 +45,17 @@ absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
                                 const CompileOptions& options) {
   std::optional<Graph> rewritten;
   const auto current = [&]() -> const Graph& { return rewritten ? *rewritten : graph; };
+  const Census census(graph);
+  if (options.rewrites && census.worth_rewriting) {
+    ASSIGN_OR_RETURN(rewritten, RecogniseIdioms(current()));
+    ASSIGN_OR_RETURN(rewritten, SinkViews(current()));
+    ASSIGN_OR_RETURN(rewritten, Fuse(current()));
+  }
   if (const std::optional<DType> storage = StorageFor(current(), rules, options.precision)) {
     ASSIGN_OR_RETURN(rewritten, AssignPrecision(current(), *storage));
+  }
+  if (options.rewrites && rules.channel_slices && census.products > 1) {
+    ASSIGN_OR_RETURN(rewritten, MergeSiblings(current(), rules));
   }
   return Lower(current(), rules);
 }

@@ -11,10 +11,6 @@
 namespace convlane::graph {
 namespace {
 
-int64_t PixelMultiple(DType dtype, const LayoutRules& rules) {
-  return std::max(1, rules.pixel_alignment_bytes / SizeOf(dtype));
-}
-
 class Placer {
  public:
   Placer(const Graph& graph, const Uses& uses, const LayoutRules& rules, Program& program)
@@ -221,6 +217,10 @@ class Placer {
 ByValue<Placement> Place(const Graph& graph, const Uses& uses, const LayoutRules& rules,
                          Program& program) {
   return Placer(graph, uses, rules, program).Run();
+}
+
+int64_t PixelMultiple(DType dtype, const LayoutRules& rules) {
+  return std::max(1, rules.pixel_alignment_bytes / SizeOf(dtype));
 }
 
 View PixelLayout(const TensorType& type, const LayoutRules& rules) {

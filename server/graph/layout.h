@@ -25,6 +25,9 @@ struct Placement {
 ByValue<Placement> Place(const Graph& graph, const Uses& uses, const LayoutRules& rules,
                          Program& program);
 
+// Pixels should start at multiples of this many elements.
+int64_t PixelMultiple(DType dtype, const LayoutRules& rules);
+
 // Channels last, with pixels padded as `rules` ask.
 View PixelLayout(const TensorType& type, const LayoutRules& rules);
 

@@ -7,7 +7,22 @@
 
 namespace convlane::graph {
 
+// Replaces what exporters spell out with the primitive that means the same: activations, layer
+// normalisation, Focus as slices, and a product with a constant matrix as a 1x1 convolution.
+absl::StatusOr<Graph> RecogniseIdioms(const Graph& graph);
+
+// Moves Transposes and Reshapes after the element-wise operations that follow them, where they
+// cancel, and no longer stand between a convolution and what could fuse with it.
+absl::StatusOr<Graph> SinkViews(const Graph& graph);
+
+// Folds arithmetic, activations, residuals and conversions into the operation before them, and
+// padding and Focus into the one after.
+absl::StatusOr<Graph> Fuse(const Graph& graph);
+
 // Stores floats as `dtype` around convolutions and matrix products, and as FP32 elsewhere.
 absl::StatusOr<Graph> AssignPrecision(const Graph& graph, DType dtype);
+
+// Stacks the weights of convolutions that differ in nothing else, where that needs no Copy.
+absl::StatusOr<Graph> MergeSiblings(const Graph& graph, const LayoutRules& rules);
 
 }  // namespace convlane::graph

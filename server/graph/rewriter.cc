@@ -73,6 +73,13 @@ std::optional<float> Rewriter::Scalar(Value value) const {
   return tensor->ToFloats()[0];
 }
 
+Rewriter::Made<Elementwise> Rewriter::Call(Value value, Function function) const {
+  const Made<Elementwise> made = MadeBy<Elementwise>(value);
+  const bool matches =
+      made && made->function == function && made->activation.kind == Activation::Kind::kNone;
+  return matches ? made : Made<Elementwise>();
+}
+
 std::string Rewriter::KeyOf(const Action& action, const std::vector<Value>& inputs,
                             const Dims& shape, std::optional<DType> dtype) const {
   std::string key;
@@ -200,6 +207,8 @@ Maybe Rewriter::Apply(const Op& op, const std::vector<Maybe>& inputs, std::optio
 
 Maybe Rewriter::Reshaped(Maybe x, const Dims& shape) { return TryAdd(Reshape{}, {x}, shape); }
 
+Maybe Rewriter::BroadcastTo(Maybe x, const Dims& shape) { return TryAdd(Broadcast{}, {x}, shape); }
+
 Maybe Rewriter::Transposed(Maybe x, const Dims& order) { return TryAdd(Transpose{order}, {x}); }
 
 Maybe Rewriter::Sliced(Maybe x, int axis, int64_t start, int64_t count, int64_t step) {
@@ -214,9 +223,5 @@ Maybe Rewriter::Concatenated(const std::vector<Maybe>& parts, int axis) {
 }
 
 Maybe Rewriter::Converted(Maybe x, DType dtype) { return Apply(Copy{}, {x}, dtype); }
-
-Maybe Rewriter::Repeat(const Node& view, Maybe x) {
-  return TryAdd(view.action, {x}, shape(view.outputs[0]));
-}
 
 }  // namespace convlane::graph

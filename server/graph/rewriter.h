@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -39,7 +40,6 @@ class Rewriter {
   // With `simplifies`, equal nodes are added once and chains of views are shortened.
   static absl::StatusOr<Graph> Run(const Graph& source, Rule rule, bool simplifies = true);
 
-  const Graph& graph() const { return graph_; }
   const TensorType& type(Value value) const { return graph_.type(value); }
   const Dims& shape(Value value) const { return graph_.type(value).shape(); }
   const Tensor* constant(Value value) const { return graph_.constant(value); }
@@ -68,16 +68,21 @@ class Rewriter {
   bool HasOneUse(Value value) const;
   int depth(Value value) const;  // The longest chain of operations that leads to it.
 
-  // These give nothing if they are given nothing.
+  // The node that makes a value, if it applies `function` and no activation.
+  Made<Elementwise> Call(Value value, Function function) const;
+
   Value Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
+  Value Number(float number) { return Constant(Tensor::Floats({}, {&number, 1})); }
+  // These give nothing if they are given nothing.
   Maybe Apply(const Op& op, const std::vector<Maybe>& inputs, std::optional<DType> result = {});
   Maybe Reshaped(Maybe x, const Dims& shape);
+  Maybe BroadcastTo(Maybe x, const Dims& shape);
   Maybe Transposed(Maybe x, const Dims& order);
   Maybe Sliced(Maybe x, int axis, int64_t start, int64_t count, int64_t step = 1);
   Maybe Concatenated(const std::vector<Maybe>& parts, int axis);
   Maybe Converted(Maybe x, DType dtype);
-  // Does to `x` what `view`, a Reshape, Broadcast, Transpose or Slice of this graph, does.
-  Maybe Repeat(const Node& view, Maybe x);
+
+  // Names the nodes added from now on, which otherwise take the draft's name.
   void NameAfter(const Node& node) { graph_.SetNodeName(node.name); }
 
  private:

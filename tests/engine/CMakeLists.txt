@@ -1,0 +1,1 @@
+convlane_test(engine convlane::graph_support)

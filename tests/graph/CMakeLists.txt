@@ -1,0 +1,2 @@
+add_subdirectory(support)
+convlane_test(graph convlane::graph_support)
