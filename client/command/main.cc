@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "client/command/commands.h"
 #include "client/command/terminal.h"
+#include "client/files/files.h"
 
 namespace convlane::command {
 namespace {
@@ -85,6 +88,39 @@ CLI::Validator Within(T least, T most) {
   return CLI::Range(least, most).description("");
 }
 
+// The flag names a file; `store` gets its text, less a BOM and the space around it.
+CLI::Option* AddSecret(CLI::App& app, const std::string& flag, const std::string& help,
+                       const std::function<void(std::string_view)>& store) {
+  const auto read = [=](const std::string& path) {
+    const absl::StatusOr<Tensor> file = ReadFile(path);
+    if (!file.ok()) throw CLI::ValidationError(flag, std::string(file.status().message()));
+    std::string_view text(file->values<char>().data(), file->bytes().size());
+    text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+    if (text.empty()) throw CLI::ValidationError(flag, path + " is empty");
+    store(text);
+  };
+  return app.add_option_function<std::string>(flag, read, help)->type_name("FILE");
+}
+
+void AddAccessFlags(CLI::App& app, client::Connection& connection) {
+  const auto tls = [&]() -> client::Tls& {
+    return connection.tls ? *connection.tls : connection.tls.emplace();
+  };
+  app.add_flag_callback("--tls", tls, "Use TLS, and trust the system's authorities");
+  AddSecret(app, "--tls-ca", "Use TLS, and trust this authority",
+            [=](std::string_view pem) { tls().authority = pem; });
+  CLI::Option* certificate =
+      AddSecret(app, "--tls-cert", "The client's certificate, for mutual TLS",
+                [=](std::string_view pem) { tls().certificate = pem; });
+  AddSecret(app, "--tls-key", "Its private key", [=](std::string_view pem) {
+    tls().key = pem;
+  })->needs(certificate);
+  certificate->needs("--tls-key");
+  AddSecret(app, "--token-file", "A bearer token. Also read from CONVLANE_TOKEN_FILE",
+            [&](std::string_view token) { connection.token = token; })
+      ->envname("CONVLANE_TOKEN_FILE");
+}
+
 void AddServerFlags(CLI::App& app, ServerOptions& server) {
   app.option_defaults()->group("Server");
   app.add_option("-s,--server", server.connection.address,
@@ -98,6 +134,7 @@ void AddServerFlags(CLI::App& app, ServerOptions& server) {
       ->type_name("SECONDS")
       ->check(Within(0.001, 86400.0))
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(server.connection.timeout)));
+  AddAccessFlags(app, server.connection);
   if (app.get_name() == "models") return;
   AddChoice(app, "--backend", server.backend, {"auto", "cuda", "cudnn", "cpu"},
             "In place of the server's default");

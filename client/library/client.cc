@@ -20,7 +20,9 @@ namespace {
 absl::Status Call(const Connection& connection, const std::shared_ptr<grpc::Channel>& channel,
                   std::string_view service, std::string_view method, const Slices& request,
                   google::protobuf::MessageLite& response) {
+  RETURN_IF_ERROR(CheckToken(connection));
   grpc::ClientContext context;
+  AddToken(connection, context);
   context.set_deadline(absl::ToChronoTime(absl::Now() + connection.timeout));
   const grpc::ByteBuffer sent(request.data(), request.size());
   grpc::ByteBuffer received;

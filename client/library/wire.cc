@@ -3,11 +3,13 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/create_channel.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <utility>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "proto/inference.pb.h"
 
@@ -18,6 +20,11 @@ grpc::Slice Share(const Tensor& tensor) {
   auto* owner = new Tensor(tensor);
   return {owner->mutable_bytes().data(), owner->bytes().size(),
           [](void* held) { delete static_cast<Tensor*>(held); }, owner};
+}
+
+bool IsLocal(std::string_view address) {
+  return std::ranges::any_of(std::array{"localhost:", "127.0.0.1:", "[::1]:", "unix:"},
+                             [&](const char* start) { return address.starts_with(start); });
 }
 
 absl::StatusOr<Slices> WithinLimit(Slices slices) {
@@ -36,8 +43,27 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Where DNS is slow to answer this extra query, it would hold up the first call.
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  return grpc::CreateCustomChannel(connection.address, grpc::InsecureChannelCredentials(),
+  const std::optional<Tls>& tls = connection.tls;
+  return grpc::CreateCustomChannel(connection.address,
+                                   tls ? grpc::SslCredentials({.pem_root_certs = tls->authority,
+                                                               .pem_private_key = tls->key,
+                                                               .pem_cert_chain = tls->certificate})
+                                       : grpc::InsecureChannelCredentials(),
                                    arguments);
+}
+
+absl::Status CheckToken(const Connection& connection) {
+  if (!std::ranges::all_of(connection.token, absl::ascii_isprint)) {
+    return absl::InvalidArgumentError("the token must be one line of printable ASCII");
+  }
+  if (connection.token.empty() || connection.tls || IsLocal(connection.address))
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the token would go to ", connection.address, " unencrypted; use TLS"));
+}
+
+void AddToken(const Connection& connection, grpc::ClientContext& context) {
+  if (!connection.token.empty()) context.AddMetadata("authorization", "Bearer " + connection.token);
 }
 
 absl::Status ToStatus(const grpc::Status& status) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
 #include <grpcpp/support/slice.h>
 #include <grpcpp/support/status.h>
 
@@ -25,6 +26,9 @@ using Slices = std::vector<grpc::Slice>;
 
 // With a TCP connection of its own, and no limit on the size of a reply.
 std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection);
+// Refuses a token that could be overheard, or that cannot be a header.
+absl::Status CheckToken(const Connection& connection);
+void AddToken(const Connection& connection, grpc::ClientContext& context);
 absl::Status ToStatus(const grpc::Status& status);
 
 // The tag and the length that come before a string or message field's bytes.

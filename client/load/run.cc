@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/load/recorder.h"
@@ -41,14 +42,14 @@ std::vector<double> CameraPhases(int cameras) {
 
 class LoadTest {
  public:
-  LoadTest(const Channels& channels, absl::Duration timeout, const Workload& workload,
+  LoadTest(const client::Connection& connection, const Channels& channels, const Workload& workload,
            const Load& load)
       : load_(load) {
     for (int client = 0; client < load.clients; ++client) {
       senders_.push_back((load.streaming ? Sender::Streaming : Sender::Unary)(
           {.workload = &workload,
+           .connection = &connection,
            .channel = channels[client % channels.size()],
-           .timeout = timeout,
            .first_request = static_cast<size_t>(client),
            .done = std::bind_front(&LoadTest::OnDone, this, client)}));
     }
@@ -137,6 +138,7 @@ class LoadTest {
 
 absl::StatusOr<Measurement> Run(const client::Connection& connection, const Workload& workload,
                                 const Load& load, const OnProgress& on_progress) {
+  RETURN_IF_ERROR(client::CheckToken(connection));
   Channels channels(std::min(load.clients, load.connections));
   for (std::shared_ptr<grpc::Channel>& channel : channels) {
     channel = client::OpenChannel(connection);
@@ -149,7 +151,7 @@ absl::StatusOr<Measurement> Run(const client::Connection& connection, const Work
           absl::StrCat("could not open ", channels.size(), " connections to ", connection.address));
     }
   }
-  return LoadTest(channels, connection.timeout, workload, load).Run(on_progress);
+  return LoadTest(connection, channels, workload, load).Run(on_progress);
 }
 
 }  // namespace convlane::load

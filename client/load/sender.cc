@@ -28,7 +28,8 @@ class UnarySender final : public Sender {
     const client::Slices& slices = workload.requests[next_request_++ % workload.requests.size()];
     const auto call = std::make_shared<Call>();
     call->request = grpc::ByteBuffer(slices.data(), slices.size());
-    call->context.set_deadline(absl::ToChronoTime(absl::Now() + options_.timeout));
+    call->context.set_deadline(absl::ToChronoTime(absl::Now() + options_.connection->timeout));
+    client::AddToken(*options_.connection, call->context);
     grpc::GenericStubCallback(options_.channel)
         .UnaryCall(&call->context, workload.unary_method, {}, &call->request, &call->reply,
                    [call, due, done = options_.done, &workload](const grpc::Status& status) {
@@ -50,6 +51,7 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
   static std::shared_ptr<Stream> Open(const Sender::Options& options, Clock::time_point due) {
     auto stream = std::make_shared<Stream>(options);
     stream->self_ = stream;
+    client::AddToken(*options.connection, stream->context_);
     grpc::GenericStubCallback(options.channel)
         .PrepareBidiStreamingCall(&stream->context_, options.workload->stream_method, {},
                                   stream.get());
@@ -71,7 +73,8 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
 
   void CheckTimeout(Clock::time_point now) {
     const std::scoped_lock lock(mutex_);
-    if (unanswered_.empty() || absl::FromChrono(now - unanswered_.front().due) < options_.timeout) {
+    if (unanswered_.empty() ||
+        absl::FromChrono(now - unanswered_.front().due) < options_.connection->timeout) {
       return;
     }
     failure_.Update(absl::DeadlineExceededError("a frame of the stream timed out"));

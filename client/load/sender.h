@@ -16,8 +16,8 @@ class Sender {
 
   struct Options {
     const Workload* workload = nullptr;
+    const client::Connection* connection = nullptr;
     std::shared_ptr<grpc::Channel> channel;
-    absl::Duration timeout;
     size_t first_request = 0;
     Done done;
   };

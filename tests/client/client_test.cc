@@ -4,6 +4,7 @@
 #include <grpcpp/server_builder.h>
 #include <gtest/gtest.h>
 
+#include "client/library/wire.h"
 #include "proto/operations.grpc.pb.h"
 
 namespace convlane::client {
@@ -51,6 +52,14 @@ TEST_F(ClientTest, PassesOnARefusal) {
   request_.set_backend("cuda");
   EXPECT_EQ(client_.Run(request_, small_).status(),
             absl::FailedPreconditionError("there is no GPU"));
+}
+
+TEST(Token, StaysOnThisMachineWithoutTls) {
+  EXPECT_TRUE(CheckToken({.address = "localhost:1", .token = "secret"}).ok());
+  EXPECT_TRUE(CheckToken({.address = "gpu.invalid:1", .tls = Tls(), .token = "secret"}).ok());
+  EXPECT_THAT(CheckToken({.address = "localhost.invalid:1", .token = "secret"}).message(),
+              HasSubstr("use TLS"));
+  EXPECT_THAT(CheckToken({.token = "two\nlines"}).message(), HasSubstr("one line"));
 }
 
 TEST_F(ClientTest, RefusesAReplyThatIsShorterThanItsShape) {
