@@ -31,19 +31,18 @@ packages() {
   sed "$without" "$root/environment.yml"
 }
 
-# install_packages PREFIX cpu|cuda|all: adds what is missing. The prefix keeps each list it was given.
+# install_packages PREFIX cpu|cuda|all: the prefix keeps the list it was given, and only ever grows.
 install_packages() {
   local prefix=$1 part=$2 manager list verb=create
-  for list in "$part" cuda all; do
-    [[ $part == all && $list == cuda ]] && continue
-    packages "$list" | cmp -s - "$prefix/environment-$list.yml" && return
-  done
+  if [[ $part == cpu && -f $prefix/environment-cuda.yml ]]; then part=cuda; fi
+  if [[ -f $prefix/environment-all.yml ]]; then part=all; fi
+  if packages "$part" | cmp -s - "$prefix/environment-$part.yml"; then return; fi
   manager=$(package_manager)
   [[ ! -d $prefix/conda-meta ]] || verb=update
   echo "Installing the compiler and libraries into $prefix" >&2
   list=$(mktemp -d)/environment.yml
   packages "$part" >"$list"
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true PIP_ROOT_USER_ACTION=ignore \
     "$manager" env "$verb" --quiet --prefix "$prefix" --file "$list" >&2
   mv "$list" "$prefix/environment-$part.yml"
   rmdir "${list%/*}"
