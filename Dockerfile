@@ -1,0 +1,55 @@
+# Targets:
+#   (default)  all three back ends
+#   slim       cuda and cpu, without cuDNN
+#   cpu        cpu alone
+# GPUs from sm_75 to sm_120 need NVIDIA's driver 580 or newer. Without one, the server uses the CPU.
+
+# Any image with bash and micromamba.
+ARG BUILD_BASE=docker.io/mambaorg/micromamba:2.3.3
+# Any image with bash and glibc 2.28 or newer.
+ARG RUNTIME_BASE=docker.io/library/debian:12-slim
+
+FROM ${BUILD_BASE} AS source
+# hadolint ignore=DL3002
+USER 0
+WORKDIR /src
+COPY . .
+
+FROM source AS build-cpu
+RUN --mount=type=cache,target=/root/.cache/ccache \
+    ./dev package cpu \
+    && ./dev run tar --extract --file build/convlane-cpu.tar.zst --one-top-level=/out
+
+FROM source AS build-cuda
+# cuDNN opens its engines, cuBLAS and NVRTC while it runs, so no linker lists them.
+RUN --mount=type=cache,target=/root/.cache/ccache \
+    ./dev package \
+    && ./dev run tar --extract --file build/convlane-release.tar.zst --one-top-level=/out \
+    && cp --dereference .env/lib/libnvjpeg.so.13 /out/lib \
+    && mkdir /cudnn \
+    && cp --dereference .env/lib/libcudnn*.so.9 .env/lib/libcublas*.so.13 .env/lib/libnvrtc.so.13 \
+       .env/lib/libnvrtc-builtins.so.13.0 /cudnn
+
+FROM ${RUNTIME_BASE} AS runtime
+ENV PATH=/opt/convlane/bin:$PATH \
+    CONVLANE_HOST=0.0.0.0 \
+    CONVLANE_PORT=8001 \
+    CONVLANE_MODELS=/models
+WORKDIR /models
+USER 10001:10001
+EXPOSE 8001 8002
+# The port opens once the models are loaded, and a server whose GPU fails exits. Unlike a call, this
+# check needs no certificate or token.
+HEALTHCHECK --interval=10s --timeout=3s --start-period=60s \
+    CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/$CONVLANE_PORT"]
+ENTRYPOINT ["convlane-server"]
+
+FROM runtime AS cpu
+COPY --from=build-cpu /out /opt/convlane
+
+FROM runtime AS slim
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY --from=build-cuda /out /opt/convlane
+
+FROM slim
+COPY --from=build-cuda /cudnn /opt/convlane/lib
