@@ -1,0 +1,25 @@
+"""Client for the convlane server. docs/python.md has examples."""
+
+from ._client import AsyncClient, Client, Tls
+from ._operations import conv, filter, focus, max_pool, min_pool, upsample
+from ._results import Classes, ClassMap, Detection, Detections, Error, Model, Picture, StreamReply
+
+__all__ = [
+    "AsyncClient",
+    "ClassMap",
+    "Classes",
+    "Client",
+    "Detection",
+    "Detections",
+    "Error",
+    "Model",
+    "Picture",
+    "StreamReply",
+    "Tls",
+    "conv",
+    "filter",
+    "focus",
+    "max_pool",
+    "min_pool",
+    "upsample",
+]

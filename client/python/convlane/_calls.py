@@ -1,0 +1,192 @@
+"""Each kind of call as bytes out and bytes in, for the blocking and the asyncio client alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _wire
+from ._operations import Operation, operand
+from ._results import Error, Model, Prediction, StreamReply, prediction_of
+
+# An array of pixels, a Pillow image, or the bytes of a JPEG or PNG file.
+Frame = Any
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_INFERENCE = "/inference.GRPCInferenceService/"
+
+
+class Call(Protocol[T_co]):
+    method: str
+
+    def encode(self, value: Any) -> bytes: ...
+    def decode(self, data: bytes) -> T_co: ...
+
+
+class StreamCall(Protocol[T]):
+    stream_method: str
+
+    def encode(self, value: Any) -> bytes: ...
+    def decode_streamed(self, data: bytes, index: int) -> StreamReply[T]: ...
+
+
+def _pixels(frame: Frame) -> np.ndarray:
+    if not hasattr(frame, "getbands"):
+        return np.asarray(frame)
+    from PIL import ImageOps
+
+    # Upright, as the server decodes the same file.
+    image = ImageOps.exif_transpose(frame) if frame.getexif() else frame
+    as_they_are = image.mode in ("RGB", "L", "F") or image.mode.startswith("I")
+    return np.asarray(image if as_they_are else image.convert("RGB"))
+
+
+def _failure(index: int, code: int, message: str, dropped: bool) -> StreamReply[Any]:
+    error = Error(_CODES.get(code or -1, grpc.StatusCode.UNKNOWN), message)
+    return StreamReply(index, dropped=True) if dropped else StreamReply(index, error=error)
+
+
+class ListModels:
+    method = _INFERENCE + "RepositoryIndex"
+
+    def encode(self, value: None) -> bytes:
+        return b""
+
+    def decode(self, data: bytes) -> list[Model]:
+        index = _wire.MESSAGES["inference.RepositoryIndexResponse"].FromString(data)
+        return [Model(one.name, one.version, one.state, one.reason) for one in index.models]
+
+
+class Run:
+    """Only the first request carries the operations: a stream repeats them by itself."""
+
+    method = "/convlane.v1.Operations/Run"
+    stream_method = method + "Stream"
+
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        *,
+        backend: str = "",
+        layout: str = "channels_last",
+        result_type: Any = None,
+        precision: str = "auto",
+        newest_wins: bool = False,
+    ) -> None:
+        wanted = (
+            "UNSPECIFIED" if result_type is None else _wire.datatype_of(np.empty(0, result_type))
+        )
+        self._operations = operations
+        self._options = {
+            "backend": backend,
+            "layout": f"LAYOUT_{layout.upper()}",
+            "result_type": f"DATA_TYPE_{wanted}",
+            "precision": f"PRECISION_{precision.upper()}",
+            "newest_wins": newest_wins,
+        }
+
+    def encode(self, value: Frame) -> bytes:
+        fields, data = operand(_pixels(value), ["FP16", "UINT8", "UINT16"])
+        operations, self._operations = self._operations, ()
+        request = _wire.MESSAGES["convlane.v1.RunRequest"](
+            input=fields, operations=operations, **self._options
+        )
+        return _wire.serialize(request, ["input", "data"], [data])
+
+    def decode(self, data: bytes) -> np.ndarray:
+        response = _wire.MESSAGES["convlane.v1.RunResponse"]()
+        return self._output(response, _wire.parse(data, response, ["output", "data"]))
+
+    def decode_streamed(self, data: bytes, index: int) -> StreamReply[np.ndarray]:
+        reply = _wire.MESSAGES["convlane.v1.RunStreamResponse"]()
+        payloads = _wire.parse(data, reply, ["response", "output", "data"])
+        if reply.code:
+            return _failure(index, reply.code, reply.error_message, reply.dropped)
+        return StreamReply(index, self._output(reply.response, payloads))
+
+    @staticmethod
+    def _output(response: _wire.Message, payloads: list[memoryview]) -> np.ndarray:
+        output = response.output
+        dtype = output.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number[output.dtype]
+        return _wire.array_of(payloads[-1], dtype.name.removeprefix("DATA_TYPE_"), output.shape)
+
+
+def _parameter(value: Any) -> dict[str, Any]:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | set | range):
+        value = ",".join(map(str, value))
+    kinds = {bool: "bool_param", int: "int64_param", float: "double_param"}
+    return {kinds.get(type(value), "string_param"): value}
+
+
+class Infer:
+    """On the network's own tensors."""
+
+    method = _INFERENCE + "ModelInfer"
+
+    def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
+        self._fields = {
+            "model_name": model,
+            "model_version": version,
+            "parameters": {k: _parameter(v) for k, v in parameters.items() if v is not None},
+        }
+
+    def encode(self, value: Mapping[str, ArrayLike]) -> bytes:
+        arrays = {name: np.asarray(array) for name, array in value.items()}
+        inputs = [
+            {"name": name, "datatype": _wire.datatype_of(array), "shape": array.shape}
+            for name, array in arrays.items()
+        ]
+        request = _wire.MESSAGES["inference.ModelInferRequest"](inputs=inputs, **self._fields)
+        payloads = [_wire.bytes_of(array) for array in arrays.values()]
+        return _wire.serialize(request, ["raw_input_contents"], payloads)
+
+    def decode(self, data: bytes) -> dict[str, np.ndarray]:
+        response = _wire.MESSAGES["inference.ModelInferResponse"]()
+        return _outputs(response, _wire.parse(data, response, ["raw_output_contents"]))
+
+
+def _outputs(response: _wire.Message, payloads: list[memoryview]) -> dict[str, np.ndarray]:
+    return {
+        output.name: _wire.array_of(payload, output.datatype, output.shape)
+        for output, payload in zip(response.outputs, payloads, strict=True)
+    }
+
+
+class Predict:
+    """On one frame."""
+
+    method = Infer.method
+    stream_method = _INFERENCE + "ModelStreamInfer"
+
+    def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
+        self._infer = Infer(model, version, parameters)
+
+    def encode(self, value: Frame) -> bytes:
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self._infer.encode({"frame": np.frombuffer(value, np.uint8)})
+        pixels = _pixels(value)
+        if pixels.ndim not in (1, 2, 3) or pixels.dtype.kind != "u":
+            raise TypeError(
+                "a frame is a file's bytes, a Pillow image, or one uint8 or uint16 array of pixels;"
+                f" got {type(value).__name__} of {pixels.dtype} {pixels.shape}"
+            )
+        return self._infer.encode({"frame": pixels})
+
+    def decode(self, data: bytes) -> Prediction:
+        return prediction_of(self._infer.decode(data))
+
+    def decode_streamed(self, data: bytes, index: int) -> StreamReply[Prediction]:
+        reply = _wire.MESSAGES["inference.ModelStreamInferResponse"]()
+        payloads = _wire.parse(data, reply, ["infer_response", "raw_output_contents"])
+        if reply.error_message:
+            parameters = reply.infer_response.parameters
+            code, dropped = parameters["status_code"].int64_param, parameters["dropped"].bool_param
+            return _failure(index, code, reply.error_message, dropped)
+        return StreamReply(index, prediction_of(_outputs(reply.infer_response, payloads)))

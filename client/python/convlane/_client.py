@@ -1,0 +1,223 @@
+"""The blocking client and the asyncio client."""
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._calls import Call, Frame, Infer, ListModels, Predict, Run, StreamCall
+from ._operations import Operation
+from ._results import Error, Model, Prediction, StreamReply
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. Without an authority, gRPC's usual ones are trusted."""
+
+    authority: str | Path | None = None
+    key: str | Path | None = None  # The client's own, for mutual TLS.
+    certificate: str | Path | None = None
+
+
+class _Connection:
+    _grpc: Any  # grpc or grpc.aio
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float | None = 60,
+        tls: Tls | None = None,
+        token_file: str | Path | None = None,
+    ) -> None:
+        """The address is HOST:PORT or unix:PATH; by default $CONVLANE_SERVER, or localhost:8001.
+
+        `timeout` is in seconds, for each call but streams. Without TLS, a bearer token is sent only
+        within this machine.
+        """
+        address = address or os.environ.get("CONVLANE_SERVER", "localhost:8001")
+        self._timeout = timeout
+        self._metadata = []
+        if token_file:
+            if not tls and not address.startswith(("localhost:", "127.0.0.1:", "[::1]:", "unix:")):
+                raise ValueError(f"the token would go to {address} unencrypted; use TLS")
+            token = Path(token_file).read_text("utf-8-sig").strip()
+            if not (token.isascii() and token.isprintable()):
+                raise ValueError(f"{token_file} must hold one line of printable ASCII")
+            self._metadata.append(("authorization", f"Bearer {token}"))
+        options = [("grpc.max_receive_message_length", -1)]
+        if tls:
+            pems = [Path(path).read_bytes() if path else None for path in astuple(tls)]
+            credentials = grpc.ssl_channel_credentials(*pems)
+            self._channel = self._grpc.secure_channel(address, credentials, options)
+        else:
+            self._channel = self._grpc.insecure_channel(address, options)
+
+    def _start_call(self, call: Call[T], value: Any) -> Any:
+        method = self._channel.unary_unary(call.method)
+        return method(call.encode(value), timeout=self._timeout, metadata=self._metadata)
+
+    def _start_stream(self, call: StreamCall[T], requests: Any) -> Any:
+        return self._channel.stream_stream(call.stream_method)(requests, metadata=self._metadata)
+
+
+@contextmanager
+def _as_errors() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        raise Error(error.code(), error.details()) from None
+
+
+class Client(_Connection):
+    """One connection, which threads may share."""
+
+    _grpc = grpc
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def models(self) -> list[Model]:
+        return self._call(ListModels(), None)
+
+    def predict(self, model: str, frame: Frame, version: str = "", **parameters: Any) -> Prediction:
+        """Runs a model on an array of pixels, a Pillow image, or a JPEG or PNG file's bytes.
+
+        Parameters: format ("bgr" for OpenCV's arrays), score_threshold, iou_threshold, classes,
+        top_k, backend, and the others of docs/models.md.
+        """
+        return self._call(Predict(model, version, parameters), frame)
+
+    def infer(
+        self, model: str, inputs: Mapping[str, ArrayLike], version: str = "", **parameters: Any
+    ) -> dict[str, np.ndarray]:
+        """Runs a model on named tensors, and returns all its outputs."""
+        return self._call(Infer(model, version, parameters), inputs)
+
+    def run(self, frame: Frame, *operations: Operation, **options: Any) -> np.ndarray:
+        """Applies the operations in order to an array or a Pillow image.
+
+        Options: backend, layout ("channels_first"), result_type (a NumPy type), precision.
+        """
+        return self._call(Run(operations, **options), frame)
+
+    def predict_stream(
+        self, model: str, frames: Iterable[Frame], version: str = "", **parameters: Any
+    ) -> Iterator[StreamReply[Prediction]]:
+        """`predict` for each frame, in order. With newest_wins=True, stale frames are dropped.
+
+        Another thread draws from `frames`.
+        """
+        return self._stream(Predict(model, version, parameters), frames)
+
+    def run_stream(
+        self, frames: Iterable[Frame], *operations: Operation, **options: Any
+    ) -> Iterator[StreamReply[np.ndarray]]:
+        """`run` for each frame, as in `predict_stream`. Weights are sent once."""
+        return self._stream(Run(operations, **options), frames)
+
+    def _call(self, call: Call[T], value: Any) -> T:
+        with _as_errors():
+            return call.decode(self._start_call(call, value))
+
+    def _stream(self, call: StreamCall[T], frames: Iterable[Frame]) -> Iterator[StreamReply[T]]:
+        failures: list[Exception] = []
+
+        def requests() -> Iterator[bytes]:
+            try:
+                yield from map(call.encode, frames)
+            except Exception as failure:  # grpcio would log it, and cancel the earlier frames.
+                failures.append(failure)
+
+        replies = self._start_stream(call, requests())
+        try:
+            with _as_errors():
+                for index, data in enumerate(replies):
+                    yield call.decode_streamed(data, index)
+        finally:
+            replies.cancel()
+        if failures:
+            raise failures[0]
+
+
+class AsyncClient(_Connection):
+    """`Client` for asyncio. Make it in the event loop that uses it."""
+
+    _grpc = grpc.aio
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def models(self) -> list[Model]:
+        return await self._call(ListModels(), None)
+
+    async def predict(
+        self, model: str, frame: Frame, version: str = "", **parameters: Any
+    ) -> Prediction:
+        return await self._call(Predict(model, version, parameters), frame)
+
+    async def infer(
+        self, model: str, inputs: Mapping[str, ArrayLike], version: str = "", **parameters: Any
+    ) -> dict[str, np.ndarray]:
+        return await self._call(Infer(model, version, parameters), inputs)
+
+    async def run(self, frame: Frame, *operations: Operation, **options: Any) -> np.ndarray:
+        return await self._call(Run(operations, **options), frame)
+
+    def predict_stream(
+        self, model: str, frames: AsyncIterable[Frame], version: str = "", **parameters: Any
+    ) -> AsyncIterator[StreamReply[Prediction]]:
+        return self._stream(Predict(model, version, parameters), frames)
+
+    def run_stream(
+        self, frames: AsyncIterable[Frame], *operations: Operation, **options: Any
+    ) -> AsyncIterator[StreamReply[np.ndarray]]:
+        return self._stream(Run(operations, **options), frames)
+
+    async def _call(self, call: Call[T], value: Any) -> T:
+        with _as_errors():
+            return call.decode(await self._start_call(call, value))
+
+    async def _stream(
+        self, call: StreamCall[T], frames: AsyncIterable[Frame]
+    ) -> AsyncIterator[StreamReply[T]]:
+        failures: list[Exception] = []
+
+        async def requests() -> AsyncIterator[bytes]:
+            try:
+                async for frame in frames:
+                    yield call.encode(frame)
+            except Exception as failure:
+                failures.append(failure)
+
+        replies = self._start_stream(call, requests())
+        try:
+            with _as_errors():
+                index = 0
+                async for data in replies:
+                    yield call.decode_streamed(data, index)
+                    index += 1
+        finally:
+            replies.cancel()
+        if failures:
+            raise failures[0]

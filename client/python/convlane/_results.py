@@ -1,0 +1,105 @@
+"""What calls return and raise."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import grpc
+import numpy as np
+
+T = TypeVar("T")
+
+
+class Error(Exception):
+    """The server's refusal, or a failure to reach it."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code.name}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    version: str
+    state: str  # "READY" or "UNAVAILABLE"
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    class_id: int
+    label: str
+    score: float
+    box: tuple[float, ...]  # x1, y1, x2, y2 in the frame's pixels
+    keypoints: np.ndarray | None  # [points, 2 or 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """A classifier's best classes, best first."""
+
+    classes: np.ndarray
+    labels: list[str]
+    scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """A detector's objects, best first: as arrays, or one `Detection` at a time by iterating."""
+
+    classes: np.ndarray
+    labels: list[str]
+    scores: np.ndarray
+    boxes: np.ndarray
+    keypoints: np.ndarray | None
+    truncated: bool  # The model's limits cut the list.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Detection]:
+        for i, label in enumerate(self.labels):
+            box = tuple(self.boxes[i].tolist())
+            keypoints = None if self.keypoints is None else self.keypoints[i]
+            yield Detection(int(self.classes[i]), label, float(self.scores[i]), box, keypoints)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    classes: np.ndarray  # uint8 [height, width]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    pixels: np.ndarray  # uint8 [height, width, channels]
+
+
+Prediction = Detections | Classes | ClassMap | Picture
+
+
+@dataclass(frozen=True)
+class StreamReply(Generic[T]):
+    """The answer to one frame of a stream. A frame that fails leaves the stream open."""
+
+    index: int  # Of the frame, from 0.
+    result: T | None = None
+    error: Error | None = None
+    dropped: bool = False  # A newer frame took its place; it has neither result nor error.
+
+
+def prediction_of(outputs: Mapping[str, np.ndarray]) -> Prediction:
+    if "class_map" in outputs:
+        return ClassMap(outputs["class_map"])
+    if "image" in outputs:
+        return Picture(outputs["image"])
+    labels = [label.decode(errors="replace") for label in outputs["labels"]]
+    ranking = (outputs["classes"], labels, outputs["scores"])
+    if "boxes" not in outputs:
+        return Classes(*ranking)
+    truncated = bool(outputs["truncated"].any())
+    return Detections(*ranking, outputs["boxes"], outputs.get("keypoints"), truncated)
