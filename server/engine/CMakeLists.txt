@@ -1,6 +1,6 @@
 convlane_library(engine PUBLIC convlane::backend convlane::graph absl::function_ref
                         PRIVATE convlane::cpu absl::hash absl::str_format)
 if(CONVLANE_CUDA)
-  target_link_libraries(convlane_engine PRIVATE convlane::cuda)
+  target_link_libraries(convlane_engine PRIVATE convlane::cuda convlane::cudnn)
   set_source_files_properties(backends.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
 endif()

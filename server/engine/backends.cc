@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cudnn/backend.h"
 
 namespace convlane::engine {
 namespace {
@@ -17,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Backend>> Start(std::string_view name,
   if (name == "cpu") return cpu::MakeBackend();
 #ifdef CONVLANE_CUDA
   if (name == "cuda") return cuda::MakeBackend(options);
-  return absl::UnavailableError("this build has no cuDNN");
+  return cudnn::MakeBackend();
 #else
   return absl::UnavailableError("this build has no CUDA");
 #endif

@@ -1,15 +1,14 @@
 #include "server/engine/weights.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/backend/threads.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::engine {
@@ -92,21 +91,10 @@ absl::Status Fill(std::vector<Job> jobs, Device& device, Queue& queue) {
   }
 
   std::vector<absl::Status> statuses(jobs.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < jobs.size(); i = next++) {
-      const Weights& weights = *jobs[i].weights;
-      statuses[i] = jobs[i].packing->pack(weights.constants, std::span(targets[i], weights.bytes));
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    if (const int64_t useful = std::min(bytes / kBytesPerThread, std::ssize(jobs)); useful > 1) {
-      const int64_t threads = std::min<int64_t>(useful, std::thread::hardware_concurrency());
-      for (int64_t i = 1; i < threads; ++i) helpers.emplace_back(work);
-    }
-    work();
-  }
+  OnThreads(std::ssize(jobs), bytes / kBytesPerThread, [&](int64_t i) {
+    const Weights& weights = *jobs[i].weights;
+    statuses[i] = jobs[i].packing->pack(weights.constants, std::span(targets[i], weights.bytes));
+  });
   for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
   if (device.is_host()) return absl::OkStatus();
 

@@ -27,7 +27,8 @@ Path Cuda(std::string name, cuda::ConvPath conv_path, std::optional<int> capabil
 MadeBackend Make(const Path& path) {
   if (path.kind == Path::Kind::kCpu) return cpu::MakeBackend();
 #ifdef CONVLANE_CUDA
-  return path.kind == Path::Kind::kCuda ? cuda::MakeBackend(path.options) : cudnn::MakeBackend();
+  if (path.kind == Path::Kind::kCuda) return cuda::MakeBackend(path.options);
+  return cudnn::MakeBackend({.engines = 3, .compiled_engines = 1});  // Compiling is slow.
 #else
   return absl::UnavailableError("this build has no CUDA");
 #endif
