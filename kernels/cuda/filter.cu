@@ -11,7 +11,10 @@ constexpr int kTapRowsAtOnce = 12;
 using Quad = Pack<float, 4>;
 using RowQuad = Pack<int, 4>;
 
-// Fills one column of the tile. `rows` are the image's rows to read, or -1 for zeros.
+constexpr int kZeros = INT32_MIN;
+
+// Fills one column of the tile. `rows` are those to read, counted from that of `x` and multiplied
+// by the element's size, or kZeros.
 template <class T>
 __device__ __forceinline__ void LoadColumn(const FilterParams& p, const T* x, bool zeros,
                                            const RowQuad* rows, Quad* column) {
@@ -19,13 +22,14 @@ __device__ __forceinline__ void LoadColumn(const FilterParams& p, const T* x, bo
   const int quads = CeilDiv(p.rows_read(), 4);
 #pragma unroll 1
   for (int first = 0; first < quads; first += kQuads) {
-    T values[kQuads][4] = {};
+    std::conditional_t<std::is_integral_v<T>, int, T> values[kQuads][4] = {};
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
       const RowQuad quad = rows[first + i];
       for (int j = 0; j < 4; ++j) {
         const int row = quad.lanes[j];
-        if (!zeros && row >= 0) values[i][j] = x[int64_t{row} * p.x_strides.row];
+        const T* source = PlusBytes(x, row, p.x_strides.row);
+        if (!zeros && row != kZeros) values[i][j] = *source;
       }
     }
 #pragma unroll
@@ -78,9 +82,9 @@ __global__ void __launch_bounds__(FilterParams::kMaxThreads, 4)
   const Strips& strips = p.strips;
   const Strips::Tile tile = strips.TileOf(blockIdx.x);
   for (int i = threadIdx.x; i < 4 * p.table_quads(); i += blockDim.x) {
-    rows[i / 4].lanes[i % 4] =
-        i < p.rows_read() ? BorderIndex(tile.top + i - p.tap_rows / 2, strips.height, p.border)
-                          : -1;
+    const int row = BorderIndex(tile.top + i - p.tap_rows / 2, strips.height, p.border);
+    reinterpret_cast<int*>(rows)[i] =
+        i < p.rows_read() && row >= 0 ? (row - tile.top) * SizeOf(p.x.dtype) : kZeros;
   }
   __syncthreads();
 
@@ -90,9 +94,9 @@ __global__ void __launch_bounds__(FilterParams::kMaxThreads, 4)
     Strips::Column source = strips.ColumnOf(tile, i);
     source.pixel = BorderIndex(source.pixel - p.tap_columns / 2, strips.width, p.border);
     const bool zeros = source.pixel < 0 || source.channel >= strips.channels;
+    const int64_t x = OffsetOf(source, tile.top, p.x_strides);
     VisitPixelType(p.x.dtype, [&]<class T>(T) {
-      LoadColumn(p, Elements<T>(p.x) + OffsetOf(source, p.x_strides), zeros, rows,
-                 columns + i * p.column_quads());
+      LoadColumn(p, Elements<T>(p.x) + x, zeros, rows, columns + i * p.column_quads());
     });
   }
   __syncthreads();
@@ -110,12 +114,12 @@ __global__ void __launch_bounds__(FilterParams::kMaxThreads, 4)
       Accumulate(p, p.tap_rows - tap, column + (run + tap) / 4, taps + tap / 4, sums);
     }
     VisitPixelType(p.y.dtype, [&]<class T>(T) {
-      T* y = Elements<T>(p.y) + OffsetOf(result, p.y_strides) +
-             int64_t{tile.top + run} * p.y_strides.row;
+      T* y = Elements<T>(p.y) + OffsetOf(result, tile.top + run, p.y_strides);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i, y += p.y_strides.row) {
+      for (int i = 0; i < kRun; ++i) {
         const T value = Convert<T>(sums[i]);
-        if (i < height - run) *y = value;
+        T* to = PlusBytes(y, i * sizeof(T), p.y_strides.row);
+        if (i < height - run) *to = value;
       }
     });
   }

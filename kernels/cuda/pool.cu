@@ -35,8 +35,8 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
   }
   const auto [image, outer_channel] = p.outer_channels.Divide(rest);
   const Strips::Column column{.image = image, .channel = inner_channel + outer_channel};
-  x += OffsetOf(column, p.x_strides);
-  y += OffsetOf(column, p.y_strides);
+  x += OffsetOf(column, 0, p.x_strides);
+  y += OffsetOf(column, 0, p.y_strides);
   const float sign = p.minimum ? -1 : 1;
   float totals[kLanes];
   for (float& total : totals) total = p.averages ? 0 : -INFINITY;
@@ -82,10 +82,57 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
   *reinterpret_cast<Pack<T, kLanes>*>(Elements<T>(p.y) + y) = result;
 }
 
+__device__ __forceinline__ int Clamp(int value, int low, int high) {
+  return min(max(value, low), high);
+}
+
+// Calls `use(i, pointer)` for kRows rows of a column from `top` on. Those past the image repeat its
+// edge, which a window that reaches them holds anyway.
+template <int kRows, class T, class Use>
+__device__ __forceinline__ void ForEachRow(const T* image, const ImageStrides& strides, int height,
+                                           const Strips::Column& column, int top, Use use) {
+  const int first = Clamp(top, 0, height - 1);
+  const T* x = image + OffsetOf(column, first, strides);
+  const int skipped = Clamp(first - top, 0, kRows) * sizeof(T);
+  const int last = min(height - 1 - first, kRows) * sizeof(T);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    use(i, PlusBytes(x, Clamp(i * static_cast<int>(sizeof(T)) - skipped, 0, last), strides.row));
+  }
+}
+
 // What the separable kernels compare: one float, or 16 bytes of T.
 template <class T, int kWords>
 struct alignas(kWords * sizeof(uint32_t)) Cell {
   static constexpr bool kHalves = std::is_same_v<T, __half>;
+
+  // Calls `visit(Stored{})` with the operand's element type. A float stands for any pixel type.
+  template <class Visitor>
+  static __device__ __forceinline__ void VisitStorage(DType dtype, Visitor visit) {
+    if constexpr (kWords == 1) {
+      VisitPixelType(dtype, visit);
+    } else {
+      visit(T{});
+    }
+  }
+
+  template <class Stored>
+  static __device__ __forceinline__ Cell Read(const Stored* from) {
+    if constexpr (kWords == 1) {
+      return BitCast<Cell>(Convert<float>(*from));
+    } else {
+      return *reinterpret_cast<const Cell*>(from);
+    }
+  }
+
+  template <class Stored>
+  __device__ __forceinline__ void Write(Stored* to) const {
+    if constexpr (kWords == 1) {
+      *to = static_cast<Stored>(BitCast<float>(*this));
+    } else {
+      *reinterpret_cast<Cell*>(to) = *this;
+    }
+  }
 
   static __device__ __forceinline__ Cell Lowest() {
     Cell cell;
@@ -129,23 +176,20 @@ __device__ __forceinline__ void Slide(C (&values)[kCount]) {
   }
 }
 
-// Taller windows are covered by several of kTapRows; a maximum does not mind their overlap. Reads
-// past the image repeat its edge, which the window holds anyway.
+// Taller windows are covered by several of kTapRows; a maximum does not mind their overlap.
 template <class T, int kWords, int kTapRows>
 __global__ void __launch_bounds__(SlidingMaxParams::kMaxThreads)
     SlidingMax(const __grid_constant__ SlidingMaxParams p) {
   using C = Cell<T, kWords>;
-  constexpr bool kPacks = kWords > 1;
-  constexpr int kRows = SlidingMaxParams::RowsPerTile(kPacks);
+  constexpr int kRows = SlidingMaxParams::RowsPerTile(kWords > 1);
   constexpr int kRowsRead = kRows + kTapRows - 1;
   __shared__ C tall[kRows][SlidingMaxParams::kMaxThreads];
 
   const Strips& strips = p.strips;
   const Strips::Tile tile = strips.TileOf(blockIdx.x);
   const Strips::Column column = strips.ColumnOf(tile, threadIdx.x);
-  const int64_t x = OffsetOf({column.image, min(column.channel, strips.channels - 1),
-                              min(max(column.pixel - p.pad_left, 0), strips.width - 1)},
-                             p.x_strides);
+  const Strips::Column source{column.image, min(column.channel, strips.channels - 1),
+                              Clamp(column.pixel - p.pad_left, 0, strips.width - 1)};
   C best[kRows];
   for (C& cell : best) cell = C::Lowest();
 
@@ -153,23 +197,12 @@ __global__ void __launch_bounds__(SlidingMaxParams::kMaxThreads)
 #pragma unroll 1
   for (int tap = 0; tap < p.tap_rows; tap += kTapRows) {
     const int top = tile.top - p.pad_top + min(tap, p.tap_rows - kTapRows);
-    const auto row = [&](int i) {
-      return int64_t{min(max(top + i, 0), strips.height - 1)} * p.x_strides.row;
-    };
+
     C values[kRowsRead];
-    if constexpr (kPacks) {
-#pragma unroll
-      for (int i = 0; i < kRowsRead; ++i) {
-        values[i] = *reinterpret_cast<const C*>(Elements<T>(p.x) + x + row(i));
-      }
-    } else {
-      VisitPixelType(p.x.dtype, [&]<class Pixel>(Pixel) {
-#pragma unroll
-        for (int i = 0; i < kRowsRead; ++i) {
-          values[i] = BitCast<C>(Convert<float>((Elements<Pixel>(p.x) + x)[row(i)]));
-        }
-      });
-    }
+    C::VisitStorage(p.x.dtype, [&]<class Stored>(Stored) {
+      ForEachRow<kRowsRead>(Elements<Stored>(p.x), p.x_strides, strips.height, source, top,
+                            [&](int i, const Stored* x) { values[i] = C::Read(x); });
+    });
 #pragma unroll
     for (C& value : values) value = value.NegatedIf(p.minimum);
     Slide<kTapRows>(values);
@@ -187,25 +220,14 @@ __global__ void __launch_bounds__(SlidingMaxParams::kMaxThreads)
 #pragma unroll
     for (int i = 0; i < kRows; ++i) best[i] = Max(best[i], tall[i][neighbour]);
   }
-  const int64_t y = OffsetOf(column, p.y_strides) + int64_t{tile.top} * p.y_strides.row;
-  const auto store = [&]<class Pixel>(Pixel) {
-    Pixel* to = Elements<Pixel>(p.y) + y;
+  C::VisitStorage(p.y.dtype, [&]<class Stored>(Stored) {
+    Stored* y = Elements<Stored>(p.y) + OffsetOf(column, tile.top, p.y_strides);
 #pragma unroll
-    for (int i = 0; i < kRows; ++i, to += p.y_strides.row) {
-      const C result = best[i].NegatedIf(p.minimum);
+    for (int i = 0; i < kRows; ++i) {
       if (i >= strips.out_height - tile.top) break;
-      if constexpr (kPacks) {
-        *reinterpret_cast<C*>(to) = result;
-      } else {
-        *to = static_cast<Pixel>(BitCast<float>(result));
-      }
+      best[i].NegatedIf(p.minimum).Write(PlusBytes(y, i * sizeof(Stored), p.y_strides.row));
     }
-  };
-  if constexpr (kPacks) {
-    store(T{});
-  } else {
-    VisitPixelType(p.y.dtype, store);
-  }
+  });
 }
 
 template <class T>
@@ -220,18 +242,14 @@ __global__ void __launch_bounds__(NestedMaxParams::kMaxThreads)
   const Strips& strips = p.strips;
   const Strips::Tile tile = strips.TileOf(blockIdx.x);
   const Strips::Column column = strips.ColumnOf(tile, threadIdx.x);
-  const T* x =
-      Elements<T>(p.x) +
-      OffsetOf({column.image, min(column.channel, strips.channels - 1), column.pixel}, p.x_strides);
+  const Strips::Column source{column.image, min(column.channel, strips.channels - 1), column.pixel};
 
   AwaitInputs();
   C values[2 * kRadius + 1] = {};
-#pragma unroll
-  for (int i = -kRadius; i <= kRadius; ++i) {
-    const int64_t row = min(max(tile.top + i, 0), strips.height - 1);
-    if (abs(i) <= p.radius)
-      values[kRadius + i] = *reinterpret_cast<const C*>(x + row * p.x_strides.row);
-  }
+  ForEachRow<2 * kRadius + 1>(Elements<T>(p.x), p.x_strides, strips.height, source,
+                              tile.top - kRadius, [&](int i, const T* x) {
+                                if (abs(i - kRadius) <= p.radius) values[i] = C::Read(x);
+                              });
   C best = Max(C::Lowest(), values[kRadius].NegatedIf(p.minimum));
 #pragma unroll
   for (int i = 1; i <= kRadius; ++i) {
@@ -256,8 +274,7 @@ __global__ void __launch_bounds__(NestedMaxParams::kMaxThreads)
       const int right = min(min(i, radius), strips.width - 1 - column.pixel);
       best = Max(best, Max(tall[-left * strips.chunk.value()], tall[right * strips.chunk.value()]));
     }
-    *reinterpret_cast<C*>(Elements<T>(y) + OffsetOf(column, strides) +
-                          int64_t{tile.top} * strides.row) = best.NegatedIf(p.minimum);
+    best.NegatedIf(p.minimum).Write(Elements<T>(y) + OffsetOf(column, tile.top, strides));
   }
 }
 

@@ -20,6 +20,15 @@ __device__ __forceinline__ void ReleaseNextKernel() {
 #endif
 }
 
+// A global `pointer` moved by a * b bytes, in one instruction. Written in C++, the product becomes
+// a full 64-bit one, of six, wherever a factor is invariant in a loop.
+template <class T>
+__device__ __forceinline__ T* PlusBytes(T* pointer, int a, int b) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(a), "r"(b));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

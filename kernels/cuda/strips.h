@@ -64,10 +64,9 @@ struct Strips {
   Divisor tiles_down;
 };
 
-// The offset of a column's top.
-constexpr int64_t OffsetOf(const Strips::Column& column, const ImageStrides& strides) {
+constexpr int64_t OffsetOf(const Strips::Column& column, int row, const ImageStrides& strides) {
   return int64_t{column.image} * strides.image + int64_t{column.channel} * strides.channel +
-         int64_t{column.pixel} * strides.pixel;
+         int64_t{row} * strides.row + int64_t{column.pixel} * strides.pixel;
 }
 
 }  // namespace convlane::cuda
