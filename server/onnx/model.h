@@ -3,11 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,16 +28,18 @@ struct Port {
   bool must_be_constant = false;
 };
 
+// Is told of each external-data file once, before it is opened, and also if it is missing.
+using FileObserver = std::function<void(const std::filesystem::path&)>;
+
 struct Source;
 
 // Immutable and thread-safe. Copies, and the graphs that it was added to, share its weights.
 class Model {
  public:
   // Reads the file and its external data. UNIMPLEMENTED lists every unsupported operator and
-  // attribute with its node, one a line; a damaged file is INVALID_ARGUMENT.
-  static absl::StatusOr<Model> Load(const std::filesystem::path& path);
-  // The bytes of a file that has no external data.
-  static absl::StatusOr<Model> Parse(std::string_view bytes);
+  // attribute with its nodes, one a line; a damaged file is INVALID_ARGUMENT.
+  static absl::StatusOr<Model> Load(const std::filesystem::path& path,
+                                    const FileObserver& before_reading = {});
 
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
@@ -55,12 +57,15 @@ class Model {
 
  private:
   Model() = default;
-  static absl::StatusOr<Model> Make(Source source);
+  absl::Status Probe();
+  absl::StatusOr<int64_t> CheckInputs(const graph::Graph& graph,
+                                      std::span<const graph::Value> inputs) const;
 
   std::shared_ptr<const Source> source_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   absl::Status batchable_;
+  bool single_frame_ = false;  // The nodes hold for one frame only, and AddTo must batch them.
 };
 
 // A file that holds one TensorProto, as the inputs and outputs of ONNX's backend tests do.

@@ -1,0 +1,232 @@
+#include "server/onnx/lower.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "server/onnx/operator.h"
+
+namespace convlane::onnx {
+namespace {
+
+using Branch = std::shared_ptr<const Body>;
+
+// PyTorch writes an If where a dynamic size decides a rank. Lowering takes the branch itself.
+constexpr Operator kIf = {"If", nullptr, "k", "then_branch:graph else_branch:graph",
+                          Operator::kAnyNumber};
+
+const Operator* FindOperator(std::string_view name) {
+  static const auto kByName = [] {
+    std::unordered_map<std::string_view, const Operator*> by_name = {{kIf.name, &kIf}};
+    for (const std::span<const Operator> table :
+         {ArithmeticOperators(), ConvolutionOperators(), IndexingOperators(), MatrixOperators(),
+          NormalizationOperators(), ReductionOperators(), ResizeOperators(), ShapeOperators()}) {
+      for (const Operator& row : table) by_name[row.name] = &row;
+    }
+    return by_name;
+  }();
+  const auto found = kByName.find(name);
+  return found == kByName.end() ? nullptr : found->second;
+}
+
+// The letter of Operator::inputs for input `index`, or 0 if the operator has no such input.
+char RoleOf(const Operator& row, size_t index) {
+  std::string letters(row.inputs);
+  std::erase(letters, '|');
+  if (letters.ends_with('*')) return letters[std::min(index, letters.size() - 2)];
+  return index < letters.size() ? letters[index] : '\0';
+}
+
+// What is wrong with an attribute, or nothing.
+std::optional<std::string> AttributeProblem(const Operator& row, const std::string& name,
+                                            const Attribute& value) {
+  // In the order of Attribute's alternatives.
+  constexpr std::array<std::string_view, 7> kKinds = {"int",    "float",  "string", "ints",
+                                                      "floats", "tensor", "graph"};
+  for (const std::string_view word : absl::StrSplit(row.attributes, ' ', absl::SkipEmpty())) {
+    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(word, ':');
+    const auto [known_name, kind] = parts;
+    if (known_name != name) continue;
+    if (const auto* error = std::get_if<absl::Status>(&value)) {
+      return absl::StrCat("attribute ", name, ": ", error->message());
+    }
+    if (kind == kKinds[value.index()]) return std::nullopt;
+    if (std::ranges::count(kKinds, kind) > 0) {
+      return absl::StrCat("attribute ", name, " is of kind ", kKinds[value.index()],
+                          "; it must be ", kind);
+    }
+    const bool numeric = kind.front() <= '9';
+    const auto* number = numeric ? std::get_if<int64_t>(&value) : nullptr;
+    const auto* text = numeric ? nullptr : std::get_if<std::string>(&value);
+    const std::string choice = number ? absl::StrCat(*number) : text ? *text : "";
+    const std::vector<std::string_view> choices = absl::StrSplit(kind, '|');
+    if (std::ranges::count(choices, choice) > 0) return std::nullopt;
+    return absl::StrCat(name, " ", Quoted(choice), " is not supported, only ",
+                        absl::StrJoin(choices, ", "));
+  }
+  return absl::StrCat("attribute ", Quoted(name), " is not supported");
+}
+
+class SupportReport {
+ public:
+  explicit SupportReport(const Source& source) : lines_(source.unsupported) { Check(source.body); }
+
+  absl::Status status() const {
+    std::vector<std::string> lines = lines_;
+    for (const auto& [problem, nodes] : nodes_by_problem_) {
+      lines.push_back(absl::StrCat(problem, nodes.size() == 1 ? " (node " : " (nodes ",
+                                   absl::StrJoin(nodes, ", "), ")"));
+    }
+    return lines.empty() ? absl::OkStatus() : Unsupported(absl::StrJoin(lines, "\n"));
+  }
+
+ private:
+  void Check(const Body& body) {
+    for (const auto& [name, tensor] : body.initializers) {
+      if (tensor.ok()) continue;
+      lines_.push_back(absl::StrCat("initializer ", Quoted(name), ": ", tensor.status().message()));
+    }
+    for (const Node& node : body.nodes) {
+      if (const Operator* row = FindOperator(node.op)) {
+        Check(node, *row);
+      } else {
+        Note(absl::StrCat("operator ", Quoted(node.op), " is not supported"), node);
+      }
+    }
+  }
+
+  void Check(const Node& node, const Operator& row) {
+    const auto note = [&](const auto&... parts) {
+      Note(absl::StrCat(row.name, ": ", parts...), node);
+    };
+    const size_t required = std::min(row.inputs.find_first_of("|*"), row.inputs.size());
+    for (size_t index = 0; index < std::max(required, node.inputs.size()); ++index) {
+      const bool given = index < node.inputs.size() && !node.inputs[index].empty();
+      if (!given && index < required) note("input ", index, " is missing");
+      if (given && RoleOf(row, index) == 0) note("input ", index, " is not supported");
+    }
+    for (size_t index = row.outputs; index < node.outputs.size(); ++index) {
+      if (!node.outputs[index].empty()) note("output ", index, " is not supported");
+    }
+    for (const auto& [name, value] : node.attributes) {
+      if (const auto problem = AttributeProblem(row, name, value)) note(*problem);
+      if (const auto* branch = std::get_if<Branch>(&value)) Check(**branch);
+    }
+  }
+
+  void Note(const std::string& problem, const Node& node) {
+    nodes_by_problem_[problem].push_back(Quoted(node.name));
+  }
+
+  std::vector<std::string> lines_;
+  std::map<std::string, std::vector<std::string>> nodes_by_problem_;
+};
+
+class Lowering {
+ public:
+  Lowering(graph::Graph& graph, int opset) : graph_(graph), opset_(opset) {}
+
+  void Define(const std::string& name, Value value) { values_[name] = value; }
+
+  absl::StatusOr<std::vector<Value>> Add(const Body& body) {
+    for (const std::string& name : body.free_names) {
+      if (!values_.contains(name)) return Invalid("nothing defines the value ", Quoted(name));
+    }
+    for (const auto& [name, tensor] : body.initializers) Define(name, graph_.AddConstant(*tensor));
+    for (const Node& node : body.nodes) {
+      const absl::Status status = Add(node);
+      if (status.ok()) continue;
+      return About(absl::StrCat(node.op, " (node ", Quoted(node.name), ")"), status);
+    }
+    std::vector<Value> outputs;
+    for (const std::string& name : body.outputs) outputs.push_back(values_.at(name));
+    return outputs;
+  }
+
+ private:
+  absl::Status Add(const Node& node) {
+    const Operator& row = *FindOperator(node.op);
+    std::vector<std::optional<Value>> inputs(node.inputs.size());
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (node.inputs[index].empty()) continue;
+      inputs[index] = values_.at(node.inputs[index]);
+      if (RoleOf(row, index) == 'k' && graph_.constant(*inputs[index]) == nullptr) {
+        return Unsupported("input ", index, ", ", Quoted(node.inputs[index]),
+                           ", is not known until the model runs; it must be known when planning");
+      }
+    }
+
+    graph_.SetNodeName(node.name);
+    Call call(graph_, node, opset_, std::move(inputs));
+    if (&row == &kIf) {
+      RETURN_IF_ERROR(AddBranch(call));
+    } else {
+      ASSIGN_OR_RETURN(const Value first, row.lower(call));
+      call.SetOutput(0, first);
+    }
+    for (int index = 0; index < call.output_count(); ++index) {
+      if (!call.wants(index)) continue;
+      if (index >= std::ssize(call.outputs())) return Invalid("it has no output ", index);
+      ASSIGN_OR_RETURN(values_[node.outputs[index]], call.outputs()[index]);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddBranch(Call& call) {
+    const Dims condition = call.InputInts(0);
+    if (condition.size() != 1) return Invalid("the condition must be one value");
+    const auto* branch = call.Find<Branch>(condition[0] != 0 ? "then_branch" : "else_branch");
+    if (branch == nullptr) return Invalid("a branch is missing");
+    ASSIGN_OR_RETURN(const std::vector<Value> outputs, Add(**branch));
+    for (int index = 0; index < std::ssize(outputs); ++index) call.SetOutput(index, outputs[index]);
+    return absl::OkStatus();
+  }
+
+  graph::Graph& graph_;
+  int opset_;
+  std::unordered_map<std::string, Value> values_;
+};
+
+}  // namespace
+
+absl::Status CheckSupport(const Source& source) { return SupportReport(source).status(); }
+
+std::set<std::string> NeededConstants(const Source& source) {
+  std::set<std::string> needed;
+  for (auto node = source.body.nodes.rbegin(); node != source.body.nodes.rend(); ++node) {
+    const Operator& row = *FindOperator(node->op);
+    const bool output_needed = std::ranges::any_of(
+        node->outputs, [&](const std::string& name) { return needed.contains(name); });
+    for (size_t index = 0; index < node->inputs.size(); ++index) {
+      const char role = RoleOf(row, index);
+      if (role == 'k' || (role == 'x' && output_needed)) needed.insert(node->inputs[index]);
+    }
+    needed.erase("");
+  }
+  return needed;
+}
+
+absl::StatusOr<std::vector<Value>> Lower(const Source& source, graph::Graph& graph,
+                                         std::span<const Value> inputs) {
+  Lowering lowering(graph, source.opset);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorType type = graph.type(inputs[index]);
+    lowering.Define(source.inputs[index].name,
+                    type.elements() == 0 ? graph.AddConstant(Tensor(type)) : inputs[index]);
+  }
+  ASSIGN_OR_RETURN(std::vector<Value> outputs, lowering.Add(source.body));
+  // Constants and stand-in inputs may have changed a float's width on the way.
+  Builder builder(graph);
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const DType declared = source.outputs[index].dtype;
+    if (!IsFloat(declared) || !IsFloat(builder.dtype(outputs[index]))) continue;
+    ASSIGN_OR_RETURN(outputs[index], builder.Convert(outputs[index], declared));
+  }
+  return outputs;
+}
+
+}  // namespace convlane::onnx

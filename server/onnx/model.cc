@@ -1,0 +1,209 @@
+#include "server/onnx/model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "kernels/ops/view.h"
+#include "server/onnx/batch.h"
+#include "server/onnx/lower.h"
+#include "server/onnx/source.h"
+
+namespace convlane::onnx {
+namespace {
+
+using graph::Graph;
+using graph::Value;
+
+// What a load tries for the sizes that a model leaves open.
+constexpr int64_t kTrialFrames = 3;
+constexpr int64_t kTrialSides[] = {224, 256, 64};
+
+std::string Describe(const Port& port) {
+  const auto size = [](std::string* out, int64_t each) {
+    absl::StrAppend(out, each == kDynamic ? "any" : absl::StrCat(each));
+  };
+  return absl::StrCat(ToString(port.dtype), " [", absl::StrJoin(port.shape, ", ", size), "]");
+}
+
+// The model alone, in a graph of its own.
+absl::StatusOr<Graph> Alone(const Source& source, std::span<const TensorType> types) {
+  Graph graph;
+  std::vector<Value> inputs;
+  for (size_t i = 0; i < types.size(); ++i) {
+    inputs.push_back(graph.AddInput(source.inputs[i].name, types[i]));
+  }
+  ASSIGN_OR_RETURN(const std::vector<Value> outputs, Lower(source, graph, inputs));
+  for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(source.outputs[i].name, outputs[i]);
+  return graph;
+}
+
+absl::StatusOr<Graph> Trial(const Source& source, int64_t frames, int64_t side) {
+  std::vector<TensorType> types;
+  for (const Port& port : source.inputs) {
+    Dims shape = port.shape;
+    if (!shape.empty() && shape[0] == kDynamic) shape[0] = frames;
+    if (shape.size() == 4 && std::count(shape.begin() + 1, shape.end(), kDynamic) == 3) {
+      shape[1] = 3;  // Colours.
+    }
+    std::ranges::replace(shape, kDynamic, side);
+    ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
+    types.push_back(type);
+  }
+  return Alone(source, types);
+}
+
+// Opens each size of `outputs` that differs in `other`. Where there is no other to go by, those
+// that the file does not state.
+void OpenSizesThatVary(const Source& source, const absl::StatusOr<Graph>& other,
+                       std::vector<Port>& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Dims& shape = outputs[i].shape;
+    const Dims& seen =
+        other.ok() ? other->type(other->outputs()[i].value).shape() : source.outputs[i].shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (seen.size() != shape.size() || seen[axis] != shape[axis]) shape[axis] = kDynamic;
+    }
+  }
+}
+
+absl::Status CheckBatchAxis(std::span<const Port> inputs) {
+  if (inputs.empty()) return Invalid("the model has no inputs");
+  for (const Port& port : inputs) {
+    if (port.shape.size() < 2 || (port.shape[0] != 1 && port.shape[0] != kDynamic)) {
+      return Invalid("the input ", Quoted(port.name), ", ", Describe(port),
+                     ", has no batch axis of size 1 or of any size");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TryBatching(const Graph& single) {
+  Graph graph;
+  std::vector<Value> inputs;
+  for (const Graph::Port& port : single.inputs()) {
+    Dims shape = single.type(port.value).shape();
+    shape[0] = 2;
+    ASSIGN_OR_RETURN(const TensorType type,
+                     TensorType::Make(single.type(port.value).dtype(), shape));
+    inputs.push_back(graph.AddInput(port.name, type));
+  }
+  return AddBatched(single, 2, graph, inputs).status();
+}
+
+}  // namespace
+
+absl::StatusOr<Model> Model::Load(const std::filesystem::path& path,
+                                  const FileObserver& before_reading) {
+  ASSIGN_OR_RETURN(Source source, ReadSource(path, before_reading));
+  RETURN_IF_ERROR(CheckSupport(source));
+  Model model;
+  model.inputs_ = source.inputs;
+  model.outputs_ = source.outputs;
+  const std::set<std::string> constants = NeededConstants(source);
+  for (Port& port : model.inputs_) port.must_be_constant = constants.contains(port.name);
+  for (const std::string& name : source.body.free_names) {
+    if (std::ranges::count(source.inputs, name, &Port::name) == 1) continue;
+    return Invalid("the value ", Quoted(name), " must be defined once, by an input or a node");
+  }
+  model.source_ = std::make_shared<const Source>(std::move(source));
+  RETURN_IF_ERROR(model.Probe());
+  return model;
+}
+
+// Lowers the model for trial: for its errors, its true outputs, and whether it can be batched.
+absl::Status Model::Probe() {
+  if (std::ranges::any_of(inputs_, &Port::must_be_constant)) {
+    batchable_ = Invalid("an input decides the plan");
+    return absl::OkStatus();
+  }
+  const auto open_batch = [](const Port& port) {
+    return !port.shape.empty() && port.shape[0] == kDynamic;
+  };
+  const bool open_sides = std::ranges::any_of(inputs_, [&](const Port& port) {
+    return std::ranges::count(port.shape, kDynamic) > (open_batch(port) ? 1 : 0);
+  });
+  const bool open_frames = std::ranges::any_of(inputs_, open_batch);
+
+  absl::StatusOr<Graph> single;
+  int64_t side = 0;
+  for (const int64_t each : kTrialSides) {
+    side = each;
+    single = Trial(*source_, 1, side);
+    if (single.ok() || !open_sides) break;
+  }
+  if (!single.ok()) {
+    // With open sizes, the fault may lie in the ones that were tried.
+    if (!open_sides || absl::IsUnimplemented(single.status())) return single.status();
+    batchable_ = About("no trial size fits the model", single.status());
+    return absl::OkStatus();
+  }
+
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const TensorType& type = single->type(single->outputs()[i].value);
+    outputs_[i].dtype = type.dtype();
+    outputs_[i].shape = type.shape();
+  }
+  if (open_sides) OpenSizesThatVary(*source_, Trial(*source_, 1, 2 * side), outputs_);
+  absl::StatusOr<Graph> several;
+  if (open_frames) {
+    several = Trial(*source_, kTrialFrames, side);
+    OpenSizesThatVary(*source_, several, outputs_);
+  }
+
+  batchable_ = CheckBatchAxis(inputs_);
+  if (!batchable_.ok()) return absl::OkStatus();
+  if (several.ok()) {
+    batchable_ = std::ranges::all_of(inputs_, open_batch)
+                     ? CheckFramesApart(*several, kTrialFrames)
+                     : Invalid("only some inputs have a batch axis of any size");
+  } else {
+    // Also where the batch axis is declared open but the nodes take only one frame.
+    batchable_ = TryBatching(*single);
+    single_frame_ = batchable_.ok();
+  }
+  return absl::OkStatus();
+}
+
+const std::map<std::string, std::string>& Model::metadata() const { return source_->metadata; }
+
+// Returns the number of frames, for a model that is batchable.
+absl::StatusOr<int64_t> Model::CheckInputs(const Graph& graph,
+                                           std::span<const Value> inputs) const {
+  if (inputs.size() != inputs_.size()) {
+    return Invalid("there are ", inputs.size(), " inputs; the model takes ", inputs_.size());
+  }
+  int64_t frames = 1;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = graph.type(inputs[i]);
+    Port port = inputs_[i];
+    if (batchable_.ok()) {
+      if (i == 0 && type.rank() > 0) frames = type.dim(0);
+      port.shape[0] = i == 0 ? kDynamic : frames;
+    }
+    const auto fits = [](int64_t size, int64_t wanted) {
+      return wanted == kDynamic || size == wanted;
+    };
+    if (!std::ranges::equal(type.shape(), port.shape, fits) ||
+        (type.dtype() != port.dtype && !(IsFloat(type.dtype()) && IsFloat(port.dtype)))) {
+      return Invalid("the input ", Quoted(port.name), " is ", ToString(type), "; it must be ",
+                     Describe(port));
+    }
+  }
+  return frames;
+}
+
+absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Value> inputs) const {
+  ASSIGN_OR_RETURN(const int64_t frames, CheckInputs(graph, inputs));
+  if (!single_frame_ || frames == 1) return Lower(*source_, graph, inputs);
+  if (frames == 0) return Invalid("the batch is empty");
+  std::vector<TensorType> types;
+  for (const Value input : inputs) {
+    types.push_back(View::Dense(graph.type(input)).Sliced(0, 0, 1).type());
+  }
+  ASSIGN_OR_RETURN(const Graph single, Alone(*source_, types));
+  return AddBatched(single, frames, graph, inputs);
+}
+
+}  // namespace convlane::onnx

@@ -1,0 +1,53 @@
+#include "server/onnx/operator.h"
+
+#include <algorithm>
+
+namespace convlane::onnx {
+
+std::vector<Result> Call::inputs() const {
+  std::vector<Result> values;
+  for (const std::optional<Value>& value : inputs_) {
+    if (value) values.emplace_back(*value);
+  }
+  return values;
+}
+
+Dims Call::InputInts(int index) const {
+  if (!has_input(index)) return {};
+  const std::vector<int64_t> values = constant(input(index))->ToInts();
+  return {values.begin(), values.end()};
+}
+
+std::vector<float> Call::InputFloats(int index) const {
+  return has_input(index) ? constant(input(index))->ToFloats() : std::vector<float>();
+}
+
+Dims Call::InputOrInts(int index, std::string_view name) const {
+  return has_input(index) ? InputInts(index) : Ints(name);
+}
+
+absl::StatusOr<int> Call::Axis(int64_t fallback) const {
+  return ResolveAxis(Int("axis", fallback), rank(input()));
+}
+
+void Call::SetOutput(int index, const Result& value) {
+  if (index >= std::ssize(outputs_)) outputs_.resize(index + 1);
+  outputs_[index] = value;
+}
+
+absl::StatusOr<int> ResolveAxis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) return Invalid("axis is ", axis, "; there are ", rank, " axes");
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+absl::StatusOr<Dims> ResolveAxes(Dims axes, int rank) {
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    ASSIGN_OR_RETURN(*axis, ResolveAxis(*axis, rank));
+    if (std::find(axes.begin(), axis, *axis) != axis) {
+      return Invalid("axis ", *axis, " is named twice");
+    }
+  }
+  return axes;
+}
+
+}  // namespace convlane::onnx

@@ -1,0 +1,291 @@
+// ONNX's messages to a Source. No other file includes ONNX or protobuf.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "onnx/onnx_pb.h"
+#include "server/onnx/files.h"
+#include "server/onnx/source.h"
+
+namespace convlane::onnx {
+namespace {
+
+using ::onnx::AttributeProto;
+using ::onnx::TensorProto;
+
+bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+absl::Status UnsupportedType(int64_t onnx_type) {
+  const bool known = onnx_type == static_cast<int>(onnx_type) &&
+                     TensorProto::DataType_IsValid(static_cast<int>(onnx_type));
+  const std::string name =
+      known ? std::string(TensorProto::DataType_Name(static_cast<TensorProto::DataType>(onnx_type)))
+            : absl::StrCat(onnx_type);
+  return Unsupported("the type ", name, " is not supported");
+}
+
+// Whether DTypeOf gives this very type.
+bool IsExact(int onnx_type) {
+  return onnx_type != TensorProto::DOUBLE && onnx_type != TensorProto::INT16;
+}
+
+template <class To, class From>
+absl::StatusOr<Tensor> Converted(const TensorType& type, const From* values, int64_t count) {
+  if (count != type.elements()) {
+    return Invalid("there are ", count, " values; ", ToString(type), " needs ", type.elements());
+  }
+  Tensor tensor(type);
+  std::transform(values, values + count, tensor.mutable_values<To>().begin(),
+                 [](From value) { return static_cast<To>(value); });
+  return tensor;
+}
+
+absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& proto) {
+  const auto from = [&]<class To>(To, const auto& field) {
+    return Converted<To>(type, field.data(), field.size());
+  };
+  switch (proto.data_type()) {
+    case TensorProto::FLOAT:
+      return from(float{}, proto.float_data());
+    case TensorProto::DOUBLE:
+      return from(float{}, proto.double_data());
+    case TensorProto::INT64:
+      return from(int64_t{}, proto.int64_data());
+    case TensorProto::FLOAT16:  // As bit patterns.
+      return from(uint16_t{}, proto.int32_data());
+    default:
+      return VisitDType(type.dtype(), [&](auto zero) { return from(zero, proto.int32_data()); });
+  }
+}
+
+int64_t StoredBytes(const TensorType& type, int onnx_type) {
+  if (onnx_type == TensorProto::DOUBLE) return type.elements() * 8;
+  return onnx_type == TensorProto::INT16 ? type.elements() * 2 : type.bytes();
+}
+
+absl::StatusOr<Tensor> FromRaw(const TensorType& type, int onnx_type, std::string bytes) {
+  if (std::ssize(bytes) != StoredBytes(type, onnx_type)) {
+    return Invalid("the data has ", bytes.size(), " bytes; the shape ", ToString(type.shape()),
+                   " needs ", StoredBytes(type, onnx_type));
+  }
+  const auto owner = std::make_shared<std::string>(std::move(bytes));
+  auto* data = reinterpret_cast<std::byte*>(owner->data());
+  switch (onnx_type) {
+    case TensorProto::DOUBLE:
+      return Converted<float>(type, reinterpret_cast<double*>(data), type.elements());
+    case TensorProto::INT16:
+      return Converted<int32_t>(type, reinterpret_cast<int16_t*>(data), type.elements());
+    case TensorProto::BOOL:
+      return Converted<bool>(type, reinterpret_cast<uint8_t*>(data), type.elements());
+    default:
+      return Tensor(type, std::shared_ptr<std::byte>(owner, data));
+  }
+}
+
+absl::Status ReadPort(const ::onnx::ValueInfoProto& proto, bool is_input, Port& port) {
+  port.name = proto.name();
+  if (!is_input && proto.type().value_case() == ::onnx::TypeProto::VALUE_NOT_SET)
+    return absl::OkStatus();
+  if (!proto.type().has_tensor_type()) return Unsupported("only tensors are supported");
+  const ::onnx::TypeProto::Tensor& type = proto.type().tensor_type();
+  if (!IsExact(type.elem_type())) return UnsupportedType(type.elem_type());
+  ASSIGN_OR_RETURN(port.dtype, DTypeOf(type.elem_type()));
+  if (is_input && !type.has_shape()) return Unsupported("its number of axes is not stated");
+  for (const auto& dim : type.shape().dim()) {
+    port.shape.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : kDynamic);
+  }
+  return absl::OkStatus();
+}
+
+// Takes the bytes of tensors out of the messages that it reads.
+class Reader {
+ public:
+  explicit Reader(ModelFiles files) : files_(std::move(files)) {}
+
+  absl::StatusOr<Source> ReadModel(::onnx::ModelProto& model) {
+    Source source;
+    int64_t opset = 0;
+    for (const auto& import : model.opset_import()) {
+      if (IsStandardDomain(import.domain())) opset = import.version();
+    }
+    if (opset < 1 || opset > kNewestOpset) {
+      source.unsupported.push_back(
+          absl::StrCat("the opset is ", opset, "; 7 to ", kNewestOpset, " are supported"));
+    }
+    source.opset = static_cast<int>(std::clamp<int64_t>(opset, 1, kNewestOpset));
+    for (const auto& entry : model.metadata_props()) source.metadata[entry.key()] = entry.value();
+
+    ::onnx::GraphProto& graph = *model.mutable_graph();
+    ASSIGN_OR_RETURN(source.body, ReadBody(graph));
+    const auto add_port = [&](const ::onnx::ValueInfoProto& proto, bool is_input) {
+      Port& port = (is_input ? source.inputs : source.outputs).emplace_back();
+      const absl::Status status = ReadPort(proto, is_input, port);
+      if (status.ok()) return;
+      source.unsupported.push_back(absl::StrCat(is_input ? "input " : "output ",
+                                                Quoted(proto.name()), ": ", status.message()));
+    };
+    for (const auto& input : graph.input()) {
+      if (!source.body.initializers.contains(input.name())) add_port(input, true);
+    }
+    for (const auto& output : graph.output()) add_port(output, false);
+    RETURN_IF_ERROR(Arrange(source.body));
+    return source;
+  }
+
+  absl::StatusOr<Tensor> ReadTensor(TensorProto& proto) {
+    ASSIGN_OR_RETURN(const DType dtype, DTypeOf(proto.data_type()));
+    ASSIGN_OR_RETURN(const TensorType type,
+                     TensorType::Make(dtype, Dims(proto.dims().begin(), proto.dims().end())));
+    if (proto.data_location() == TensorProto::EXTERNAL) {
+      ASSIGN_OR_RETURN(std::string bytes, ReadBytes(proto, StoredBytes(type, proto.data_type())));
+      return FromRaw(type, proto.data_type(), std::move(bytes));
+    }
+    if (proto.raw_data().empty()) return FromFields(type, proto);
+    return FromRaw(type, proto.data_type(), std::move(*proto.mutable_raw_data()));
+  }
+
+ private:
+  absl::StatusOr<std::string> ReadBytes(const TensorProto& proto, int64_t size) {
+    ExternalData data;
+    for (const auto& entry : proto.external_data()) {
+      const std::string& key = entry.key();
+      if (key == "location") data.location = entry.value();
+      if (key != "offset" && key != "length") continue;
+      if (!absl::SimpleAtoi(entry.value(),
+                            key == "offset" ? &data.offset : &data.length.emplace())) {
+        return Invalid("the external data's ", key, " is ", Quoted(entry.value()),
+                       "; it must be a number");
+      }
+    }
+    absl::StatusOr<std::string> bytes = files_.ReadExternal(data, size);
+    if (!bytes.ok()) {
+      return Invalid("external data ", Quoted(data.location), ": ", bytes.status().message());
+    }
+    return bytes;
+  }
+
+  absl::StatusOr<Attribute> ReadAttribute(AttributeProto& proto) {
+    switch (proto.type()) {
+      case AttributeProto::INT:
+        return Attribute(proto.i());
+      case AttributeProto::FLOAT:
+        return Attribute(proto.f());
+      case AttributeProto::STRING:
+        return Attribute(proto.s());
+      case AttributeProto::INTS:
+        return Attribute(Dims(proto.ints().begin(), proto.ints().end()));
+      case AttributeProto::FLOATS:
+        return Attribute(std::vector<float>(proto.floats().begin(), proto.floats().end()));
+      case AttributeProto::TENSOR: {
+        ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(*proto.mutable_t()));
+        return Attribute(std::move(tensor));
+      }
+      case AttributeProto::GRAPH: {  // Protobuf's limit on nesting bounds this recursion.
+        ASSIGN_OR_RETURN(Body body, ReadBody(*proto.mutable_g()));
+        RETURN_IF_ERROR(Arrange(body));
+        return Attribute(std::make_shared<const Body>(std::move(body)));
+      }
+      default:
+        return Unsupported("its kind of value is not supported");
+    }
+  }
+
+  absl::StatusOr<Node> ReadNode(::onnx::NodeProto& proto) {
+    Node node{
+        .name = proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name(),
+        .op = IsStandardDomain(proto.domain()) ? proto.op_type()
+                                               : proto.domain() + "." + proto.op_type(),
+        .inputs = {proto.input().begin(), proto.input().end()},
+        .outputs = {proto.output().begin(), proto.output().end()}};
+    for (AttributeProto& attribute : *proto.mutable_attribute()) {
+      const absl::StatusOr<Attribute> value = ReadAttribute(attribute);
+      if (!value.ok() && !absl::IsUnimplemented(value.status())) {
+        return About("node " + Quoted(node.name), value.status());
+      }
+      node.attributes.emplace(attribute.name(), value.ok() ? *value : Attribute(value.status()));
+    }
+    return node;
+  }
+
+  absl::StatusOr<Body> ReadBody(::onnx::GraphProto& graph) {
+    Body body;
+    for (TensorProto& proto : *graph.mutable_initializer()) {
+      absl::StatusOr<Tensor> tensor = ReadTensor(proto);
+      if (!tensor.ok() && !absl::IsUnimplemented(tensor.status())) {
+        return About("initializer " + Quoted(proto.name()), tensor.status());
+      }
+      body.initializers.insert_or_assign(proto.name(), std::move(tensor));
+    }
+    for (const auto& sparse : graph.sparse_initializer()) {
+      body.initializers.emplace(sparse.values().name(),
+                                Unsupported("sparse tensors are not supported"));
+    }
+    for (::onnx::NodeProto& node : *graph.mutable_node()) {
+      ASSIGN_OR_RETURN(body.nodes.emplace_back(), ReadNode(node));
+    }
+    for (const auto& output : graph.output()) body.outputs.push_back(output.name());
+    return body;
+  }
+
+  ModelFiles files_;
+};
+
+absl::Status Parse(const std::filesystem::path& path, google::protobuf::MessageLite& message) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadMessage(path));
+  if (bytes.empty()) return Invalid("the file is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    return Invalid("the file is a Git LFS pointer; `git lfs pull` fetches the model");
+  }
+  if (message.ParseFromString(bytes)) return absl::OkStatus();
+  return Invalid("the file is not ONNX, or is cut short: it has ", bytes.size(),
+                 " bytes and begins ", Quoted(std::string_view(bytes).substr(0, 16)));
+}
+
+}  // namespace
+
+absl::StatusOr<DType> DTypeOf(int64_t onnx_type) {
+  switch (onnx_type) {
+    case TensorProto::FLOAT:
+    case TensorProto::DOUBLE:
+      return DType::kFloat32;
+    case TensorProto::FLOAT16:
+      return DType::kFloat16;
+    case TensorProto::UINT8:
+      return DType::kUint8;
+    case TensorProto::UINT16:
+      return DType::kUint16;
+    case TensorProto::INT8:
+      return DType::kInt8;
+    case TensorProto::INT16:
+    case TensorProto::INT32:
+      return DType::kInt32;
+    case TensorProto::INT64:
+      return DType::kInt64;
+    case TensorProto::BOOL:
+      return DType::kBool;
+    default:
+      return UnsupportedType(onnx_type);
+  }
+}
+
+absl::StatusOr<Source> ReadSource(const std::filesystem::path& path,
+                                  const FileObserver& before_reading) {
+  ::onnx::ModelProto model;
+  RETURN_IF_ERROR(Parse(path, model));
+  // The opsets are written after the graph, so a file that was cut at a field's end lacks them.
+  if (model.graph().output().empty() || model.opset_import().empty()) {
+    return Invalid("the file is not an ONNX model, or is cut short: it has no ",
+                   model.graph().output().empty() ? "graph with outputs" : "opset");
+  }
+  return Reader(ModelFiles(path, before_reading)).ReadModel(model);
+}
+
+absl::StatusOr<Tensor> LoadTensor(const std::filesystem::path& path) {
+  TensorProto proto;
+  RETURN_IF_ERROR(Parse(path, proto));
+  return Reader(ModelFiles(path, {})).ReadTensor(proto);
+}
+
+}  // namespace convlane::onnx
