@@ -1,0 +1,3 @@
+if(CONVLANE_CUDA)
+  convlane_test(cuda convlane::cuda convlane::tester)
+endif()

@@ -1,0 +1,133 @@
+// Which kernels the back end chooses, which needs no GPU; and that those choices compute rightly.
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "kernels/cuda/backend.h"
+#include "tests/tester/fixture.h"
+
+namespace convlane::test {
+namespace {
+
+using enum DType;
+using enum Pool::Kind;
+
+std::vector<Path> CudaPaths() {
+  std::vector<Path> paths = Backends();
+  std::erase_if(paths, [](const Path& path) { return path.kind != Path::Kind::kCuda; });
+  return paths;
+}
+
+class ChoiceTest : public BackendTest {
+ protected:
+  // `start` begins the names of the tasks' first kernels, joined by " | ".
+  void ExpectChoice(const Case& test, int tasks, const std::string& start) {
+    const Compiled compiled = cuda::Compile(test.Build(), {}).value();
+    const std::string names =
+        absl::StrJoin(compiled.tasks, " | ",
+                      [](std::string* text, const Task& task) { *text += task.kernels[0].name; });
+    EXPECT_EQ(compiled.tasks.size(), tasks) << names;
+    EXPECT_TRUE(absl::StartsWith(names, start)) << names;
+    ExpectMatch(test);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, ChoiceTest, testing::ValuesIn(CudaPaths()),
+                         testing::PrintToStringParamName());
+
+TEST_P(ChoiceTest, PoolsOfOneInputShareALaunch) {
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    Case test;
+    const Operand x = test.Input(dtype, {2, 40, 11, 20}, {}, {.nan_share = 0.1F}).last();
+    for (const int taps : {9, 5, 13}) test.From(x).Pool(kMax, {.taps = {taps, taps}});
+    ExpectChoice(test, 1, "nested max x3");
+  }
+}
+
+TEST_P(ChoiceTest, ChainedPoolsShareALaunchAsFarAsItReaches) {
+  Case test = Case().Input(kFloat16, {1, 16, 9, 17});
+  for (int i = 0; i < 3; ++i) test.Pool(kMin, {.taps = {7, 7}}).Keep();
+  ExpectChoice(test, 2, "nested max x2 | nested max x1");
+}
+
+TEST_P(ChoiceTest, AMaximumAndAMinimumStayApart) {
+  const Geometry window = {.taps = {3, 3}};
+  ExpectChoice(Case().Input(kFloat16, {1, 8, 9, 9}).Pool(kMax, window).Pool(kMin, window), 2,
+               "nested max x1");
+}
+
+TEST_P(ChoiceTest, SmallCopiesShareALaunch) {
+  Case test;
+  const Operand joined = test.Blank(kFloat16, {1, 80, 5, 7}).last();
+  for (int i = 0; i < 10; ++i) {
+    test.Input(i % 2 == 0 ? kFloat16 : kUint8, {1, 8, 5, 7}, {.dense = i % 3 == 0})
+        .Then(Copy{}, {}, {.into = ChannelSlice(joined, 8 * i, 8)});
+  }
+  ExpectChoice(test, 2, "copy batch | copy batch");
+}
+
+TEST_P(ChoiceTest, ACopyOfACopyWaits) {
+  ExpectChoice(Case().Input(kFloat32, {1, 8, 5, 7}).Then(Copy{}).Then(Copy{}), 2, "copy | copy");
+}
+
+TEST_P(ChoiceTest, LargeCopiesTakeSeveralRowsAThread) {
+  for (const DType dtype : {kFloat32, kUint8}) {
+    Case test = Case().Input(dtype, {1, 3, 301, 402});
+    Operand doubled = test.last();
+    doubled.view = {.dtype = dtype, .shape = {301, 2, 402, 2, 3}, .strides = {1206, 0, 3, 0, 1}};
+    ExpectChoice(test.From(doubled).Then(Copy{}, {}, {.layout = kDense}), 1, "copy in packs");
+  }
+}
+
+TEST_P(ChoiceTest, ADetectorsHeadIsTransposedInTiles) {
+  ExpectChoice(Case().Input(kFloat16, {2, 85, 525}, kDense).Then(Copy{}, {}, {.dtype = kFloat32}),
+               1, "transpose");
+}
+
+TEST_P(ChoiceTest, LongReductionsAreSplit) {
+  ExpectChoice(Case().Input(kFloat16, {1, 16, 111, 113}).Then(Reduce{Reduction::kMean, {2, 3}}), 1,
+               "reduce in packs split");
+  ExpectChoice(Case().Input(kInt32, {1, 50'001}).Then(Reduce{Reduction::kMax, {1}}), 1,
+               "reduce split");
+}
+
+Case Normalized(const Dims& shape, const Dims& axes) {
+  Case test;
+  Operand gain = test.Constant({1, shape[1], 1, 1}).last();
+  gain.view = gain.view.BroadcastTo(shape);
+  return test.Input(kFloat16, shape, {}, {.low = 3, .high = 5}).Then(Normalize{axes}, {gain, gain});
+}
+
+TEST_P(ChoiceTest, LayerNormalisationStaysInRegisters) {
+  for (const int channels : {8, 96, 768}) {
+    ExpectChoice(Normalized({2, channels, 3, 5}, {1}), 1, "normalize in registers");
+  }
+}
+
+TEST_P(ChoiceTest, InstanceNormalisationOfALargeImageIsSplit) {
+  ExpectChoice(Normalized({1, 16, 111, 113}, {2, 3}), 1, "moments in packs split");
+  ExpectChoice(Normalized({1, 3, 111, 113}, {2, 3}), 1, "moments split");
+}
+
+TEST_P(ChoiceTest, ALongSortUsesAWorkspace) {
+  for (const DType dtype : {kFloat32, kInt64}) {
+    ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "top k");
+  }
+}
+
+TEST(CompileStepTest, AddsBuffersAndLeavesTheSteps) {
+  Program program =
+      Case().Input(kFloat32, {1, 50'000}).Then(Copy{}).Then(Reduce{Reduction::kSum, {1}}).Build();
+  const size_t buffers = program.buffers.size();
+  const std::vector<Task> tasks = cuda::CompileStep(program, 1, {}).value();
+  ASSERT_EQ(tasks.size(), 1);
+  EXPECT_EQ(tasks[0].steps, std::vector{1});
+  EXPECT_EQ(tasks[0].reads, program.steps[1].inputs());
+  EXPECT_EQ(program.steps.size(), 2);
+  EXPECT_EQ(program.buffers.size(), buffers + 1);
+}
+
+}  // namespace
+}  // namespace convlane::test
