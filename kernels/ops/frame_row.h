@@ -66,7 +66,6 @@ struct FrameRow {
   CONVLANE_HOST_DEVICE const uint64_t* class_bits() const {
     return reinterpret_cast<const uint64_t*>(this + 1);
   }
-  uint64_t* class_bits() { return reinterpret_cast<uint64_t*>(this + 1); }
 };
 
 constexpr int FrameRowWords(int classes) {
