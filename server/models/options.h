@@ -14,6 +14,7 @@ struct Options {
   int64_t plan_cache_bytes = int64_t{8} << 30;
   // Of one request.
   int64_t max_output_bytes = int64_t{1} << 30;
+  int64_t max_tensor_bytes = int64_t{2} << 30;  // Any one tensor inside the network.
   int64_t max_operations = 20'000'000'000'000;
 };
 

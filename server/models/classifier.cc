@@ -1,0 +1,104 @@
+// Answers a frame with its likeliest classes.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "server/models/answerer.h"
+#include "server/models/errors.h"
+#include "server/models/wire.h"
+
+namespace convlane::models {
+namespace {
+
+// The best are picked on the host: that is quicker than a launch, and any k has the same plan.
+class Classifier : public Answerer {
+ public:
+  Classifier(int classes, int top_k, bool softmax, Labels labels)
+      : classes_(classes), top_k_(top_k), softmax_(softmax), labels_(std::move(labels)) {}
+
+  std::string_view task() const override { return "classify"; }
+  std::string Describe() const override {
+    return absl::StrCat("the best ", std::min(top_k_, classes_), " of ", classes_, " classes",
+                        softmax_ ? ", after softmax" : "");
+  }
+  std::vector<TensorSpec> outputs() const override {
+    return {{"scores", "FP32", {-1}}, {"classes", "INT32", {-1}}, {"labels", "BYTES", {-1}}};
+  }
+
+  absl::StatusOr<Question> ReadQuestion(const Parameters& parameters) const override {
+    ASSIGN_OR_RETURN(const int k, IntegerParameter(parameters, "top_k", 1, INT32_MAX, top_k_));
+    return Question{.top_k = std::min(k, classes_)};
+  }
+
+  absl::Status AddOutputs(graph::Graph& graph, graph::Value table,
+                          std::span<const graph::Value> network_outputs) const override {
+    const int64_t frames = graph.type(table).dim(0);
+    ASSIGN_OR_RETURN(graph::Value scores, graph.Reshaped(network_outputs[0], {frames, classes_}));
+    ASSIGN_OR_RETURN(scores, graph.Converted(scores, DType::kFloat32));
+    if (softmax_) {
+      ASSIGN_OR_RETURN(scores, graph.Apply(Softmax{.axis = 1}, {scores}));
+    }
+    graph.AddOutput("scores", scores);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<WireTensor>> Answer(const Question& question, const Seen& seen,
+                                                 std::span<const Tensor> results) const override {
+    std::vector<float> scores;
+    std::vector<int32_t> classes;
+    std::vector<std::string> labels;
+    const int64_t frames = std::ssize(seen.frames);
+    for (int64_t frame = 0; frame < frames; ++frame) {
+      const auto all = results[0].values<float>().subspan(frame * classes_, classes_);
+      if (!std::ranges::all_of(all, [](float x) { return std::isfinite(x); }))
+        return NonFinite(frame);
+      for (const int index : BestOf(all, question.top_k)) {
+        scores.push_back(all[index]);
+        classes.push_back(index);
+        labels.push_back(LabelOf(labels_, index));
+      }
+    }
+    const Dims shape = seen.has_batch_axis ? Dims{frames, question.top_k} : Dims{question.top_k};
+    return std::vector{ToWire("scores", DType::kFloat32, shape, scores),
+                       ToWire("classes", DType::kInt32, shape, classes),
+                       ToWire("labels", shape, labels)};
+  }
+
+ private:
+  int classes_;
+  int top_k_;
+  bool softmax_;
+  Labels labels_;
+};
+
+bool AreProbabilities(std::span<const float> scores) {
+  return std::ranges::all_of(scores, [](float score) { return score >= 0; }) &&
+         std::abs(std::accumulate(scores.begin(), scores.end(), 0.0) - 1) < 0.01;
+}
+
+}  // namespace
+
+MadeAnswerer MakeClassifier(const Settings& settings, const Trial& trial) {
+  const settings::Classify& spec = settings.values.classify();
+  RETURN_IF_ERROR(CheckRange("top_k", spec.top_k(), 1, INT32_MAX));
+  const TensorType& type = trial.outputs.front().type();
+  const auto is_long = [](int64_t size) { return size > 1; };
+  if (type.rank() < 2 || !IsFloat(type.dtype()) ||
+      std::ranges::count_if(std::span(type.shape()).subspan(1), is_long) > 1) {
+    return Invalid("the network's first output is ", ToString(type),
+                   "; a classifier's must be floats [N, classes]");
+  }
+  const auto classes = static_cast<int>(type.elements() / type.dim(0));
+  RETURN_IF_ERROR(CheckLabelCount(settings.labels, classes));
+  const std::vector<float> scores = trial.outputs.front().ToFloats();
+  // Softmax would make a lone score 1, whatever the frame.
+  const bool softmax = spec.has_softmax()
+                           ? spec.softmax()
+                           : classes > 1 && !AreProbabilities(std::span(scores).first(classes));
+  return std::make_unique<Classifier>(classes, spec.top_k(), softmax, settings.labels);
+}
+
+}  // namespace convlane::models

@@ -1,0 +1,90 @@
+#include "server/models/files.h"
+
+#include <sys/stat.h>
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "server/models/errors.h"
+
+namespace convlane::models {
+namespace {
+
+constexpr int64_t kMaxTextBytes = 16 << 20;
+constexpr int64_t kMaxLabelBytes = 256;
+
+int64_t Nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+}  // namespace
+
+void FileStamps::Note(const std::filesystem::path& path) {
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0) file = {};
+  // The change time catches a copy that keeps the old size and modification time.
+  stamps_.try_emplace(path, std::array{static_cast<int64_t>(file.st_ino), file.st_size,
+                                       Nanoseconds(file.st_mtim), Nanoseconds(file.st_ctim)});
+}
+
+FileStamps FileStamps::Retaken() const {
+  FileStamps now;
+  for (const auto& [path, stamp] : stamps_) now.Note(path);
+  return now;
+}
+
+bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
+
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  std::error_code error;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
+  if (error) return Invalid("cannot read ", name, ": ", error.message());
+  if (size > kMaxTextBytes) return Invalid(name, " has ", size, " bytes; the limit is 16 MiB");
+  std::string text(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(text.data(), size)) {
+    return Invalid("cannot read ", name, ": ", std::generic_category().message(errno));
+  }
+
+  // UTF-16 with no byte order mark can be valid UTF-8, but for its zeros.
+  const size_t valid = std::min(utf8_range::SpanStructurallyValid(text), text.find('\0'));
+  if (valid < text.size()) {
+    return Invalid(name, " is not UTF-8 text (see line ",
+                   std::ranges::count(text.substr(0, valid), '\n') + 1, "); save it as UTF-8");
+  }
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  const std::string_view lines = absl::StripTrailingAsciiWhitespace(text);
+  if (lines.empty()) return Invalid(path.filename().string(), " holds no labels");
+  std::vector<std::string> labels;
+  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
+    labels.emplace_back(absl::StripAsciiWhitespace(line));
+    if (std::ssize(labels.back()) > kMaxLabelBytes) {
+      return Invalid(path.filename().string(), ":", labels.size(), ": the label has ",
+                     labels.back().size(), " bytes; the limit is ", kMaxLabelBytes);
+    }
+  }
+  return labels;
+}
+
+absl::StatusOr<std::filesystem::path> PathInside(const std::filesystem::path& folder,
+                                                 std::string_view field, const std::string& name) {
+  const std::filesystem::path relative = name;
+  if (relative.is_absolute() || std::ranges::count(relative, "..") > 0) {
+    return Invalid(field, " is ", Quoted(name), "; it must name a file inside the model's folder");
+  }
+  return folder / relative;
+}
+
+}  // namespace convlane::models

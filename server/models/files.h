@@ -1,0 +1,41 @@
+// Reads the text files beside a model, and notices when any of a model's files change.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace convlane::models {
+
+// How some files looked at one time, through any symlinks. A missing file is noted as missing.
+class FileStamps {
+ public:
+  // Call it before reading the file. The first note of a file stands.
+  void Note(const std::filesystem::path& path);
+  FileStamps Retaken() const;  // The same files, as they are now.
+
+  bool operator==(const FileStamps&) const = default;
+
+ private:
+  std::map<std::string, std::array<int64_t, 4>> stamps_;
+};
+
+bool IsUtf8(std::string_view text);
+
+// A UTF-8 file's text, without its byte order mark and with "\n" ending its lines.
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& path);
+
+// One label a line. Blank lines count, except at the end.
+absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path& path);
+
+// `name`, which the settings' `field` gives, in `folder`. Refuses a name that leads out of it.
+absl::StatusOr<std::filesystem::path> PathInside(const std::filesystem::path& folder,
+                                                 std::string_view field, const std::string& name);
+
+}  // namespace convlane::models

@@ -1,0 +1,228 @@
+#include "server/models/frame_entry.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "kernels/ops/arithmetic.h"
+#include "kernels/ops/key.h"
+#include "server/models/errors.h"
+#include "server/models/frame_input.h"
+#include "server/models/wire.h"
+
+namespace convlane::models {
+namespace {
+
+// What a network that takes each frame's size is tried with.
+constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
+
+// The batch of a network that takes no other.
+int FixedBatch(const onnx::Model& model) {
+  return static_cast<int>(std::max<int64_t>(model.inputs().front().shape[0], 1));
+}
+
+absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFrame& prepare,
+                                       bool channels_last, const Answerer& answerer, int frames) {
+  graph::Graph graph;
+  ASSIGN_OR_RETURN(
+      const TensorType table_type,
+      TensorType::Make(DType::kInt64, {frames, FrameRowWords(answerer.table_classes())}));
+  const graph::Value table = graph.AddInput("frames", table_type);
+
+  const DType dtype = network.model().inputs().front().dtype;
+  graph.SetNodeName("frame");
+  ASSIGN_OR_RETURN(graph::Value input,
+                   graph.Apply(prepare, {table}, IsFloat(dtype) ? dtype : DType::kFloat32));
+  ASSIGN_OR_RETURN(input, graph.Converted(input, dtype));
+  if (channels_last) {
+    ASSIGN_OR_RETURN(input, graph.Transposed(input, {0, 2, 3, 1}));
+  }
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
+                   network.model().AddTo(graph, {&input, 1}));
+  const Dims& first = graph.type(outputs.front()).shape();
+  if (first.empty() || first[0] != frames) {
+    return Invalid("the network's first output is ", ToString(first),
+                   "; its first axis must count the frames");
+  }
+  graph.SetNodeName(std::string(answerer.task()));
+  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, outputs));
+  return graph;
+}
+
+MadeAnswerer MakeAnswerer(const Settings& settings, const Trial& trial) {
+  if (settings.values.has_detect()) return MakeDetector(settings, trial);
+  if (settings.values.has_classify()) return MakeClassifier(settings, trial);
+  if (settings.values.has_segment()) return MakeSegmenter(settings, trial);
+  return MakeImageAnswerer(settings, trial);
+}
+
+}  // namespace
+
+class FrameEntry::Job : public BatchJob {
+ public:
+  Job(const FrameEntry& entry, const Backend& backend, Frames frames, Question question,
+      std::vector<int> outputs)
+      : BatchJob(
+            entry.shared_from_this(), entry.batchers_,
+            entry.BatcherFor(entry.fitting_.OpFor(frames.list[0].format), backend),
+            entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
+        answerer_(*entry.answerer_),
+        frames_(std::move(frames.list)),
+        question_(std::move(question)),
+        outputs_(std::move(outputs)) {
+    const PrepareFrame op = entry.fitting_.OpFor(frames_[0].format);
+    seen_ = {.has_batch_axis = frames.has_batch_axis,
+             .input_width = op.width,
+             .input_height = op.height};
+    for (const Frame& frame : frames_) {
+      seen_.frames.push_back({.format = frame.format,
+                              .placement = entry.fitting_.PlacementOf(frame.format),
+                              .score_threshold = question_.score_threshold,
+                              .iou_threshold = question_.iou_threshold});
+    }
+  }
+
+  int64_t extra_bytes() const override {
+    int64_t bytes = BatchJob::extra_bytes();
+    for (const Frame& frame : frames_) bytes += frame.is_encoded ? frame.format.bytes() : 0;
+    return bytes;
+  }
+
+  bool needs_preparing() const override {
+    return frames_[0].is_encoded || BatchJob::needs_preparing();
+  }
+
+  absl::Status Prepare() override {
+    const auto start = std::chrono::steady_clock::now();
+    for (size_t i = 0; i < frames_.size(); ++i) {
+      const absl::Status status = Decode(frames_[i]);
+      if (status.ok()) continue;
+      if (frames_.size() == 1) return status;
+      return {status.code(), absl::StrCat("frame ", i, ": ", status.message())};
+    }
+    timing.decode_us =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    return BatchJob::Prepare();
+  }
+
+  int64_t placed_bytes() const override {
+    int64_t bytes = 0;
+    for (const Frame& frame : frames_) bytes += RoundUp(frame.format.bytes(), kBufferAlignment);
+    return bytes;
+  }
+
+  absl::Status Upload(Staging& staging, const engine::Plan& plan, int first_item) override {
+    const engine::Plan::Port& port = plan.inputs().front();
+    const int64_t row_bytes = port.view.shape[1] * SizeOf(port.view.dtype);
+    char* to = &staging.Table(port)[first_item * row_bytes];
+    const auto class_bits = std::as_bytes(std::span(question_.class_bits));
+    for (size_t i = 0; i < frames_.size(); ++i, to += row_bytes) {
+      FrameRow row = seen_.frames[i];
+      ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
+      std::memcpy(to, &row, sizeof(row));
+      std::ranges::copy(class_bits, reinterpret_cast<std::byte*>(to + sizeof(row)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<WireTensor>> Answer(std::span<const Tensor> results) override {
+    ASSIGN_OR_RETURN(std::vector<WireTensor> all, answerer_.Answer(question_, seen_, results));
+    std::vector<WireTensor> requested;
+    for (const int index : outputs_) requested.push_back(std::move(all[index]));
+    return requested;
+  }
+
+ private:
+  const Answerer& answerer_;
+  std::vector<Frame> frames_;
+  Question question_;
+  std::vector<int> outputs_;
+  Seen seen_;
+};
+
+absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
+    std::shared_ptr<const Network> network, const Settings& settings, const TensorEntry& tensors,
+    const Backend& backend) {
+  const onnx::Model& model = network->model();
+  ASSIGN_OR_RETURN(const FrameFitting fitting, FrameFitting::Make(model, settings));
+  Trial trial{.prepare = fitting.OpFor(kTypicalFrame), .channels_last = fitting.channels_last()};
+  for (const onnx::Port& output : model.outputs()) trial.names.push_back(output.name);
+  ASSIGN_OR_RETURN(
+      const Tensor input,
+      fitting.TestInput(trial.prepare, model.inputs().front().dtype, FixedBatch(model)));
+  ASSIGN_OR_RETURN(trial.outputs, tensors.Run(input, backend));
+  ASSIGN_OR_RETURN(std::unique_ptr<const Answerer> answerer, MakeAnswerer(settings, trial));
+
+  int max_frames = FixedBatch(model);
+  if (model.batchable().ok()) {
+    const int given = settings.values.max_batch_size();
+    max_frames = given > 0 ? given : kDefaultMaxBatch;
+  }
+  auto entry =
+      std::make_shared<FrameEntry>(std::move(network), fitting, std::move(answerer), max_frames);
+  RETURN_IF_ERROR(entry->TypicalBatcher(backend)->Warm(1));
+  return entry;
+}
+
+FrameEntry::FrameEntry(std::shared_ptr<const Network> network, const FrameFitting& fitting,
+                       std::unique_ptr<const Answerer> answerer, int max_frames)
+    : network_(std::move(network)),
+      fitting_(fitting),
+      answerer_(std::move(answerer)),
+      max_frames_(max_frames),
+      signature_{.inputs = {{std::string(kFrameInput), "UINT8", {-1, -1, 3}}},
+                 .outputs = answerer_->outputs(),
+                 .parameters = {{"task", std::string(answerer_->task())}}} {}
+
+std::string FrameEntry::Describe() const {
+  return absl::StrCat(fitting_.Describe(), " -> ", answerer_->task(), ": ", answerer_->Describe());
+}
+
+absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
+                                                             const Backend& backend) const {
+  ASSIGN_OR_RETURN(std::vector<int> outputs, FindOutputs(request.outputs, signature_.outputs));
+  if (std::ranges::any_of(request.outputs, &RequestedOutput::classification)) {
+    return Invalid("classification is for the network's own outputs; with a frame, use top_k");
+  }
+  ASSIGN_OR_RETURN(Question question, answerer_->ReadQuestion(request.parameters));
+  ASSIGN_OR_RETURN(Frames frames,
+                   ReadFrames(request.inputs.front(), request.parameters, max_frames_));
+  const FrameFormat& first = frames.list.front().format;
+  for (const Frame& frame : frames.list) {
+    if (!answerer_->needs_equal_frames()) break;
+    if (frame.format.width == first.width && frame.format.height == first.height) continue;
+    return Invalid("the frames are ", first.width, "x", first.height, " and ", frame.format.width,
+                   "x", frame.format.height, "; for this model, those of a request must be equal");
+  }
+  return std::make_unique<Job>(*this, backend, std::move(frames), std::move(question),
+                               std::move(outputs));
+}
+
+std::shared_ptr<Batcher> FrameEntry::TypicalBatcher(const Backend& backend) const {
+  return BatcherFor(fitting_.OpFor(kTypicalFrame), backend);
+}
+
+std::shared_ptr<Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
+                                                const Backend& backend) const {
+  std::string key;
+  AppendToKey(key, op.width, op.height);
+  return batchers_.Get(backend, std::move(key), [&] {
+    const auto make_graph = [network = network_, op, channels_last = fitting_.channels_last(),
+                             answerer = answerer_](int items) {
+      const onnx::Model& model = network->model();
+      return MakeGraph(*network, op, channels_last, *answerer,
+                       model.batchable().ok() ? items : FixedBatch(model));
+    };
+    return Batcher::Spec{.network = network_,
+                         .backend = &backend,
+                         .make_graph = make_graph,
+                         .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
+                         .item_pixels = int64_t{op.width} * op.height,
+                         .tune = fitting_.has_fixed_size()};
+  });
+}
+
+}  // namespace convlane::models

@@ -1,0 +1,34 @@
+// The frames in a request's `frame` input.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "kernels/ops/frame_row.h"
+#include "server/models/request.h"
+
+namespace convlane::models {
+
+inline constexpr std::string_view kFrameInput = "frame";
+
+struct Frame {
+  FrameFormat format;  // Of the pixels, also while they are encoded.
+  absl::Cord data;
+  bool is_encoded = false;
+};
+
+struct Frames {
+  std::vector<Frame> list;
+  bool has_batch_axis = false;
+};
+
+// Of a JPEG or a PNG it reads only the header.
+absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& parameters,
+                                  int max_frames);
+
+// Turns a frame that is encoded into its pixels.
+absl::Status Decode(Frame& frame);
+
+}  // namespace convlane::models

@@ -1,0 +1,144 @@
+#include "server/models/loaded_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "server/models/errors.h"
+#include "server/models/frame_input.h"
+#include "server/models/wire.h"
+
+namespace convlane::models {
+namespace {
+
+// Stands for an open size in the plan that --check prints. Most networks take it.
+constexpr int64_t kTypicalSize = 256;
+
+graph::Precision PrecisionOf(const settings::Model& values, const onnx::Model& model) {
+  if (values.precision() == settings::Model::FP32) return graph::Precision::kFloat32;
+  // An FP16 model too is better off with its reductions and box decoding in FP32.
+  const bool is_half = values.precision() == settings::Model::FP16 ||
+                       std::ranges::count(model.inputs(), DType::kFloat16, &onnx::Port::dtype) > 0;
+  return is_half ? graph::Precision::kFloat16 : graph::Precision::kAsIs;
+}
+
+std::string_view PrecisionName(const Network& network) {
+  if (network.precision() == graph::Precision::kAsIs) return "as exported";
+  return network.precision() == graph::Precision::kFloat16 ? "FP16" : "FP32";
+}
+
+// Axis 0 apart.
+bool HasOpenSizes(const Signature& signature) {
+  return std::ranges::any_of(signature.inputs, [](const TensorSpec& input) {
+    return !input.shape.empty() &&
+           std::count(input.shape.begin() + 1, input.shape.end(), onnx::kDynamic) > 0;
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
+    std::shared_ptr<Runtime> runtime, Source source, const Settings& settings, FileStamps& files) {
+  std::shared_ptr<LoadedModel> loaded(new LoadedModel(std::move(source)));
+  files.Note(loaded->source_.file);
+  ASSIGN_OR_RETURN(onnx::Model model,
+                   onnx::Model::Load(loaded->source_.file,
+                                     [&](const std::filesystem::path& path) { files.Note(path); }));
+  if (model.inputs().empty() || model.outputs().empty()) {
+    return Invalid("the network has no inputs or no outputs");
+  }
+  const std::string& named = settings.values.backend();
+  ASSIGN_OR_RETURN(loaded->backend_,
+                   runtime->backends().Get(named.empty() ? runtime->options().backend : named));
+  const graph::Precision precision = PrecisionOf(settings.values, model);
+  loaded->network_ = std::make_shared<Network>(std::move(runtime), std::move(model), precision);
+  RETURN_IF_ERROR(loaded->AddEntries(settings));
+  loaded->AddSignatures();
+  return loaded;
+}
+
+absl::Status LoadedModel::AddEntries(const Settings& given) {
+  ignored_ = given.ignored;
+  const Settings settings = WithMetadata(given, network_->model());
+  ASSIGN_OR_RETURN(Ports ports, MakePorts(network_->model(), settings));
+  tensors_ = std::make_shared<TensorEntry>(network_, std::move(ports), settings);
+  if (!HasOpenSizes(tensors_->signature())) {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Batcher> batcher,
+                     tensors_->TypicalBatcher(*backend_, 1));
+    RETURN_IF_ERROR(batcher ? batcher->Warm(1) : absl::OkStatus());
+  }
+
+  if (!settings.has_task()) {
+    if (!settings.values.has_frames()) return absl::OkStatus();
+    return Invalid("frames needs a preset, or one of detect, classify, segment and image");
+  }
+  absl::StatusOr<std::shared_ptr<const FrameEntry>> frames =
+      FrameEntry::Make(network_, settings, *tensors_, *backend_);
+  if (frames.ok()) {
+    frames_ = *std::move(frames);
+  } else if (!given.has_task() && !given.values.has_frames() &&
+             absl::IsInvalidArgument(frames.status())) {
+    // Nobody asked for frames, so the tensors are still served.
+    ignored_.push_back(absl::StrCat("the task in the metadata: ", frames.status().message()));
+  } else {
+    return frames.status();
+  }
+  return absl::OkStatus();
+}
+
+void LoadedModel::AddSignatures() {
+  tensor_signature_ = tensors_->signature();
+  std::map<std::string, std::string>& parameters = tensor_signature_.parameters;
+  parameters["backend"] = backend_->name();
+  parameters["precision"] = PrecisionName(*network_);
+  if (!frames_) return;
+  frame_signature_ = frames_->signature();
+  parameters["task"] = frame_signature_.parameters.at("task");
+  frame_signature_.parameters = parameters;
+}
+
+absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) const {
+  const Backend* backend = backend_;
+  if (const auto named = request.parameters.find("backend"); named != request.parameters.end()) {
+    ASSIGN_OR_RETURN(backend, network_->runtime().backends().Get(TextOf(named->second)));
+  }
+  if (request.inputs.size() == 1 && request.inputs[0].name == kFrameInput) {
+    // The network's own input may have that name too.
+    const TensorSpec& own = tensor_signature_.inputs.front();
+    const bool is_own =
+        own.name == kFrameInput && (!frames_ || (own.datatype == request.inputs[0].datatype &&
+                                                 ShapesAgree(own.shape, request.inputs[0].shape)));
+    if (!is_own && frames_) return frames_->NewJob(std::move(request), *backend);
+    if (!is_own) {
+      return Invalid("model ", Quoted(name()), " takes only its own tensors (",
+                     ListNames(tensor_signature_.inputs),
+                     "); for frames it needs settings, such as preset: \"yolox\"");
+    }
+  }
+  return tensors_->NewJob(std::move(request), *backend);
+}
+
+std::string LoadedModel::Summary() const {
+  return absl::StrCat(backend_->name(), ", precision ", PrecisionName(*network_), "; ",
+                      frames_ ? "frames: " + frames_->Describe() : "tensors only");
+}
+
+absl::StatusOr<std::string> LoadedModel::DescribePlan() const {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Batcher> batcher,
+                   frames_ ? frames_->TypicalBatcher(*backend_)
+                           : tensors_->TypicalBatcher(*backend_, kTypicalSize));
+  if (!batcher) return "The plan depends on the values of an input.\n";
+  std::string text;
+  const absl::Status status = batcher->WithPlan([&](engine::Plan& plan) {
+    text = plan.Describe();
+    return absl::OkStatus();
+  });
+  if (frames_ || !HasOpenSizes(tensor_signature_)) {
+    RETURN_IF_ERROR(status);
+    return text;
+  }
+  return absl::StrCat("With ", kTypicalSize, " for each open size:\n",
+                      status.ok() ? text : absl::StrCat(status.message(), "\n"));
+}
+
+}  // namespace convlane::models

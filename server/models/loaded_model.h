@@ -1,0 +1,65 @@
+// Makes a Model of an ONNX file and its settings.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/models/files.h"
+#include "server/models/frame_entry.h"
+#include "server/models/model.h"
+#include "server/models/network.h"
+#include "server/models/settings.h"
+#include "server/models/tensor_entry.h"
+
+namespace convlane::models {
+
+class LoadedModel : public Model {
+ public:
+  struct Source {
+    std::string name;
+    int64_t version = 1;
+    std::filesystem::path file;
+  };
+
+  // Notes each file in `files` before reading it, also if the load then fails.
+  static absl::StatusOr<std::shared_ptr<const LoadedModel>> Load(std::shared_ptr<Runtime> runtime,
+                                                                 Source source,
+                                                                 const Settings& settings,
+                                                                 FileStamps& files);
+
+  const std::string& name() const override { return source_.name; }
+  int64_t version() const override { return source_.version; }
+  const Signature& tensors() const override { return tensor_signature_; }
+  const Signature* frames() const override { return frames_ ? &frame_signature_ : nullptr; }
+  absl::StatusOr<std::unique_ptr<InferJob>> NewJob(Request request) const override;
+
+  // "cuda, FP16; frames: BGR 416x416, ..."
+  std::string Summary() const;
+  // What the settings or the metadata say that has no effect.
+  const std::vector<std::string>& ignored() const { return ignored_; }
+  const onnx::Model& onnx_model() const { return network_->model(); }
+  // The plan for one frame or, if it takes none, for tensors of a typical size.
+  absl::StatusOr<std::string> DescribePlan() const;
+
+ private:
+  explicit LoadedModel(Source source) : source_(std::move(source)) {}
+
+  absl::Status AddEntries(const Settings& given);
+  void AddSignatures();
+
+  Source source_;
+  const Backend* backend_ = nullptr;
+  std::shared_ptr<const Network> network_;
+  std::shared_ptr<const TensorEntry> tensors_;
+  std::shared_ptr<const FrameEntry> frames_;
+  Signature tensor_signature_;
+  Signature frame_signature_;
+  std::vector<std::string> ignored_;
+};
+
+}  // namespace convlane::models

@@ -1,0 +1,57 @@
+#include "server/models/network.h"
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "server/models/errors.h"
+
+namespace convlane::models {
+namespace {
+
+absl::Status CheckLimits(const Program& program, const Options& options) {
+  const auto check = [](std::string_view what, double amount, int64_t limit) {
+    if (amount <= static_cast<double>(limit)) return absl::OkStatus();
+    return Invalid("at this size the model needs ", amount, " ", what, "; the limit is ", limit);
+  };
+  double output_bytes = 0;
+  for (const Buffer& buffer : program.buffers) {
+    const auto bytes = static_cast<double>(buffer.bytes);
+    if (buffer.role == Buffer::Role::kOutput) output_bytes += bytes;
+    RETURN_IF_ERROR(check("bytes for one tensor", bytes, options.max_tensor_bytes));
+  }
+  double operations = 0;
+  for (const Step& step : program.steps) {
+    std::vector<TensorType> types;
+    for (const Operand& input : step.inputs()) types.push_back(input.view.type());
+    operations += static_cast<double>(OperationCount(step.op(), types));
+  }
+  RETURN_IF_ERROR(check("bytes of output", output_bytes, options.max_output_bytes));
+  return check("operations", operations, options.max_operations);
+}
+
+}  // namespace
+
+absl::StatusOr<Staging*> Runtime::StagingFor(Device& device, Queue& queue) {
+  const std::pair key(&device, &queue);
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = staging_.find(key); found != staging_.end()) return &found->second;
+  ASSIGN_OR_RETURN(schedule::Transfer transfer, schedule::Transfer::Make(device, queue));
+  return &staging_.try_emplace(key, device, std::move(transfer)).first->second;
+}
+
+absl::StatusOr<std::unique_ptr<engine::Plan>> Network::BuildPlan(const graph::Graph& graph,
+                                                                 const Backend& backend,
+                                                                 bool tune) const {
+  ASSIGN_OR_RETURN(Program program,
+                   graph::Compile(graph, backend.layout_rules(), {.precision = precision_}));
+  RETURN_IF_ERROR(CheckLimits(program, runtime_->options()));
+  engine::PlanOptions options{.tuner = tune ? &runtime_->tuner() : nullptr};
+  {
+    const std::scoped_lock lock(mutex_);
+    options.weights = &weights_[&backend.device()];
+  }
+  return engine::Plan::Build(std::move(program), backend, options);
+}
+
+}  // namespace convlane::models

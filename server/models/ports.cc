@@ -1,0 +1,181 @@
+#include "server/models/ports.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "server/models/errors.h"
+
+namespace convlane::models {
+namespace {
+
+using Configured = google::protobuf::RepeatedPtrField<settings::Port>;
+using onnx::kDynamic;
+
+constexpr int kMaxBatchSize = 4096;
+
+const settings::Port* Find(const Configured& configured, const std::string& name) {
+  const auto found = std::ranges::find(configured, name, &settings::Port::name);
+  return found == configured.end() ? nullptr : &*found;
+}
+
+absl::Status CheckNames(const Configured& configured, const std::vector<onnx::Port>& ports,
+                        std::string_view kind) {
+  for (const settings::Port& port : configured) {
+    if (std::ranges::count(ports, port.name(), &onnx::Port::name) > 0) continue;
+    return Invalid("the settings name the ", kind, " ", Quoted(port.name()),
+                   ", which the network does not have");
+  }
+  return absl::OkStatus();
+}
+
+bool HasOpenAxis0(const onnx::Port& port) {
+  return !port.shape.empty() && port.shape[0] == kDynamic;
+}
+
+// Whether requests have a batch axis, and how long it may be.
+absl::StatusOr<int> MaxBatchSize(const onnx::Model& model, const settings::Model& values) {
+  RETURN_IF_ERROR(CheckRange("max_batch_size", values.max_batch_size(), 0, kMaxBatchSize));
+  if (values.max_batch_size() > 0) {
+    const auto takes_batches = [&](const onnx::Port& port) {
+      return HasOpenAxis0(port) ||
+             (values.max_batch_size() == 1 && !port.shape.empty() && port.shape[0] == 1);
+    };
+    if (model.batchable().ok() || std::ranges::all_of(model.inputs(), takes_batches)) {
+      return values.max_batch_size();
+    }
+    return Invalid("max_batch_size is ", values.max_batch_size(),
+                   ", but the network cannot be batched: ", model.batchable().message());
+  }
+  // As in Triton, dims that leave the batch axis out turn batching on.
+  bool wanted = !values.has_max_batch_size();
+  for (const onnx::Port& port : model.inputs()) {
+    if (const settings::Port* given = Find(values.input(), port.name);
+        given && given->dims_size()) {
+      wanted = (given->has_reshape() ? given->reshape().shape_size() : given->dims_size()) <
+               std::ssize(port.shape);
+    }
+  }
+  const auto is_batch = [](const onnx::Port& port) {
+    return port.shape.size() > 1 && (HasOpenAxis0(port) || port.shape[0] == 1);
+  };
+  const bool possible = model.batchable().ok() && std::ranges::all_of(model.inputs(), is_batch);
+  return wanted && possible ? kDefaultMaxBatch : 0;
+}
+
+absl::Status ApplyDims(const settings::Port& given, bool is_batched, TensorSpec& spec,
+                       Ports::Link& link) {
+  const auto with_batch = [&](const auto& sizes) {
+    Dims shape(sizes.begin(), sizes.end());
+    if (is_batched) shape.insert(shape.begin(), kDynamic);
+    return shape;
+  };
+  const Dims dims = with_batch(given.dims());
+  const Dims inner = given.has_reshape() ? with_batch(given.reshape().shape()) : dims;
+  const auto is_size = [](int64_t size) { return size > 0 || size == kDynamic; };
+  if (!ShapesAgree(inner, spec.shape) || !std::ranges::all_of(dims, is_size) ||
+      !std::ranges::all_of(inner, is_size)) {
+    return Invalid("the settings give ", Quoted(spec.name), " the shape ", ToString(inner),
+                   is_batched ? " with its batch axis" : "", "; the network's is ",
+                   ToString(spec.shape));
+  }
+  if (!given.has_reshape()) {
+    std::ranges::transform(dims, spec.shape, spec.shape.begin(),
+                           [](int64_t a, int64_t b) { return std::max(a, b); });
+    return absl::OkStatus();
+  }
+  const auto fixed_elements = [](const Dims& shape) {
+    double product = 1;
+    for (const int64_t size : shape) product *= static_cast<double>(std::abs(size));
+    return product;
+  };
+  if (std::ranges::count(dims, kDynamic) != std::ranges::count(inner, kDynamic) ||
+      fixed_elements(dims) != fixed_elements(inner)) {
+    return Invalid("the settings reshape ", Quoted(spec.name), " between ", ToString(dims), " and ",
+                   ToString(inner), ", which differ in size");
+  }
+  spec.shape = dims;
+  link.reshape = inner;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorSpec> Serve(const onnx::Port& port, const settings::Port* given,
+                                 bool is_batched, Ports::Link& link) {
+  TensorSpec spec{port.name, std::string(ToString(port.dtype)), port.shape};
+  if (is_batched) {
+    if (spec.shape.empty()) return Invalid(Quoted(port.name), " has no axis for max_batch_size");
+    spec.shape[0] = kDynamic;
+  }
+  if (given == nullptr) return spec;
+  const std::string& type = settings::Port::DataType_Name(given->data_type());
+  if (given->has_data_type() && type != "TYPE_" + spec.datatype) {
+    return Invalid("the settings give ", Quoted(port.name), " the type ", type,
+                   "; the network's is TYPE_", spec.datatype);
+  }
+  if (given->dims_size() > 0) {
+    RETURN_IF_ERROR(ApplyDims(*given, is_batched, spec, link));
+  }
+  spec.label_filename = given->label_filename();
+  if (given->format() == settings::Port::FORMAT_NCHW) spec.format = TensorSpec::Format::kNchw;
+  if (given->format() == settings::Port::FORMAT_NHWC) spec.format = TensorSpec::Format::kNhwc;
+  return spec;
+}
+
+}  // namespace
+
+absl::StatusOr<Ports> MakePorts(const onnx::Model& model, const Settings& settings) {
+  const settings::Model& values = settings.values;
+  RETURN_IF_ERROR(CheckNames(values.input(), model.inputs(), "input"));
+  RETURN_IF_ERROR(CheckNames(values.output(), model.outputs(), "output"));
+  Ports ports;
+  Signature& signature = ports.signature;
+  ASSIGN_OR_RETURN(signature.max_batch_size, MaxBatchSize(model, values));
+  const bool is_batched = signature.max_batch_size > 0;
+
+  for (int index = 0; const onnx::Port& port : model.inputs()) {
+    Ports::Link& link = ports.inputs.emplace_back(index++);
+    ASSIGN_OR_RETURN(TensorSpec spec,
+                     Serve(port, Find(values.input(), port.name), is_batched, link));
+    if (is_batched && spec.format == TensorSpec::Format::kNone) {
+      spec.format = PictureLayout(spec.shape);
+    }
+    signature.inputs.push_back(std::move(spec));
+  }
+  for (int index = 0; index < std::ssize(model.outputs()); ++index) {
+    const onnx::Port& port = model.outputs()[index];
+    const settings::Port* given = Find(values.output(), port.name);
+    if (given == nullptr && !values.output().empty()) continue;
+    Ports::Link& link = ports.outputs.emplace_back(index);
+    ASSIGN_OR_RETURN(signature.outputs.emplace_back(), Serve(port, given, is_batched, link));
+  }
+  for (const auto& [key, value] : values.parameters()) {
+    signature.parameters[key] = value.string_value();
+  }
+  return ports;
+}
+
+bool ShapesAgree(const Dims& a, const Dims& b) {
+  return std::ranges::equal(
+      a, b, [](int64_t x, int64_t y) { return x == y || x == kDynamic || y == kDynamic; });
+}
+
+Dims Refitted(const Dims& shape, const Dims& from, Dims to) {
+  auto open = to.begin();
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] != kDynamic) continue;
+    open = std::find(open, to.end(), kDynamic);
+    *open++ = shape[axis];
+  }
+  return to;
+}
+
+TensorSpec::Format PictureLayout(const Dims& shape) {
+  if (shape.size() != 4) return TensorSpec::Format::kNone;
+  if (shape[1] == 1 || shape[1] == 3) return TensorSpec::Format::kNchw;
+  return shape[3] == 1 || shape[3] == 3 ? TensorSpec::Format::kNhwc : TensorSpec::Format::kNone;
+}
+
+}  // namespace convlane::models

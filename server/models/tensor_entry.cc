@@ -1,0 +1,262 @@
+#include "server/models/tensor_entry.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "kernels/ops/key.h"
+#include "server/models/errors.h"
+#include "server/models/wire.h"
+
+namespace convlane::models {
+namespace {
+
+// Each set of such inputs has plans of its own, and is kept with them.
+constexpr int64_t kMaxConstantInputBytes = 1 << 20;
+constexpr int64_t kMaxClassifications = 1 << 20;
+
+struct GraphInput {
+  TensorType type;
+  std::optional<Tensor> constant;
+};
+
+// With `items` above 0, that is the size of each input's axis 0.
+absl::StatusOr<graph::Graph> MakeGraph(const onnx::Model& model,
+                                       const std::vector<GraphInput>& inputs, int items) {
+  graph::Graph graph;
+  std::vector<graph::Value> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Dims shape = inputs[i].type.shape();
+    if (items > 0) shape[0] = items;
+    ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(inputs[i].type.dtype(), shape));
+    values.push_back(inputs[i].constant ? graph.AddConstant(*inputs[i].constant)
+                                        : graph.AddInput(model.inputs()[i].name, type));
+  }
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, values));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ASSIGN_OR_RETURN(const graph::Value output,
+                     graph.Converted(outputs[i], model.outputs()[i].dtype));
+    graph.AddOutput(model.outputs()[i].name, output);
+  }
+  return graph;
+}
+
+// Triton's classification extension.
+absl::StatusOr<WireTensor> Classified(const std::string& name, const Tensor& result, int64_t k,
+                                      bool is_batched, const Labels& labels) {
+  const int64_t rows = is_batched ? result.shape()[0] : 1;
+  const int64_t classes = result.type().elements() / rows;
+  k = std::min(k, classes);
+  RETURN_IF_ERROR(CheckRange("classification times the batch", static_cast<double>(k * rows), 0,
+                             kMaxClassifications));
+  const std::vector<float> values = result.ToFloats();
+  std::vector<std::string> texts;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto scores = std::span(values).subspan(row * classes, classes);
+    for (const int index : BestOf(scores, k)) {
+      std::string& text = texts.emplace_back(
+          absl::StrFormat("%.*f:%d", IsFloat(result.dtype()) ? 6 : 0, scores[index], index));
+      if (index < std::ssize(labels)) absl::StrAppend(&text, ":", labels[index]);
+    }
+  }
+  return ToWire(name, is_batched ? Dims{rows, k} : Dims{k}, texts);
+}
+
+}  // namespace
+
+class TensorEntry::Job : public BatchJob {
+ public:
+  struct Output {
+    int index;  // In the signature.
+    int64_t classification;
+  };
+
+  Job(const TensorEntry& entry, std::shared_ptr<Batcher> batcher, std::vector<Input> inputs,
+      std::vector<Output> outputs)
+      : BatchJob(entry.shared_from_this(), entry.batchers_, std::move(batcher),
+                 entry.merges_requests_ ? static_cast<int>(inputs[0].type.dim(0)) : 1),
+        entry_(entry),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)) {}
+
+  absl::Status Upload(Staging& staging, const engine::Plan& plan, int first_item) override {
+    auto port = plan.inputs().begin();
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (entry_.network_->model().inputs()[i].must_be_constant) continue;
+      const int64_t offset = inputs_[i].type.bytes() / items() * first_item;
+      RETURN_IF_ERROR(staging.transfer().Upload(inputs_[i].data, port++->address + offset));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<WireTensor>> Answer(std::span<const Tensor> results) override {
+    const Signature& signature = entry_.signature();
+    std::vector<WireTensor> answer;
+    for (const auto& [index, classification] : outputs_) {
+      const TensorSpec& spec = signature.outputs[index];
+      const Ports::Link& link = entry_.ports_.outputs[index];
+      Tensor result = results[link.index];
+      if (link.reshape) {
+        if (!ShapesAgree(result.shape(), *link.reshape)) {
+          return Invalid("output ", Quoted(spec.name), " came out as ", ToString(result.shape()),
+                         "; the settings reshape ", ToString(*link.reshape));
+        }
+        result = result.Reshaped(Refitted(result.shape(), *link.reshape, spec.shape));
+      }
+      if (classification == 0) {
+        answer.push_back(ToWire(spec.name, result));
+        continue;
+      }
+      ASSIGN_OR_RETURN(answer.emplace_back(),
+                       Classified(spec.name, result, classification, signature.max_batch_size > 0,
+                                  entry_.labels_[index]));
+    }
+    return answer;
+  }
+
+ private:
+  const TensorEntry& entry_;
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+};
+
+TensorEntry::TensorEntry(std::shared_ptr<const Network> network, Ports ports,
+                         const Settings& settings)
+    : network_(std::move(network)),
+      ports_(std::move(ports)),
+      merges_requests_(
+          signature().max_batch_size > 0 && network_->model().batchable().ok() &&
+          std::ranges::none_of(network_->model().inputs(), &onnx::Port::must_be_constant)) {
+  for (const TensorSpec& output : signature().outputs) {
+    if (const auto own = settings.output_labels.find(output.name);
+        own != settings.output_labels.end()) {
+      labels_.push_back(own->second);
+    } else {
+      labels_.push_back(settings.output_labels.empty() ? settings.labels : Labels());
+    }
+  }
+}
+
+absl::StatusOr<std::unique_ptr<InferJob>> TensorEntry::NewJob(Request request,
+                                                              const Backend& backend) const {
+  ASSIGN_OR_RETURN(std::vector<Input> inputs, CheckInputs(std::move(request.inputs)));
+  ASSIGN_OR_RETURN(const std::vector<int> indices,
+                   FindOutputs(request.outputs, signature().outputs));
+  std::vector<Job::Output> outputs;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const int64_t k = request.outputs.empty() ? 0 : request.outputs[i].classification;
+    if (k < 0) return Invalid("classification is ", k, "; it must be above 0");
+    outputs.push_back({indices[i], k});
+  }
+  // Timing kernels for each shape that a client thinks of would take the device from the others.
+  std::shared_ptr<Batcher> batcher = BatcherFor(inputs, backend, /*tune=*/false);
+  return std::make_unique<Job>(*this, std::move(batcher), std::move(inputs), std::move(outputs));
+}
+
+absl::StatusOr<std::shared_ptr<Batcher>> TensorEntry::TypicalBatcher(const Backend& backend,
+                                                                     int64_t open_size) const {
+  std::vector<Input> inputs;
+  for (const Ports::Link& link : ports_.inputs) {
+    const onnx::Port& port = network_->model().inputs()[link.index];
+    if (port.must_be_constant) return nullptr;
+    Dims shape = link.reshape.value_or(signature().inputs[link.index].shape);
+    if (!shape.empty() && shape[0] == onnx::kDynamic) shape[0] = 1;
+    std::ranges::replace(shape, onnx::kDynamic, open_size);
+    ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
+    inputs.push_back({type});
+  }
+  return BatcherFor(inputs, backend, /*tune=*/true);
+}
+
+absl::StatusOr<std::vector<Tensor>> TensorEntry::Run(const Tensor& input,
+                                                     const Backend& backend) const {
+  absl::StatusOr<std::vector<Tensor>> outputs;
+  RETURN_IF_ERROR(
+      BatcherFor({{input.type()}}, backend, /*tune=*/true)->WithPlan([&](engine::Plan& plan) {
+        outputs = plan.Run(std::span(&input, 1));
+        return outputs.status();
+      }));
+  return outputs;
+}
+
+absl::StatusOr<std::vector<TensorEntry::Input>> TensorEntry::CheckInputs(
+    std::vector<WireTensor> given) const {
+  const std::vector<TensorSpec>& specs = signature().inputs;
+  for (const WireTensor& input : given) {
+    if (std::ranges::count(specs, input.name, &TensorSpec::name) > 0) continue;
+    return Invalid("there is no input ", Quoted(input.name), "; the network takes ",
+                   ListNames(specs));
+  }
+  std::vector<Input> inputs;
+  for (const Ports::Link& link : ports_.inputs) {
+    const TensorSpec& spec = specs[link.index];
+    const onnx::Port& port = network_->model().inputs()[link.index];
+    const auto refuse = [&](const auto&... pieces) {
+      return Invalid("input ", Quoted(spec.name), pieces...);
+    };
+    if (const auto count = std::ranges::count(given, spec.name, &WireTensor::name); count != 1) {
+      return refuse(count == 0 ? " is missing" : " is given more than once");
+    }
+    WireTensor& input = *std::ranges::find(given, spec.name, &WireTensor::name);
+    if (input.datatype != spec.datatype) {
+      return refuse(" has the datatype ", Quoted(input.datatype), "; it must be ", spec.datatype);
+    }
+    if (!ShapesAgree(input.shape, spec.shape)) {
+      return refuse(" has the shape ", ToString(input.shape), "; it must be ",
+                    ToString(spec.shape));
+    }
+    ASSIGN_OR_RETURN(TensorType type, CheckedType(input, port.dtype));
+    if (const int most = signature().max_batch_size; most > 0) {
+      if (type.dim(0) > most) {
+        return refuse(" has a batch of ", type.dim(0), "; max_batch_size is ", most);
+      }
+      if (!inputs.empty() && type.dim(0) != inputs[0].type.dim(0)) {
+        return refuse(" has a batch of ", type.dim(0), "; that of ", Quoted(specs[0].name), " is ",
+                      inputs[0].type.dim(0));
+      }
+    }
+    if (port.must_be_constant && type.bytes() > kMaxConstantInputBytes) {
+      return refuse(" holds weights of ", type.bytes(), " bytes; over ", kMaxConstantInputBytes,
+                    " they must be stored in the model");
+    }
+    if (link.reshape) {
+      ASSIGN_OR_RETURN(
+          type, TensorType::Make(port.dtype, Refitted(input.shape, spec.shape, *link.reshape)));
+    }
+    inputs.push_back({std::move(type), std::move(input.data)});
+  }
+  return inputs;
+}
+
+std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& inputs,
+                                                 const Backend& backend, bool tune) const {
+  const std::vector<onnx::Port>& ports = network_->model().inputs();
+  std::string key;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    AppendToKey(key, std::span(inputs[i].type.shape()).subspan(merges_requests_ ? 1 : 0));
+    if (ports[i].must_be_constant) absl::AppendCordToString(inputs[i].data, &key);
+  }
+  return batchers_.Get(backend, std::move(key), [&] {
+    Batcher::Spec spec{.network = network_,
+                       .backend = &backend,
+                       .max_batch = merges_requests_ ? signature().max_batch_size : 0,
+                       .tune = tune};
+    std::vector<GraphInput> graph_inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const TensorType& type = inputs[i].type;
+      GraphInput& input = graph_inputs.emplace_back(type);
+      if (ports[i].must_be_constant) {
+        CopyCord(inputs[i].data, input.constant.emplace(type).mutable_bytes().data());
+      }
+      if (merges_requests_) spec.item_pixels += type.elements() / type.dim(0) / 3;
+    }
+    spec.make_graph = [network = network_, graph_inputs, merges = merges_requests_](int items) {
+      return MakeGraph(network->model(), graph_inputs, merges ? items : 0);
+    };
+    return spec;
+  });
+}
+
+}  // namespace convlane::models

@@ -1,0 +1,50 @@
+// Requests that hold the network's own tensors.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/models/batcher.h"
+#include "server/models/network.h"
+#include "server/models/ports.h"
+#include "server/models/settings.h"
+
+namespace convlane::models {
+
+// Thread-safe.
+class TensorEntry : public std::enable_shared_from_this<TensorEntry> {
+ public:
+  TensorEntry(std::shared_ptr<const Network> network, Ports ports, const Settings& settings);
+
+  const Signature& signature() const { return ports_.signature; }
+  absl::StatusOr<std::unique_ptr<InferJob>> NewJob(Request request, const Backend& backend) const;
+
+  // For one item of each input, with `open_size` wherever else the shape is open. Null if the
+  // values of an input decide the plan.
+  absl::StatusOr<std::shared_ptr<Batcher>> TypicalBatcher(const Backend& backend,
+                                                          int64_t open_size) const;
+  // All the outputs of a network with one input.
+  absl::StatusOr<std::vector<Tensor>> Run(const Tensor& input, const Backend& backend) const;
+
+ private:
+  class Job;
+  // An input as the network gets it.
+  struct Input {
+    TensorType type;
+    absl::Cord data;
+  };
+
+  absl::StatusOr<std::vector<Input>> CheckInputs(std::vector<WireTensor> given) const;
+  std::shared_ptr<Batcher> BatcherFor(const std::vector<Input>& inputs, const Backend& backend,
+                                      bool tune) const;
+
+  std::shared_ptr<const Network> network_;
+  Ports ports_;
+  std::vector<Labels> labels_;  // For each of the signature's outputs.
+  bool merges_requests_;
+  mutable BatcherCache batchers_;
+};
+
+}  // namespace convlane::models
