@@ -19,6 +19,7 @@ using Spec = settings::Detect;
 
 // An end-to-end head names its classes, and nothing but labels says how many there are.
 constexpr int kClassesIfUnknown = 8192;
+constexpr int kEndToEndRows = 300;  // As Ultralytics exports them.
 
 int CellCount(const Detect& op) {
   int cells = 0;
@@ -157,6 +158,10 @@ absl::Status ReadSingleOutput(const Settings& settings, const Trial& trial, Dete
     op.classes = settings.labels.empty() ? kClassesIfUnknown : std::ssize(settings.labels);
     op.suppress = false;
   } else {
+    // With one or two classes, its rows would pass for a YOLOv5 head's.
+    if (output.shape()[1] == kEndToEndRows && output.shape()[2] == 6) {
+      return Invalid("that is the shape of an END_TO_END head");
+    }
     op.boxes = Detect::Boxes::kCentreSize;
     if (spec.head() != Spec::YOLOV8) op.objectness_at = op.scores_at++;
     op.classes = op.keypoints_at - op.scores_at;

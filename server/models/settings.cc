@@ -1,6 +1,7 @@
 #include "server/models/settings.h"
 
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
@@ -84,9 +85,27 @@ class Complaints : public protobuf::io::ErrorCollector {
   std::string file_;
 };
 
+// Triton's configs write `name [...]`, and the parser can skip an unknown list only after a colon.
+std::string WithColonsBeforeLists(const std::string& text, Complaints& complaints) {
+  using protobuf::io::Tokenizer;
+  protobuf::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  Tokenizer tokens(&stream, &complaints);
+  tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  std::string result;
+  while (tokens.Next()) {
+    const Tokenizer::Token& token = tokens.current();
+    if (token.text == "[" && tokens.previous().type == Tokenizer::TYPE_IDENTIFIER) result += ':';
+    absl::StrAppend(&result, std::string(token.line - tokens.previous().line, '\n'), " ",
+                    token.text);
+  }
+  return result;
+}
+
 absl::Status Parse(const Location& location, Settings& settings) {
-  ASSIGN_OR_RETURN(const std::string text, ReadText(location.settings));
+  ASSIGN_OR_RETURN(std::string text, ReadText(location.settings));
   Complaints complaints(location.settings.filename());
+  if (location.is_triton) text = WithColonsBeforeLists(text, complaints);
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&complaints);
   parser.AllowUnknownField(location.is_triton);

@@ -1,0 +1,203 @@
+#include <atomic>
+#include <filesystem>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "server/models/check.h"
+#include "tests/models/fixture.h"
+#include "tests/models/toy_models.h"
+
+namespace convlane::test {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StatusCode;
+
+class RepositoryTest : public FolderTest {
+ protected:
+  static models::Request Ones() { return {.inputs = {FloatInput("x", {1, 4}, {1, 1, 1, 1})}}; }
+
+  // Which Scaler answers; 0 if none does.
+  float Factor(std::string_view name = "m", std::string_view version = "") {
+    const Reply reply = Infer(Ones(), name, version);
+    return reply.status().ok() ? reply.numbers("y")[0] : 0;
+  }
+};
+
+TEST_F(RepositoryTest, FindsBothLayouts) {
+  Write("flat.onnx", Scaler(2));
+  Write("caméra 1.ONNX", Scaler(3));
+  Write("triton/1/model.onnx", Scaler(4));
+  Write("triton/10/model.onnx/model.onnx", Scaler(5));
+  Write("triton/011/model.onnx", Scaler(6));
+  Write("bare/model.onnx", Scaler(7));
+  Write("notes/readme.txt", "");
+  Write("._flat.onnx", "a resource fork");
+  EXPECT_EQ((Floats{Factor("flat"), Factor("caméra 1"), Factor("triton"), Factor("bare")}),
+            (Floats{2, 3, 5, 7}));
+  EXPECT_EQ(repository().Index().size(), 4);
+  EXPECT_TRUE(Says(repository().Find("triton", "1").status(), "version 1", StatusCode::kNotFound));
+  EXPECT_TRUE(Says(repository().Find("triton", "x").status(), "must be a number"));
+  EXPECT_TRUE(Says(repository().Load("../flat"), "unknown model", StatusCode::kNotFound));
+}
+
+TEST_F(RepositoryTest, RefusesAMissingFolder) {
+  EXPECT_TRUE(Says(models::Repository::Open(folder() / "absent", SharedBackends()).status(),
+                   "cannot read the folder"));
+}
+
+TEST_F(RepositoryTest, FollowsTheVersionPolicy) {
+  for (const int version : {1, 2, 3})
+    Write(std::to_string(version).insert(0, "m/") + "/net.onnx", Scaler(version));
+  const auto versions = [&](const std::string& policy) {
+    Write("m/config.pbtxt", "default_model_filename: 'net.onnx' version_policy {" + policy + "}");
+    EXPECT_EQ(repository().Load("m"), absl::OkStatus());
+    return repository().Describe("m")->versions;
+  };
+  EXPECT_EQ(versions("all {}"), (std::vector<int64_t>{1, 2, 3}));
+  EXPECT_EQ(versions("latest { num_versions: 2 }"), (std::vector<int64_t>{2, 3}));
+  EXPECT_EQ(versions("specific { versions: [1, 2] }"), (std::vector<int64_t>{1, 2}));
+  EXPECT_EQ((Floats{Factor(), Factor("m", "1")}), (Floats{2, 1}));
+}
+
+TEST_F(RepositoryTest, ABrokenModelLeavesTheOthersServing) {
+  Write("good.onnx", Scaler(2));
+  Write("odd.onnx", Onnx("(float[1, 4] x) => (float[1, 4] y) { y = Hardmax(x) }"));
+  Write("twice.onnx", Scaler(2));
+  Write("twice/1/model.onnx", Scaler(2));
+  fs::create_symlink("gone", folder() / "unlinked.pbtxt");
+  Write("unlinked.onnx", Scaler(2));
+  EXPECT_EQ(Factor("good"), 2);
+  EXPECT_TRUE(Says(repository().Find("odd").status(), "Hardmax", StatusCode::kUnavailable));
+  EXPECT_TRUE(Says(repository().Find("twice").status(), "same name", StatusCode::kUnavailable));
+  EXPECT_TRUE(
+      Says(repository().Find("unlinked").status(), "unlinked.pbtxt", StatusCode::kUnavailable));
+  for (const auto& entry : repository().Index()) {
+    EXPECT_EQ(entry.ready, entry.name == "good");
+    EXPECT_EQ(entry.ready, entry.reason.empty());
+  }
+}
+
+TEST_F(RepositoryTest, TakesUpFilesOnceTheyHaveSettled) {
+  repository();
+  Write("m.onnx", Scaler(2));
+  repository().Refresh();
+  EXPECT_EQ(Factor(), 0);
+  repository().Refresh();
+  EXPECT_EQ(Factor(), 2);
+
+  for (const float factor : {3, 4}) {
+    Write("m.onnx", Scaler(factor));
+    repository().Refresh();
+    EXPECT_EQ(Factor(), 2);
+  }
+  repository().Refresh();
+  EXPECT_EQ(Factor(), 4);
+  const models::ModelHandle unchanged = *repository().Find("m");
+  Settle();
+  EXPECT_EQ(*repository().Find("m"), unchanged);
+
+  fs::remove(folder() / "m.onnx");
+  Settle();
+  EXPECT_TRUE(repository().Index().empty());
+}
+
+TEST_F(RepositoryTest, ABadReplacementLeavesTheOldOneServing) {
+  ASSERT_OK(Load(Scaler(2), ""));
+  const std::string next = Scaler(3);
+  for (size_t size = 0; size < next.size(); size += 7) {
+    Write("m.onnx", next.substr(0, size));
+    Settle();
+    ASSERT_EQ(Factor(), 2) << size;
+  }
+  Write("m.onnx", next);
+  Write("m.pbtxt", "label_filename: 'late.txt'");
+  Settle();
+  EXPECT_EQ(Factor(), 2);
+  EXPECT_TRUE(repository().Index()[0].ready);
+  EXPECT_TRUE(absl::StrContains(repository().Index()[0].reason, "late.txt"));
+  Write("late.txt", "a\nb\nc\nd\n");
+  Settle();
+  EXPECT_EQ(Factor(), 3);
+  EXPECT_EQ(repository().Index()[0].reason, "");
+}
+
+TEST_F(RepositoryTest, AHalfCopiedVersionLeavesTheLastOneServing) {
+  Write("m/1/model.onnx", Scaler(2));
+  repository();
+  fs::create_directory(folder() / "m/2");
+  Settle();
+  EXPECT_EQ(Factor(), 2);
+  Write("m/2/model.onnx", Scaler(3));
+  Settle();
+  EXPECT_EQ((Floats{Factor(), Factor("m", "1")}), (Floats{3, 0}));
+}
+
+TEST_F(RepositoryTest, WatchesExternalData) {
+  Write("m.onnx", ExternalScaler("weights.bin"));
+  EXPECT_EQ(Factor(), 0);
+  for (const float factor : {2, 3}) {
+    Write("weights.bin", {reinterpret_cast<const char*>(&factor), sizeof(factor)});
+    Settle();
+    EXPECT_EQ(Factor(), factor);
+  }
+}
+
+// As Kubernetes updates a volume.
+TEST_F(RepositoryTest, FollowsASwappedSymlink) {
+  Write("..a/m/1/model.onnx", Scaler(2));
+  Write("..b/m/1/model.onnx", Scaler(3));
+  fs::create_directory_symlink("..a", folder() / "..data");
+  fs::create_directory_symlink("..data/m", folder() / "m");
+  EXPECT_EQ(Factor(), 2);
+  fs::remove(folder() / "..data");
+  fs::create_directory_symlink("..b", folder() / "..data");
+  Settle();
+  EXPECT_EQ(Factor(), 3);
+}
+
+TEST_F(RepositoryTest, AnUnloadedModelFinishesItsJobsAndIsThenFreed) {
+  ASSERT_OK(Load(Scaler(2), ""));
+  const std::weak_ptr<const models::Model> model = *repository().Find("m");
+  const std::unique_ptr<models::InferJob> job = *NewJob(Ones());
+  ASSERT_OK(repository().Unload("m"));
+  EXPECT_TRUE(model.expired());
+  EXPECT_EQ(RunTogether({&job, 1})[0].numbers("y")[0], 2);
+
+  Write("m.onnx", Scaler(3));
+  Settle();
+  EXPECT_TRUE(Says(repository().Find("m").status(), "unloaded", StatusCode::kUnavailable));
+  ASSERT_OK(repository().Load("m"));
+  EXPECT_EQ(Factor(), 3);
+}
+
+TEST_F(RepositoryTest, ReloadsUnderLoadWithoutFailingARequest) {
+  ASSERT_OK(Load(Scaler(1), ""));
+  repository().Watch(std::chrono::milliseconds(1));
+  std::jthread client([&](const std::stop_token& stop) {
+    for (float last = 1; !stop.stop_requested(); std::this_thread::yield()) {
+      const float factor = Factor();
+      EXPECT_GE(factor, std::exchange(last, factor));
+    }
+  });
+  for (int factor = 2; factor < 12; ++factor) {
+    Write("m.onnx", Scaler(factor));
+    while (Factor() < factor) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+TEST_F(RepositoryTest, ChecksAFileWithItsSettings) {
+  Write("m/1/model.onnx", Scaler(2));
+  Write("m/config.pbtxt", "model_warmup [{ name: 'zeros' }]");
+  const auto report = models::CheckModel(folder() / "m/1/model.onnx", SharedBackends(), options_);
+  ASSERT_OK(report.status());
+  for (const char* words : {"can be served", "x FP32 [-1, 4]", "model_warmup", "mul"}) {
+    EXPECT_TRUE(absl::StrContainsIgnoreCase(*report, words)) << words << " in " << *report;
+  }
+  EXPECT_FALSE(models::CheckModel(folder() / "absent.onnx", SharedBackends(), options_).ok());
+}
+
+}  // namespace
+}  // namespace convlane::test
