@@ -10,6 +10,8 @@
 namespace convlane::graph {
 namespace {
 
+constexpr int64_t kBoxSides = 4;
+
 // What lies downstream of a value. A product is a convolution or a matrix product.
 struct Future {
   bool reaches_product = false;
@@ -19,10 +21,11 @@ struct Future {
 };
 
 // Whether the result stays near the range of the inputs, as a square or an exponential does not.
-bool StaysInRange(const Action& action) {
+bool StaysInRange(const Node& node) {
   using enum Function;
-  const auto* op = As<Elementwise>(action);
-  if (!op) return As<Interpolate>(action);
+  const auto* op = As<Elementwise>(node.action);
+  if (!op) return As<Interpolate>(node.action) || As<Concat>(node.action);
+  if (op->function == kMul || op->function == kMulAdd) return node.inputs[0] != node.inputs[1];
   constexpr std::array kTame = {kIdentity, kAbs, kNeg, kErf, kSoftplus, kMish,
                                 kAdd,      kSub, kMax, kMin, kPrelu,    kElu};
   return std::ranges::count(kTame, op->function) > 0;
@@ -84,10 +87,15 @@ class Assigner {
            IsFloat(graph_.type(node.outputs[0]).dtype());
   }
 
-  // A convolution that takes the expected value of a softmax decodes boxes, and is not one.
+  // Two kinds of convolution only decode boxes: a last one that mixes a few coordinates, and one
+  // that takes the expected value of a softmax.
   bool IsProduct(const Node& node) const {
     if (!As<Conv>(node.action)) return As<MatMul>(node.action);
-    if (graph_.type(node.outputs[0]).dim(1) > 1) return true;
+    const TensorType& weights = graph_.type(node.inputs[Conv::kWeights]);
+    if (weights.dim(1) <= kBoxSides && weights.elements() <= kBoxSides * kBoxSides) {
+      return futures_[node.outputs[0]].reaches_product;
+    }
+    if (weights.dim(0) > 1) return true;
     const Node* source = graph_.producer(node.inputs[0]);
     while (source && (As<Reshape>(source->action) || As<Transpose>(source->action))) {
       source = graph_.producer(source->inputs[0]);
@@ -129,8 +137,7 @@ class Assigner {
     const bool reads_dtype = std::ranges::all_of(draft.inputs, [&](Value input) {
       return rewriter.constant(input) || rewriter.type(input).dtype() == dtype_;
     });
-    const bool keeps = draft.as<Concat>() || StaysInRange(draft.source.action);
-    return reads_dtype && keeps ? dtype_ : DType::kFloat32;
+    return reads_dtype && StaysInRange(draft.source) ? dtype_ : DType::kFloat32;
   }
 
   const Graph& graph_;

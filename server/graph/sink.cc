@@ -24,12 +24,14 @@ bool DifferOnlyInOnes(Dims a, Dims b) {
                     std::remove(b.begin(), b.end(), 1));
 }
 
-// `operand` broadcasts to `to`. Gives what broadcasts to `from` as the same elements, if that
-// costs nothing at run time.
-Maybe BeforeReshape(Rewriter& rewriter, Value operand, const Dims& from, const Dims& to) {
+// `operand` broadcasts to `to`, which is `source` reshaped. Gives what broadcasts to `source` as
+// the same elements, if that costs nothing at run time.
+Maybe BeforeReshape(Rewriter& rewriter, Value operand, Value source, const Dims& to) {
+  const Dims& from = rewriter.shape(source);
   const Dims given = WithRank(rewriter.shape(operand), to.size());
   Dims repeated = given;
   Dims shape = from;
+  bool only_splits = true;
   // Through each shortest run of axes that holds as many elements on both sides.
   for (size_t i = 0, j = 0; i < to.size() && j < from.size();) {
     if (to[i] == 1 || from[j] == 1) {
@@ -39,6 +41,7 @@ Maybe BeforeReshape(Rewriter& rewriter, Value operand, const Dims& from, const D
     const size_t first_i = i;
     const size_t first_j = j;
     for (int64_t a = to[i++], b = from[j++]; a != b;) a < b ? a *= to[i++] : b *= from[j++];
+    only_splits &= i == first_i + 1;
     if (Product(std::span(given).subspan(first_i, i - first_i)) == 1) {
       std::fill(shape.begin() + first_j, shape.begin() + j, 1);
     } else {
@@ -50,8 +53,10 @@ Maybe BeforeReshape(Rewriter& rewriter, Value operand, const Dims& from, const D
     return rewriter.Reshaped(rewriter.BroadcastTo(operand, repeated), shape);
   }
   const auto reshape = rewriter.MadeBy<Reshape>(operand);
-  const Dims& source = rewriter.shape(reshape ? reshape.input() : operand);
-  if (!rewriter.constant(operand) && !DifferOnlyInOnes(source, shape)) return std::nullopt;
+  const bool cancels = DifferOnlyInOnes(rewriter.shape(reshape ? reshape.input() : operand), shape);
+  // Strides can always split an axis, so an upsampled operand is read with no copy.
+  const bool upsamples = only_splits && rewriter.MadeBy<Broadcast>(source);
+  if (!rewriter.constant(operand) && !cancels && !upsamples) return std::nullopt;
   return rewriter.Reshaped(operand, shape);
 }
 
@@ -92,11 +97,11 @@ class Riser {
                                       InverseOrder(transpose->order));
         });
       } else if (const auto reshape = rewriter_.MadeBy<Reshape>(input)) {
-        const Dims& from = rewriter_.shape(reshape.input());
         // A Reshape may copy, and one with other readers would then do it twice.
-        if (is_shared && !DifferOnlyInOnes(from, shape_)) continue;
-        rose = Pass(*reshape.node,
-                    [&](Value operand) { return BeforeReshape(rewriter_, operand, from, shape_); });
+        if (is_shared && !DifferOnlyInOnes(rewriter_.shape(reshape.input()), shape_)) continue;
+        rose = Pass(*reshape.node, [&](Value operand) {
+          return BeforeReshape(rewriter_, operand, reshape.input(), shape_);
+        });
       }
       if (!rose) continue;
       is_shared_ = is_shared;

@@ -246,6 +246,13 @@ TEST_F(Layout, AReshapeThatMovesElementsIsOneCopyIntoItsPlace) {
             (Steps{"conv 1x1 relu", "copy"}));
 }
 
+TEST_F(Layout, ASumReadsAnUpsampledImageInPlace) {
+  const Value x = Relu(Conv(Image()));
+  const Value small = Conv(x, {.stride = 2});
+  EXPECT_EQ(StepsForImage(Conv(Relu(Add(x, Upsample(small))))),
+            (Steps{"conv 1x1 relu", "conv 1x1 stride 2", "add relu", "conv 1x1"}));
+}
+
 TEST_F(Layout, ALayoutAndATypeChangeInOneCopy) {
   const DType half = DType::kFloat16;
   EXPECT_EQ(StepsForImage(Conv(Convert(Input({1, 3, 4, 6}), half))), (Steps{"copy", "conv 1x1"}));
@@ -294,6 +301,9 @@ TEST_F(Storage, StatisticsAndBoxDecodingAreFloats) {
   const Value bins = Apply(Softmax{.axis = 1}, {Conv(Image())});
   StepsForImage(Call(Function::kExp, {Conv(bins, {.filters = 1})}));
   EXPECT_EQ(Stores(), "hffff");
+  const Value centres = Add(ToNhwc(Conv(Image(), {.filters = 4})), Weights({4, 6, 4}));
+  StepsFor({Apply(MatMul{}, {centres, Weights({4, 4})})});
+  EXPECT_EQ(Stores(), "hfff");
 }
 
 TEST_F(Storage, IndicesStayIntegers) {

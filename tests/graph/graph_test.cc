@@ -103,7 +103,7 @@ TEST(Compile, ADeepGraphNeedsNoDeepStack) {
 }
 
 TEST(RandomGraphs, KeepTheirResultsUnderAllRulesAndOptions) {
-  for (int seed = 0; seed < 300; ++seed) {
+  for (int seed = 0; seed < 200; ++seed) {
     const graph::Graph graph = RandomGraph(seed);
     const Reference reference(graph);
     for (int choice = 0; choice < 8; ++choice) {

@@ -245,7 +245,8 @@ class Grower {
       case 13:
         return Reshaped(random_.OneIn(2) ? x : Shuffled(Reshaped(x, 5)), 4);
       case 14:
-        return net_.Upsample(x);
+        x = net_.Upsample(random_.OneIn(2) ? x : Shrink(x));
+        return random_.OneIn(2) ? x : net_.Add(Partner(x), x);
       case 15:
         return shape[2] % 2 + shape[3] % 2 == 0 ? graph::Focus(net_.graph, x).value() : Shrink(x);
       case 16: {
