@@ -1,0 +1,215 @@
+#include "tests/bench/operations.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "kernels/backend/threads.h"
+#include "kernels/cudnn/backend.h"
+#include "server/engine/backends.h"
+#include "tests/bench/trial.h"
+
+namespace convlane::bench {
+namespace {
+
+constexpr size_t kWorkloadsAtOnce = 64;  // Their tensors are all in host memory.
+constexpr cudnn::Options kCudnnAtItsBest = {.engines = 12, .compiled_engines = 3};
+
+enum Column : uint8_t { kOurs, kBare, kFused, kColumns };
+using Times = std::array<std::optional<double>, kColumns>;
+
+struct Row {
+  const Workload* workload = nullptr;
+  double floor_micros = 0;
+  std::array<std::optional<Trial>, kColumns> trials;
+  std::vector<Trial> kernels;
+
+  template <class Visitor>
+  void ForEachTrial(const Visitor& visit) {
+    for (std::optional<Trial>& trial : trials) {
+      if (trial) visit(*trial);
+    }
+    std::ranges::for_each(kernels, visit);
+  }
+};
+
+double FloorMicros(const Program& program, const Settings& settings) {
+  const Step& step = program.steps[0];
+  const DType dtype = step.input().view.dtype;
+  engine::TaskSummary work;
+  std::vector<TensorType> types;
+  for (const Operand& input : step.inputs()) types.push_back(input.view.type());
+  work.operations = OperationCount(step.op(), types);
+  for (const Buffer& buffer : program.buffers) {
+    work.bytes += buffer.constant ? buffer.constant->type().WithDType(dtype).bytes() : buffer.bytes;
+  }
+  return work.FloorMicros(settings.PeakFor(dtype));
+}
+
+// Nothing if the trial failed, or if cuDNN left its work to our kernels.
+std::optional<double> MicrosOf(const std::optional<Trial>& trial, Column column) {
+  if (!trial || !trial->status().ok()) return std::nullopt;
+  double all = 0;
+  double in_cudnn = 0;
+  for (const Trial::Part& part : trial->parts()) {
+    all += part.micros;
+    if (part.provider == "cudnn") in_cudnn += part.micros;
+  }
+  if (column != kOurs && in_cudnn == 0) return std::nullopt;
+  return column == kBare ? in_cudnn : all;
+}
+
+std::string KernelsOf(const Trial& trial) {
+  return absl::StrJoin(trial.parts(), " + ",
+                       [](std::string* out, const Trial::Part& part) { *out += part.kernel; });
+}
+
+std::string Cell(std::optional<double> value, int width) {
+  return value ? absl::StrFormat("%*.2f", width, *value) : absl::StrFormat("%*s", width, "-");
+}
+
+std::optional<double> Speedup(const Times& times, Column peer) {
+  if (!times[kOurs] || !times[peer]) return std::nullopt;
+  return *times[peer] / *times[kOurs];
+}
+
+std::string Line(std::string_view count, std::string_view name, double floor, const Times& times) {
+  return absl::StrFormat("%3s %-54s %8.2f%s%s%s%s%s", count, name, floor, Cell(times[kOurs], 9),
+                         Cell(times[kBare], 9), Cell(times[kFused], 9),
+                         Cell(Speedup(times, kBare), 7), Cell(Speedup(times, kFused), 8));
+}
+
+// One group's lines and totals.
+class Table {
+ public:
+  Table(std::string group, std::ostream& out) : group_(std::move(group)), out_(out) {
+    out_ << absl::StrFormat("\n%-58s %8s%9s%9s%9s%7s%8s  %s\n", group_, "floor", "ours", "bare",
+                            "fused", "x bare", "x fused", "kernels");
+  }
+
+  const std::string& group() const { return group_; }
+
+  void Add(const Row& row) {
+    const int count = row.workload->count;
+    floor_ += count * row.floor_micros;
+    Times times;
+    for (const Column column : {kOurs, kBare, kFused}) {
+      times[column] = MicrosOf(row.trials[column], column);
+      // A sum that misses a row compares with nothing.
+      sums_[column] = sums_[column] && times[column]
+                          ? std::optional(*sums_[column] + count * *times[column])
+                          : std::nullopt;
+      if (const auto speedup = Speedup(times, column)) speedups_[column].push_back(*speedup);
+    }
+    out_ << Line(absl::StrCat(count), row.workload->name, row.floor_micros, times) << "  "
+         << KernelsOf(*row.trials[kOurs]);
+    if (times[kFused]) out_ << " | " << KernelsOf(*row.trials[kFused]);
+    out_ << '\n';
+    for (const Trial& trial : row.kernels) {
+      out_ << Cell(MicrosOf(trial, kOurs), 76) << "  " << KernelsOf(trial) << '\n';
+    }
+  }
+
+  void PrintTotals() const {
+    out_ << Line("", "weighted sum, " + group_, floor_, sums_) << '\n';
+    for (const Column peer : {kBare, kFused}) {
+      const std::vector<double>& speedups = speedups_[peer];
+      if (speedups.empty()) continue;
+      double logs = 0;
+      for (const double speedup : speedups) logs += std::log(speedup);
+      out_ << absl::StrFormat(
+          "    beside %s cuDNN on %d rows: %.2fx in the geometric mean, %.2fx at worst, behind on "
+          "%d\n",
+          peer == kBare ? "bare" : "fused", speedups.size(),
+          std::exp(logs / static_cast<double>(speedups.size())), std::ranges::min(speedups),
+          std::ranges::count_if(speedups, [](double speedup) { return speedup < 1; }));
+    }
+  }
+
+ private:
+  std::string group_;
+  std::ostream& out_;
+  double floor_ = 0;
+  Times sums_ = {0, 0, 0};
+  std::array<std::vector<double>, kColumns> speedups_;
+};
+
+using Contenders = std::array<const Backend*, kColumns>;
+
+Row Prepare(const Workload& workload, const Contenders& contenders, const Settings& settings,
+            const OperationOptions& options) {
+  const auto problem = std::make_shared<const Problem>(workload.test);
+  Row row{.workload = &workload, .floor_micros = FloorMicros(problem->program, settings)};
+  for (const Column column : {kOurs, kBare, kFused}) {
+    if (contenders[column] == nullptr) continue;
+    const bool planar = column == kBare && workload.planar;
+    row.trials[column].emplace(planar ? std::make_shared<const Problem>(*workload.planar) : problem,
+                               *contenders[column]);
+  }
+  for (int i = 0; options.kernels && i < row.trials[kOurs]->most_kernels(); ++i) {
+    row.kernels.emplace_back(problem, *contenders[kOurs], i);
+  }
+  return row;
+}
+
+}  // namespace
+
+absl::Status TimeOperations(std::span<const Workload> workloads, const Settings& settings,
+                            const OperationOptions& options, std::ostream& out) {
+  engine::Backends backends(settings.cuda);
+  Contenders contenders{};
+  ASSIGN_OR_RETURN(contenders[kOurs], backends.Get(settings.backend));
+  std::vector<std::unique_ptr<Backend>> peers;
+  for (const Column column : {kBare, kFused}) {
+    if (contenders[kOurs]->device().is_host() ||
+        !(column == kBare ? options.bare : options.fused)) {
+      continue;
+    }
+    cudnn::Options peer = kCudnnAtItsBest;
+    peer.fuse = column == kFused;
+    ASSIGN_OR_RETURN(peers.emplace_back(), cudnn::MakeBackend(peer));
+    contenders[column] = peers.back().get();
+  }
+  out << "Microseconds on " << contenders[kOurs]->device().name() << "; ours is "
+      << contenders[kOurs]->name() << ", bare and fused are cuDNN.\n";
+
+  engine::Tuner tuner;
+  std::optional<Table> table;
+  int failures = 0;
+  for (size_t first = 0; first < workloads.size(); first += kWorkloadsAtOnce) {
+    std::vector<Row> rows(std::min(kWorkloadsAtOnce, workloads.size() - first));
+    OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) {
+      rows[i] = Prepare(workloads[first + i], contenders, settings, options);
+    });
+    for (Row& row : rows) {
+      row.ForEachTrial([&](Trial& trial) {
+        const bool is_ours = &trial == &*row.trials[kOurs];
+        trial.Time(is_ours && !settings.tune ? nullptr : &tuner);
+      });
+    }
+    OnThreads(std::ssize(rows), std::ssize(rows),
+              [&](int64_t i) { rows[i].ForEachTrial(std::mem_fn(&Trial::Check)); });
+
+    for (Row& row : rows) {
+      if (table && table->group() != row.workload->group) table->PrintTotals();
+      if (!table || table->group() != row.workload->group) table.emplace(row.workload->group, out);
+      table->Add(row);
+      row.ForEachTrial([&](const Trial& trial) {
+        if (trial.status().ok()) return;
+        out << "FAILED " << KernelsOf(trial) << ": " << trial.status().message() << '\n';
+        ++failures;
+      });
+    }
+    out.flush();
+  }
+  if (table) table->PrintTotals();
+  if (failures == 0) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(failures, " runs failed or gave wrong results"));
+}
+
+}  // namespace convlane::bench
