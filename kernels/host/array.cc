@@ -47,22 +47,22 @@ class Tiling {
     const Dims& shape = views_[0].shape;
     column_axis_ = InnermostLongAxis(shape, -1);
     row_axis_ = TransposedAxis(views_, column_axis_);
-    int64_t max_columns = kTileElements;
-    if (row_axis_ >= 0) {
-      max_columns /= std::min(shape[row_axis_], kSquareSide);
-    } else {
-      row_axis_ = InnermostLongAxis(shape, column_axis_);
-    }
-    steps_.assign(shape.size(), 1);
-    steps_[column_axis_] = std::min(shape[column_axis_], max_columns);
-    steps_[row_axis_] = std::min(shape[row_axis_], kTileElements / steps_[column_axis_]);
+    const int64_t min_rows = row_axis_ < 0 ? 1 : std::min(shape[row_axis_], kSquareSide);
+    if (row_axis_ < 0) row_axis_ = InnermostLongAxis(shape, column_axis_);
+    Cut(arrays, kTileElements / min_rows);
+  }
+
+  // Each row is the whole of `axis`.
+  Tiling(std::span<const Array> arrays, int axis) {
+    for (const Array& array : arrays) views_.push_back(array.view.Sliced(axis, 0, 1));
+    views_ = Coalesce(std::move(views_));
     for (size_t i = 0; i < arrays.size(); ++i) {
-      const Dims& strides = views_[i].strides;
-      first_[i] = {views_[i].dtype, arrays[i].data(), strides[row_axis_], strides[column_axis_]};
+      views_[i].shape.push_back(arrays[i].view.shape[axis]);
+      views_[i].strides.push_back(arrays[i].view.strides[axis]);
     }
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      counts_.push_back(CeilDiv(shape[axis], steps_[axis]));
-    }
+    column_axis_ = views_[0].rank() - 1;
+    row_axis_ = InnermostLongAxis(views_[0].shape, column_axis_);
+    Cut(arrays, kTileElements);
   }
 
   int64_t count() const { return Product(counts_); }
@@ -70,7 +70,7 @@ class Tiling {
   void Visit(int64_t begin, int64_t end, TileVisitor visit) const {
     const Dims& shape = views_[0].shape;
     const int rank = views_[0].rank();
-    std::array<int64_t, kMaxRank> at = {};
+    std::array<int64_t, kMaxRank + 1> at = {};
     for (int64_t axis = rank - 1, rest = begin; axis >= 0; rest /= counts_[axis--]) {
       at[axis] = rest % counts_[axis] * steps_[axis];
     }
@@ -95,6 +95,20 @@ class Tiling {
   }
 
  private:
+  void Cut(std::span<const Array> arrays, int64_t max_columns) {
+    const Dims& shape = views_[0].shape;
+    steps_.assign(shape.size(), 1);
+    steps_[column_axis_] = std::min(shape[column_axis_], max_columns);
+    steps_[row_axis_] = std::min(shape[row_axis_], kTileElements / steps_[column_axis_]);
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      const Dims& strides = views_[i].strides;
+      first_[i] = {views_[i].dtype, arrays[i].data(), strides[row_axis_], strides[column_axis_]};
+    }
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      counts_.push_back(CeilDiv(shape[axis], steps_[axis]));
+    }
+  }
+
   std::vector<View> views_;
   std::array<Tile, kMaxArrays> first_;
   int row_axis_;
@@ -121,6 +135,12 @@ View Compacted(const View& view) {
 void ForEachTile(std::span<const Array> arrays, TileVisitor visit, int64_t cost) {
   const Tiling tiling(arrays);
   ParallelFor(tiling.count(), arrays[0].view.elements() * cost,
+              [&](int64_t begin, int64_t end) { tiling.Visit(begin, end, visit); });
+}
+
+void ForEachTileOfLines(std::span<const Array> arrays, int axis, TileVisitor visit) {
+  const Tiling tiling(arrays, axis);
+  ParallelFor(tiling.count(), arrays[0].view.elements(),
               [&](int64_t begin, int64_t end) { tiling.Visit(begin, end, visit); });
 }
 

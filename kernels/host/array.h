@@ -42,7 +42,9 @@ using TileVisitor = absl::FunctionRef<void(std::span<const Tile>, Extent)>;
 // first one's memory. Tiles are shared among threads as by ParallelFor; `cost` is the
 // number of elements that the visitor touches for each of theirs.
 void ForEachTile(std::span<const Array> arrays, TileVisitor visit, int64_t cost = 1);
-// The same, in order, on the calling thread.
+// The same, where each row is a whole line along `axis`, which has at most kTileElements.
+void ForEachTileOfLines(std::span<const Array> arrays, int axis, TileVisitor visit);
+// ForEachTile, in order, on the calling thread.
 void ForEachTileInOrder(std::span<const Array> arrays, TileVisitor visit);
 
 void CopyArray(const Array& to, const Array& from, Narrowing narrowing = Narrowing::kNearestEven);
