@@ -46,6 +46,14 @@ __device__ __forceinline__ void WaitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
 }
 
+// Predicated, where an `if` might become a branch around the work that makes the values.
+__device__ __forceinline__ void StoreIf(bool condition, void* to, const uint32_t (&words)[4]) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          static_cast<uint32_t>(condition)),
+      "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 // Relative error 2^-11.
 __device__ __forceinline__ float ApproximateTanh(float x) {
   float result;

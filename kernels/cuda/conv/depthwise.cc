@@ -1,5 +1,6 @@
 // Chooses and launches the depthwise kernel.
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/conv/depthwise_kernel.h"
@@ -34,7 +35,11 @@ const char* DepthwiseRefusal(const Problem& problem) {
   }
   if (problem.spatial_axes() != 2) return "it is not 2-D";
   if (problem.in_channels() % 4 != 0) return "the channels are not in fours";
-  if (!IsQuick(problem.op.activation.kind)) return "its activation is not a quick one";
+  using enum Activation::Kind;
+  constexpr std::array kActivations = {kNone, kRelu, kClip, kSilu, kLeakyRelu, kHardSwish, kGelu};
+  if (std::ranges::count(kActivations, problem.op.activation.kind) == 0) {
+    return "its activation is a rare one";
+  }
   if (problem.input.view.BytesNeeded() > INT32_MAX) return "the input spans more than 2 GiB";
   const auto in_pieces = [&](const View& view) {
     return view.dtype == problem.input.view.dtype && PixelsAlign(view, 4 * problem.element_bytes());

@@ -106,7 +106,16 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
 #pragma unroll
   for (int i = 0; i < kTile.run * 4; ++i) sums[i] += bias[i % 4];
   if (epilogue.residual_before) add_residual();
-  ActivateQuick<kTile.is_half>(sums, epilogue.activation);
+  const auto activate = [&]<Activation::Kind kKind>() {
+    ActivateEach<kKind, kTile.is_half>(sums, epilogue.activation);
+  };
+  if (epilogue.activation.kind == Activation::Kind::kSilu) {
+    activate.template operator()<Activation::Kind::kSilu>();
+  } else if (epilogue.activation.kind == Activation::Kind::kClip) {
+    activate.template operator()<Activation::Kind::kClip>();
+  } else {
+    VisitOtherActivation(epilogue.activation.kind, activate);
+  }
   if (epilogue.residual_after) add_residual();
   char* to = AddressOf(epilogue.output, place, piece * 4);
 #pragma unroll

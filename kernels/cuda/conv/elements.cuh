@@ -120,19 +120,27 @@ __device__ __forceinline__ void StoreFour(void* to, bool is_half, const float* v
   }
 }
 
-// For a result that is stored as FP16, SiLU takes one special-function operation, not two.
+// For a result that is stored as FP16, SiLU and GELU take one special-function operation.
+template <Activation::Kind kKind, bool kForHalf>
+__device__ __forceinline__ float ActivateOne(float x, const Activation& activation) {
+  const float half = 0.5F * x;
+  if constexpr (kForHalf && kKind == Activation::Kind::kSilu) {
+    return fmaf(half, ApproximateTanh(half), half);
+  } else if constexpr (kForHalf && kKind == Activation::Kind::kGelu) {
+    // A minimax fit, within 2.6e-5 of the erf form.
+    const float square = fminf(x * x, 50);
+    const float inner = x * (0.79750788F + square * (0.037005646F - square * 0.00035151682F));
+    return fmaf(half, ApproximateTanh(inner), half);
+  } else {
+    return Activate<kKind>(x, activation.alpha, activation.beta);
+  }
+}
+
 template <Activation::Kind kKind, bool kForHalf, int kCount>
 __device__ __forceinline__ void ActivateEach(float (&values)[kCount],
                                              const Activation& activation) {
 #pragma unroll
-  for (float& x : values) {
-    if constexpr (kForHalf && kKind == Activation::Kind::kSilu) {
-      const float half = 0.5F * x;
-      x = fmaf(half, ApproximateTanh(half), half);
-    } else {
-      x = Activate<kKind>(x, activation.alpha, activation.beta);
-    }
-  }
+  for (float& x : values) x = ActivateOne<kKind, kForHalf>(x, activation);
 }
 
 template <int kCount>
@@ -142,17 +150,13 @@ __device__ __forceinline__ void ActivateAny(float (&values)[kCount], const Activ
   });
 }
 
-// Requires IsQuick(activation.kind). The commonest kinds are tested first.
-template <bool kForHalf, int kCount>
-__device__ __forceinline__ void ActivateQuick(float (&values)[kCount],
-                                              const Activation& activation) {
+// Calls `visit.template operator()<kind>()` for the activations of Ending::kOtherActivation.
+template <class Visitor>
+__device__ __forceinline__ void VisitOtherActivation(Activation::Kind kind, Visitor visit) {
   using enum Activation::Kind;
-  if (activation.kind == kSilu) return ActivateEach<kSilu, kForHalf>(values, activation);
-  if (activation.kind == kRelu) return ActivateEach<kRelu, kForHalf>(values, activation);
-  if (activation.kind == kNone) return;
-  if (activation.kind == kClip) return ActivateEach<kClip, kForHalf>(values, activation);
-  if (activation.kind == kHardSwish) return ActivateEach<kHardSwish, kForHalf>(values, activation);
-  ActivateEach<kLeakyRelu, kForHalf>(values, activation);
+  if (kind == kHardSwish) return visit.template operator()<kHardSwish>();
+  if (kind == kGelu) return visit.template operator()<kGelu>();
+  visit.template operator()<kLeakyRelu>();
 }
 
 // Finishes up to four adjacent channels of one pixel, for any epilogue. The bias is in the sums.
@@ -169,7 +173,7 @@ __device__ __forceinline__ void FinishFour(float (&sums)[4], Place place, int ch
   ActivateAny(sums, epilogue.activation);
   if (epilogue.residual_after) add_residual();
   char* output = AddressOf(epilogue.output, place, channel);
-  if (epilogue.stores != Stores::kScattered)
+  if (epilogue.ending != Ending::kScattered)
     return StoreFour(output, epilogue.output.is_half, sums);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {

@@ -19,61 +19,127 @@ class WarpTile {
   __device__ __forceinline__ WarpTile(const Epilogue& epilogue, const ChannelTile& channels,
                                       PlaceOf place_of)
       : epilogue_(epilogue),
-        first_row_(channels.first_row),
         first_channel_(channels.first_out),
         channel_count_(channels.end_out - channels.first_out) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       places_[row] = place_of(row / 2, row % 2 * 8 + Lane() / 4);
-      outputs_[row] = AddressOf(epilogue.output, places_[row], first_channel_ + LaneChannel());
+      outputs_[row] = HalvesAt(epilogue.output, row);
+      room_[row] = places_[row].pixel < 0 ? 0 : channel_count_ - LaneChannel();
     }
   }
 
-  // Reads only packed constants.
-  __device__ __forceinline__ void Start(Sums& sums, bool with_bias) const {
-    const float* bias = epilogue_.bias + first_row_ + LaneChannel();
+  // `bias` is the tile's part of the packed bias, in global or shared memory.
+  static __device__ __forceinline__ void Start(Sums& sums, const float* bias) {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
+    for (int i = 0; i < kChunks * 4; ++i) {
+      float four[4];
+      LoadFour(four, bias + i * 16 + Lane() % 4 * 4, false);
 #pragma unroll
-      for (int i = 0; i < 8; i += 4) {
-        float four[4] = {};
-        if (with_bias) LoadFour(four, bias + chunk * kChunkChannels + i, false);
-#pragma unroll
-        for (int j = 0; j < kRows * 4; ++j) At(sums, j / 4, chunk, i + j % 4) = four[j % 4];
-      }
+      for (int j = 0; j < kSlices * 4; ++j) sums[j / 4][i * 4 + j % 4] = four[j % 4];
     }
   }
 
   // Call it before Finish, and early enough for the loads to arrive.
+  template <Ending kEnding>
   __device__ __forceinline__ void FetchResidual(uint32_t chunks = kAllChunks) {
-    if (epilogue_.stores != Stores::kQuick || epilogue_.residual.data == nullptr) return;
+    if constexpr (kEnding == Ending::kAddThenClip || kEnding == Ending::kSiluThenAdd) {
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      const auto* from = reinterpret_cast<const uint4*>(
-          AddressOf(epilogue_.residual, places_[row], first_channel_ + LaneChannel()));
+      for (int row = 0; row < kRows; ++row) {
+        const uint4* from = HalvesAt(epilogue_.residual, row);
 #pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        if ((chunks >> chunk & 1) && Stored(row, chunk)) residual_[chunk][row] = from[chunk * 4];
+        for (int chunk = 0; chunk < kChunks; ++chunk) {
+          residual_[chunk][row] = Stored(chunks, chunk, row) ? from[chunk * 4] : uint4{};
+        }
       }
     }
   }
 
   // Stores the chunks whose bits are set. `scatter` is this warp's own kScatterBytes.
-  template <bool kMayBeQuick = true>
+  // Ending::kVectors stands for kScattered too.
+  template <Ending kEnding>
   __device__ __forceinline__ void Finish(Sums& sums, float* scatter,
                                          uint32_t chunks = kAllChunks) const {
-    if (kMayBeQuick && epilogue_.stores == Stores::kQuick) {
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        if (Wanted(chunks, chunk)) FinishQuick(sums, chunk);
-      }
-      return;
+    using enum Activation::Kind;
+    if constexpr (kEnding == Ending::kClip || kEnding == Ending::kAddThenClip) {
+      FinishQuick<kEnding, kClip>(sums, chunks);
+    } else if constexpr (kEnding == Ending::kSilu || kEnding == Ending::kSiluThenAdd) {
+      FinishQuick<kEnding, kSilu>(sums, chunks);
+    } else if constexpr (kEnding == Ending::kOtherActivation) {
+      VisitOtherActivation(epilogue_.activation.kind, [&]<Activation::Kind kKind>() {
+        FinishQuick<kEnding, kKind>(sums, chunks);
+      });
+    } else {
+      FinishEachChunk(sums, scatter, chunks);
     }
-    // One copy of the long code, fed a chunk at a time.
+  }
+
+ private:
+  static constexpr int kRows = kSlices * 2;  // Pixels a thread.
+
+  static __device__ __forceinline__ int Lane() { return threadIdx.x % 32; }
+  static __device__ __forceinline__ int LaneChannel() { return threadIdx.x % 4 * 8; }
+
+  static __device__ __forceinline__ float& At(Sums& sums, int row, int chunk, int channel) {
+    return sums[row / 2][chunk * 16 + channel / 2 * 4 + row % 2 * 2 + channel % 2];
+  }
+
+  __device__ __forceinline__ uint4* HalvesAt(const PixelRows& rows, int row) const {
+    const Place place = places_[row];
+    return reinterpret_cast<uint4*>(rows.data + place.image * rows.image_bytes +
+                                    place.pixel * rows.pixel_bytes +
+                                    (first_channel_ + LaneChannel()) * 2);
+  }
+
+  __device__ __forceinline__ bool Stored(uint32_t chunks, int chunk, int row) const {
+    return (chunks >> chunk & 1) && chunk * kChunkChannels < room_[row];
+  }
+
+  static __device__ __forceinline__ uint4 PackEight(const float* v) {
+    return {PackHalves(v[0], v[1]), PackHalves(v[2], v[3]), PackHalves(v[4], v[5]),
+            PackHalves(v[6], v[7])};
+  }
+
+  template <Ending kEnding, Activation::Kind kKind>
+  __device__ __forceinline__ void FinishQuick(Sums& sums, uint32_t chunks) const {
+    const Activation& activation = epilogue_.activation;
+    const __half2 low = __float2half2_rn(activation.alpha);
+    const __half2 high = __float2half2_rn(activation.beta);
+#pragma unroll
+    for (int i = 0; i < kChunks * kRows; ++i) {
+      const int chunk = i / kRows;
+      const int row = i % kRows;
+      const auto* residual = reinterpret_cast<const uint32_t*>(&residual_[chunk][row]);
+      uint32_t packed[4];
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        float x = At(sums, row, chunk, 2 * pair);
+        float y = At(sums, row, chunk, 2 * pair + 1);
+        if constexpr (kKind != Activation::Kind::kClip) {
+          x = ActivateOne<kKind, true>(x, activation), y = ActivateOne<kKind, true>(y, activation);
+        }
+        if constexpr (kEnding == Ending::kAddThenClip || kEnding == Ending::kSiluThenAdd) {
+          const float2 added = UnpackHalves(residual[pair]);
+          x += added.x, y += added.y;
+        }
+        __half2 result = __floats2half2_rn(x, y);
+        // Rounding keeps order, so clipping can follow it, two values at a time.
+        if constexpr (kKind == Activation::Kind::kClip) {
+          result = __hmin2_nan(__hmax2_nan(result, low), high);
+        }
+        packed[pair] = reinterpret_cast<const uint32_t&>(result);
+      }
+      StoreIf(Stored(chunks, chunk, row), outputs_[row] + chunk * 4, packed);
+    }
+  }
+
+  // One copy of the long code, fed a chunk at a time.
+  __device__ __forceinline__ void FinishEachChunk(Sums& sums, float* scatter,
+                                                  uint32_t chunks) const {
 #pragma unroll 1
     for (int unit = 0; unit < kSlices * kChunks; ++unit) {
       const int chunk = unit % kChunks;
-      if (!Wanted(chunks, chunk)) continue;
+      if (!(chunks >> chunk & 1) || chunk * kChunkChannels >= channel_count_) continue;
       float values[16];
       Place places[2];
 #pragma unroll
@@ -89,53 +155,6 @@ class WarpTile {
       }
       FinishAny(values, places, chunk * kChunkChannels, scatter);
     }
-  }
-
-  // One chunk of Finish, for Stores::kQuick alone.
-  __device__ __forceinline__ void FinishQuick(Sums& sums, int chunk) const {
-    float values[kRows * 8];
-#pragma unroll
-    for (int i = 0; i < kRows * 8; ++i) values[i] = At(sums, i / 8, chunk, i % 8);
-    const auto add_residual = [&] {
-#pragma unroll
-      for (int i = 0; i < kRows * 4; ++i) {
-        const uint4& bits = residual_[chunk][i / 4];
-        const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-        const float2 pair = UnpackHalves(words[i % 4]);
-        values[2 * i] += pair.x, values[2 * i + 1] += pair.y;
-      }
-    };
-    if (epilogue_.residual_before) add_residual();
-    ActivateQuick<true>(values, epilogue_.activation);
-    if (epilogue_.residual_after) add_residual();
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      const uint4 packed = PackEight(values + row * 8);
-      if (Stored(row, chunk)) reinterpret_cast<uint4*>(outputs_[row])[chunk * 4] = packed;
-    }
-  }
-
- private:
-  static constexpr int kRows = kSlices * 2;  // Pixels a thread.
-
-  static __device__ __forceinline__ int Lane() { return threadIdx.x % 32; }
-  static __device__ __forceinline__ int LaneChannel() { return threadIdx.x % 4 * 8; }
-
-  static __device__ __forceinline__ float& At(Sums& sums, int row, int chunk, int channel) {
-    return sums[row / 2][chunk * 16 + channel / 2 * 4 + row % 2 * 2 + channel % 2];
-  }
-
-  __device__ __forceinline__ bool Wanted(uint32_t chunks, int chunk) const {
-    return (chunks >> chunk & 1) && chunk * kChunkChannels < channel_count_;
-  }
-
-  __device__ __forceinline__ bool Stored(int row, int chunk) const {
-    return places_[row].pixel >= 0 && chunk * kChunkChannels + LaneChannel() < channel_count_;
-  }
-
-  static __device__ __forceinline__ uint4 PackEight(const float* v) {
-    return {PackHalves(v[0], v[1]), PackHalves(v[2], v[3]), PackHalves(v[4], v[5]),
-            PackHalves(v[6], v[7])};
   }
 
   // `values` is [2 pixels, 8 channels] of the chunk that starts `offset` channels into the tile.
@@ -162,7 +181,7 @@ class WarpTile {
     if (epilogue_.residual_after) add_residual();
 
     const PixelRows& output = epilogue_.output;
-    if (epilogue_.stores == Stores::kScattered) return Scatter(values, places, offset, scatter);
+    if (epilogue_.ending == Ending::kScattered) return Scatter(values, places, offset, scatter);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       if (places[row].pixel < 0 || count <= 0) continue;
@@ -211,12 +230,24 @@ class WarpTile {
   }
 
   const Epilogue& epilogue_;
-  int first_row_;
   int first_channel_;
   int channel_count_;  // From first_channel_ to the section's end.
   Place places_[kRows];
-  char* outputs_[kRows];
-  uint4 residual_[kChunks][kRows] = {};  // Set always, or they would hold registers across tiles.
+  uint4* outputs_[kRows];
+  int room_[kRows];  // Channels to store, from this thread's first.
+  uint4 residual_[kChunks][kRows];
 };
+
+// Calls `visit.template operator()<ending>()`, with kVectors for kScattered.
+template <class Visitor>
+__device__ __forceinline__ void VisitEnding(Ending ending, Visitor visit) {
+  using enum Ending;
+  if (ending == kSilu) return visit.template operator()<kSilu>();
+  if (ending == kClip) return visit.template operator()<kClip>();
+  if (ending == kSiluThenAdd) return visit.template operator()<kSiluThenAdd>();
+  if (ending == kAddThenClip) return visit.template operator()<kAddThenClip>();
+  if (ending == kOtherActivation) return visit.template operator()<kOtherActivation>();
+  return visit.template operator()<kVectors>();
+}
 
 }  // namespace convlane::cuda::conv

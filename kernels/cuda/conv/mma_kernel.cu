@@ -76,8 +76,7 @@ class Loader {
   }
 
   __device__ __forceinline__ void StartWeights(int step, int stage) {
-    const int64_t row =
-        int64_t{step} * p_.sections.count * p_.sections.packed_rows + channels_.first_row + Row();
+    const int64_t row = int64_t{step} * p_.sections.Rows() + channels_.first_row + Row();
     const char* from = static_cast<const char*>(p_.weights) + row * kMmaRowBytes + Vector() * 16;
     const int to = stage * kTile.StageBytes() + Swizzled(kTile.Pixels() + Row(), Vector());
 #pragma unroll
@@ -205,16 +204,10 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
   const int early_steps = min(kStages - 1, p.steps);
   for (int step = 0; step < early_steps; ++step) loader.StartWeights(step, step);
   using Tile = WarpTile<kTile.slices, kTile.chunks>;
-  const auto make_tile = [&] {
-    const int skip = seat.first_channel;
-    return Tile(
-        p.epilogue, {0, channels.first_row + skip, channels.first_out + skip, channels.end_out},
-        [&](int slice, int row) {
-          return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + row, p.geometry);
-        });
-  };
   typename Tile::Sums sums;
-  make_tile().Start(sums, seat.depth == 0);
+  const int bias_row =
+      seat.depth == 0 ? channels.first_row + seat.first_channel : p.sections.Rows();
+  Tile::Start(sums, p.epilogue.bias + BiasOfRow(bias_row));
 
   WaitForEarlierKernels();
 #pragma unroll 1
@@ -238,11 +231,19 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }
 
-  Tile output = make_tile();
-  if (seat.depth == 0) output.FetchResidual();
+  Tile output(p.epilogue,
+              {.first_out = channels.first_out + seat.first_channel, .end_out = channels.end_out},
+              [&](int slice, int row) {
+                return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + row,
+                               p.geometry);
+              });
   __syncthreads();  // The stages' memory is used again below.
   if constexpr (kTile.warps_deep > 1) AddDepths<kTile>(sums, seat);
-  if (seat.depth == 0) output.Finish(sums, reinterpret_cast<float*>(shared + warp * kScatterBytes));
+  if (seat.depth > 0) return;
+  VisitEnding(p.epilogue.ending, [&]<Ending kEnding>() {
+    output.template FetchResidual<kEnding>();
+    output.template Finish<kEnding>(sums, reinterpret_cast<float*>(shared + warp * kScatterBytes));
+  });
 }
 
 }  // namespace

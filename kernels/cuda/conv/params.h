@@ -19,7 +19,11 @@ constexpr int ChannelOfColumn(int column) {
   return column % 8 / 2 * 8 + column / 8 * 2 + column % 2;
 }
 
-// Shared memory that each warp needs to store Stores::kScattered.
+// Tensor-core kernels find their bias in the layout of their sums: each pair of columns twice, once
+// for each of a thread's pixels. Other kernels find one value a packed row.
+constexpr int64_t BiasOfRow(int64_t row) { return row / 2 * 4 + row % 2; }
+
+// Shared memory that each warp needs for Ending::kScattered.
 inline constexpr int kScatterPitch = kChunkChannels + 4;
 inline constexpr int kScatterBytes = kChunkPixels * kScatterPitch * 4;
 
@@ -51,6 +55,8 @@ struct Sections {
   int packed_rows = 0;  // out_channels, padded.
   int all_in_channels = 0;
   int all_out_channels = 0;
+
+  constexpr int Rows() const { return count * packed_rows; }
 };
 
 // One block's share of the output channels.
@@ -79,28 +85,30 @@ struct PixelRows {
   bool is_half = false;
 };
 
-enum class Stores : uint8_t {
-  kQuick,      // 16-byte vectors of FP16, for the residual too, and IsQuick(activation).
-  kVectors,    // 16-byte vectors.
-  kScattered,  // Any alignment and channel count.
+// How sums become the output. Each but the last two is straight-line code, for a single warp's
+// branches would take longer than a small layer's products. Those store 16-byte vectors of FP16,
+// and read the residual likewise.
+enum class Ending : uint8_t {
+  kClip,  // No activation and ReLU too.
+  kAddThenClip,
+  kSilu,
+  kSiluThenAdd,
+  kOtherActivation,  // Leaky ReLU, hard swish or GELU, with no residual.
+  kVectors,          // Anything that stores 16-byte vectors.
+  kScattered,        // Any alignment and channel count.
 };
 
-// Activations short enough to unroll over a whole tile.
-constexpr bool IsQuick(Activation::Kind kind) {
-  using enum Activation::Kind;
-  return kind == kNone || kind == kRelu || kind == kClip || kind == kLeakyRelu || kind == kSilu ||
-         kind == kHardSwish;
-}
+constexpr bool IsQuick(Ending ending) { return ending < Ending::kVectors; }
 
 // What follows the sums.
 struct Epilogue {
   PixelRows output;
   PixelRows residual;
-  const float* bias = nullptr;  // By packed row, but in channel order.
-  Activation activation;
+  const float* bias = nullptr;  // See BiasOfRow.
+  Activation activation;        // No activation and ReLU are given as clips.
   bool residual_before = false;
   bool residual_after = false;
-  Stores stores = Stores::kScattered;
+  Ending ending = Ending::kScattered;
 };
 
 }  // namespace convlane::cuda::conv

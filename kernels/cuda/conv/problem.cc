@@ -1,6 +1,8 @@
 #include "kernels/cuda/conv/problem.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 #include <variant>
 
 #include "kernels/ops/arithmetic.h"
@@ -32,6 +34,25 @@ Sections SectionsOf(const Problem& problem, int joined_groups, int row_multiple)
           .packed_rows = RoundUp(out_channels, row_multiple),
           .all_in_channels = problem.in_channels(),
           .all_out_channels = problem.out_channels()};
+}
+
+Activation AsClipIfPossible(const Activation& activation) {
+  using enum Activation::Kind;
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  if (activation.kind == kNone) return {kClip, -kInfinity, kInfinity};
+  if (activation.kind == kRelu) return {kClip, 0, kInfinity};
+  return activation;
+}
+
+Ending EndingInHalf(const Epilogue& epilogue) {
+  using enum Activation::Kind;
+  const Activation::Kind kind = epilogue.activation.kind;
+  if (epilogue.residual_before) return kind == kClip ? Ending::kAddThenClip : Ending::kVectors;
+  if (epilogue.residual_after) return kind == kSilu ? Ending::kSiluThenAdd : Ending::kVectors;
+  if (kind == kClip) return Ending::kClip;
+  if (kind == kSilu) return Ending::kSilu;
+  const bool other = kind == kLeakyRelu || kind == kHardSwish || kind == kGelu;
+  return other ? Ending::kOtherActivation : Ending::kVectors;
 }
 
 }  // namespace
@@ -103,17 +124,20 @@ Sections SideBySideSections(const Problem& problem) {
 
 Epilogue EpilogueOf(const Problem& problem, const Sections& sections) {
   Epilogue epilogue{.output = PixelRowsOf(problem.output.view),
-                    .activation = problem.op.activation,
+                    .activation = AsClipIfPossible(problem.op.activation),
                     .residual_before = problem.op.residual == Conv::Residual::kBeforeActivation,
                     .residual_after = problem.op.residual == Conv::Residual::kAfterActivation};
-  bool quick = epilogue.output.is_half && IsQuick(epilogue.activation.kind);
+  if (problem.op.activation.kind == Activation::Kind::kNone && epilogue.residual_after) {
+    std::swap(epilogue.residual_before, epilogue.residual_after);
+  }
+  bool all_half = epilogue.output.is_half;
   if (problem.residual) {
     epilogue.residual = PixelRowsOf(problem.residual->view);
-    quick = quick && epilogue.residual.is_half && PixelsAlign(problem.residual->view, 16);
+    all_half = all_half && epilogue.residual.is_half && PixelsAlign(problem.residual->view, 16);
   }
   if (PixelsAlign(problem.output.view, 16) && sections.out_channels % 8 == 0 &&
       sections.all_out_channels % 8 == 0) {
-    epilogue.stores = quick ? Stores::kQuick : Stores::kVectors;
+    epilogue.ending = all_half ? EndingInHalf(epilogue) : Ending::kVectors;
   }
   return epilogue;
 }

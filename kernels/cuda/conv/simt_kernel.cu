@@ -34,7 +34,7 @@ class Terms {
       const bool inside = term < p.terms && IsInside(corner, reach, p.geometry);
       input_[i] = inside ? LoadOne(p.input, corner.offset + offset, p.input_is_half) : 0;
     }
-    const int rows = p.sections.count * p.sections.packed_rows;
+    const int rows = p.sections.Rows();
 #pragma unroll
     for (int i = 0; i < kWeights; ++i) {
       const int index = threadIdx.x + i * kSimtThreads;

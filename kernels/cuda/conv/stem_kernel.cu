@@ -1,5 +1,6 @@
 // 2-D convolution of up to four channels on mma.sync: FP16 with FP32 sums. sm_75 and up.
-// Tile:   16x16 pixels by all output channels, 32 at a time; a warp has two rows of it.
+// Tile:   16x16 pixels by all output channels, 32 at a time; a warp has two rows of it. A block
+//         walks over tiles, with the next one's input on its way to registers.
 // Path:   the patch, in any layout and as FP32 or FP16 -> shared, 8 bytes a pixel -> each thread
 //         reads one tap's pixel as its part of the product. So a network's input needs no pass of
 //         its own to become channels-last FP16.
@@ -12,96 +13,111 @@
 namespace convlane::cuda::conv {
 namespace {
 
-constexpr int kPixelsInFlight = 6;  // A thread. Covers a 7x7 stride-2 patch in one pass.
-
 extern __shared__ __align__(16) char shared[];
 
+__device__ __forceinline__ char* Packed() { return shared + 2 * kStemPatchBytes; }
+
+__device__ __forceinline__ int* TapShifts(const StemParams& p) {
+  return reinterpret_cast<int*>(Packed() + p.packed_bytes);
+}
+
 __device__ __forceinline__ void LoadConstants(const StemParams& p) {
-  const int vectors = p.steps * p.sections.packed_rows / kChunkChannels * kStemStepBytes / 16;
-  for (int i = threadIdx.x; i < vectors; i += kStemThreads) {
-    reinterpret_cast<uint4*>(shared)[i] = static_cast<const uint4*>(p.weights)[i];
+#pragma unroll 4
+  for (int i = threadIdx.x; i < p.packed_bytes / 16; i += kStemThreads) {
+    reinterpret_cast<uint4*>(Packed())[i] = static_cast<const uint4*>(p.packed)[i];
   }
   for (int tap = threadIdx.x; tap < p.steps * kStemStepTaps; tap += kStemThreads) {
     // Padding taps have zero weights, and read a pixel that the window holds anyway.
     const Position<2> reach = ReachOf<2>(tap < p.geometry.taps ? tap : 0, p.geometry);
-    reinterpret_cast<int*>(shared + p.shifts_offset)[tap] =
-        (reach.at[1] * p.patch_width.value() + reach.at[0]) * kStemPixelBytes;
+    TapShifts(p)[tap] = (reach.at[1] * p.patch_width.value() + reach.at[0]) * kStemPixelBytes;
   }
 }
 
+// A tile's first output pixel.
+struct Origin {
+  int image;
+  int x;
+  int y;
+};
+
+__device__ __forceinline__ Origin OriginOf(const StemParams& p, int tile) {
+  const auto [rest, across] = p.tiles_across.Divide(tile);
+  const auto [image, down] = p.tiles_down.Divide(rest);
+  return {image, across * kStemSide, down * kStemSide};
+}
+
+// One thread's pixels of a patch.
 template <class T>
-__device__ __forceinline__ void LoadPatch(const StemParams& p, int image, int left, int top) {
-  const Geometry& geometry = p.geometry;
-  const T* input = static_cast<const T*>(p.input) + image * geometry.image_step;
-  const auto x_step = static_cast<int>(geometry.axes[0].step);
-  const auto y_step = static_cast<int>(geometry.axes[1].step);
-  const auto channel_step = static_cast<int>(geometry.channel_step);
-  for (int first = threadIdx.x; first < p.patch_pixels; first += kPixelsInFlight * kStemThreads) {
-    T values[kPixelsInFlight][kStemChannels];
+class PatchPart {
+ public:
+  __device__ __forceinline__ explicit PatchPart(const StemParams& p) : p_(p) {
 #pragma unroll
-    for (int i = 0; i < kPixelsInFlight; ++i) {
-      const int index = first + i * kStemThreads;
+    for (int i = 0; i < kPixels; ++i) {
+      const int index = threadIdx.x + i * kStemThreads;
       const auto [row, column] = p.patch_width.Divide(index);
-      const unsigned x = left + column;
-      const unsigned y = top + row;
-      const bool inside =
-          index < p.patch_pixels && x < geometry.axes[0].in && y < geometry.axes[1].in;
-      const auto offset = static_cast<int>(y * y_step + x * x_step);
+      columns_[i] = column;
+      rows_[i] = index < p.patch_pixels ? row : INT32_MIN;
+    }
+  }
+
+  __device__ __forceinline__ void Fetch(const Origin& origin) {
+    const Axis& across = p_.geometry.axes[0];
+    const Axis& down = p_.geometry.axes[1];
+    const int left = origin.x * across.stride - across.pad;
+    const int top = origin.y * down.stride - down.pad;
+    const T* image = static_cast<const T*>(p_.input) + origin.image * p_.geometry.image_step;
+#pragma unroll
+    for (int i = 0; i < kPixels; ++i) {
+      const unsigned x = left + columns_[i];
+      const unsigned y = static_cast<unsigned>(top) + rows_[i];
+      const bool inside = x < across.in && y < down.in;
+      const auto offset =
+          static_cast<int>(y * static_cast<int>(down.step) + x * static_cast<int>(across.step));
 #pragma unroll
       for (int c = 0; c < kStemChannels; ++c) {
-        values[i][c] =
-            inside && c < p.sections.in_channels ? input[offset + c * channel_step] : T{};
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kPixelsInFlight; ++i) {
-      const int index = first + i * kStemThreads;
-      const float pixel[] = {values[i][0], values[i][1], values[i][2], values[i][3]};
-      if (index < p.patch_pixels) {
-        StoreFour(shared + p.patch_offset + index * kStemPixelBytes, true, pixel);
+        const T* plane = image + c * p_.geometry.channel_step;
+        values_[i][c] = inside && c < p_.sections.in_channels ? plane[offset] : T{};
       }
     }
   }
-}
 
-template <class T>
-__global__ void __launch_bounds__(kStemThreads, 4) StemConv(const __grid_constant__ StemParams p) {
+  __device__ __forceinline__ void Land(char* patch) const {
+#pragma unroll
+    for (int i = 0; i < kPixels; ++i) {
+      const float pixel[] = {values_[i][0], values_[i][1], values_[i][2], values_[i][3]};
+      StoreFour(patch + (threadIdx.x + i * kStemThreads) * kStemPixelBytes, true, pixel);
+    }
+  }
+
+ private:
+  static constexpr int kPixels = kStemMostPixels / kStemThreads;
+
+  const StemParams& p_;
+  int columns_[kPixels];
+  int rows_[kPixels];
+  T values_[kPixels][kStemChannels];
+};
+
+__device__ __forceinline__ void ComputeTile(const StemParams& p, const char* patch,
+                                            const Origin& origin) {
   const Axis& across = p.geometry.axes[0];
   const Axis& down = p.geometry.axes[1];
-  const auto [rest, tile_x] = p.tiles_across.Divide(blockIdx.x);
-  const auto [image, tile_y] = p.tiles_down.Divide(rest);
-  const int left = tile_x * kStemSide;
-  const int top = tile_y * kStemSide;
-  LoadConstants(p);
-  WaitForEarlierKernels();
-  LoadPatch<T>(p, image, left * across.stride - across.pad, top * down.stride - down.pad);
-  ReleaseNextKernel();
-  __syncthreads();
-
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const int column_bytes = across.stride * kStemPixelBytes;
   const int row_bytes = down.stride * p.patch_width.value() * kStemPixelBytes;
-  const char* windows = shared + p.patch_offset + 2 * warp * row_bytes + lane / 4 * column_bytes;
-  const int* shifts = reinterpret_cast<const int*>(shared + p.shifts_offset) + lane % 4;
+  const char* windows = patch + 2 * warp * row_bytes + lane / 4 * column_bytes;
 
+#pragma unroll 1
   for (int first = 0; first < p.sections.packed_rows; first += kChunkChannels) {
-    const auto tile_of = [&, image = image](int slice) {
-      return WarpTile<1, 1>(p.epilogue, {0, first, first, p.sections.out_channels},
-                            [&](int, int row) {
-                              const int x = left + row;
-                              const int y = top + 2 * warp + slice;
-                              const bool inside = x < across.out.value() && y < down.out.value();
-                              return Place{image, inside ? y * across.out.value() + x : -1};
-                            });
-    };
-    float sums[2][1][16];
-    tile_of(0).Start(sums[0], true);
-    tile_of(1).Start(sums[1], true);
-    const uint2* weights = reinterpret_cast<const uint2*>(shared) + first * kStemStepTaps + lane;
-#pragma unroll 2
+    using Tile = WarpTile<2, 1>;
+    Tile::Sums sums;
+    Tile::Start(sums, reinterpret_cast<const float*>(Packed()) + BiasOfRow(first));
+    const uint2* weights =
+        reinterpret_cast<const uint2*>(Packed() + p.weights_offset) + first * kStemStepTaps + lane;
+#pragma unroll 3
     for (int step = 0; step < p.steps; ++step, weights += p.sections.packed_rows * kStemStepTaps) {
-      const char* tap = windows + shifts[step * kStemStepTaps];
+      const char* tap = windows + TapShifts(p)[step * kStemStepTaps + lane % 4];
       uint2 b[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) b[i] = weights[i * 32];
@@ -112,12 +128,46 @@ __global__ void __launch_bounds__(kStemThreads, 4) StemConv(const __grid_constan
             *reinterpret_cast<const uint2*>(tap + slice * row_bytes + 8 * column_bytes);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          WarpMultiply(sums[slice][0] + 4 * i, {near.x, far.x, near.y, far.y}, b[i].x, b[i].y);
+          WarpMultiply(sums[slice] + 4 * i, {near.x, far.x, near.y, far.y}, b[i].x, b[i].y);
         }
       }
     }
-    tile_of(0).FinishQuick(sums[0], 0);
-    tile_of(1).FinishQuick(sums[1], 0);
+    const Tile output(p.epilogue, {.first_out = first, .end_out = p.sections.out_channels},
+                      [&](int slice, int row) {
+                        const int x = origin.x + row;
+                        const int y = origin.y + 2 * warp + slice;
+                        const bool inside = x < across.out.value() && y < down.out.value();
+                        return Place{origin.image, inside ? y * across.out.value() + x : -1};
+                      });
+    if (p.epilogue.ending == Ending::kSilu) {
+      output.Finish<Ending::kSilu>(sums, nullptr);
+    } else if (p.epilogue.ending == Ending::kClip) {
+      output.Finish<Ending::kClip>(sums, nullptr);
+    } else {
+      output.Finish<Ending::kOtherActivation>(sums, nullptr);
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kStemThreads, kStemBlocksPerMultiprocessor)
+    StemConv(const __grid_constant__ StemParams p) {
+  PatchPart<T> part(p);
+  Origin next = OriginOf(p, blockIdx.x);
+  LoadConstants(p);
+  WaitForEarlierKernels();
+  ReleaseNextKernel();
+  part.Fetch(next);
+#pragma unroll 1
+  for (int tile = blockIdx.x, side = 0; tile < p.tiles; tile += gridDim.x, side ^= 1) {
+    // With two patches, one barrier a tile also keeps this one from landing on its readers.
+    char* patch = shared + side * kStemPatchBytes;
+    part.Land(patch);
+    __syncthreads();
+    const Origin origin = next;
+    next = OriginOf(p, tile + gridDim.x);
+    if (tile + gridDim.x < p.tiles) part.Fetch(next);
+    ComputeTile(p, patch, origin);
   }
 }
 

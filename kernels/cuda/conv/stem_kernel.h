@@ -8,26 +8,30 @@
 namespace convlane::cuda::conv {
 
 inline constexpr int kStemThreads = 256;
-inline constexpr int kStemSide = 16;     // Of a block's output pixels.
+inline constexpr int kStemBlocksPerMultiprocessor = 2;
+inline constexpr int kStemSide = 16;  // Of a tile of output pixels.
+// Of a tile's patch of input. Enough for 7x7 taps at stride 2.
+inline constexpr int kStemMostPixels = 6 * kStemThreads;
 inline constexpr int kStemChannels = 4;  // A pixel in shared memory, padded with zeros.
 inline constexpr int kStemPixelBytes = kStemChannels * 2;
+inline constexpr int kStemPatchBytes = kStemMostPixels * kStemPixelBytes;
 inline constexpr int kStemStepTaps = 4;
-inline constexpr int kStemStepBytes = kChunkChannels * kStemStepTaps * kStemPixelBytes;
 
 struct StemParams {
   const void* input;
-  const void* weights;  // [step, packed row, tap, channel]
+  const void* packed;  // The bias, then the weights as [step, packed row, tap, channel].
   Epilogue epilogue;
   Geometry geometry;
   Sections sections;
   Divisor tiles_across;
   Divisor tiles_down;
+  int tiles;
   Divisor patch_width;
   int patch_pixels;
   int steps;
-  // Shared memory starts with the weights.
-  int patch_offset;
-  int shifts_offset;
+  // Shared memory holds two patches, a copy of `packed`, and each tap's place in a patch.
+  int weights_offset;  // In `packed`.
+  int packed_bytes;
 };
 
 using StemKernel = void (*)(StemParams);

@@ -13,6 +13,7 @@ namespace convlane::cuda::conv {
 namespace {
 
 // A tile that is wider than its section reads this far past the last row, and stores none of it.
+// A share of a split sum that must not add the bias reads these zeros too.
 constexpr int kSpareRows = 256;
 
 constexpr std::array<int, kChunkChannels> kColumnOfChannel = [] {
@@ -52,14 +53,18 @@ void Pack(const WeightLayout& layout, int groups, const Tensor& weights, const T
   const int64_t group_in_channels = sections.all_in_channels / groups;
   const int64_t terms = group_in_channels * layout.taps;
   const int64_t plane_pitch = layout.rows() * layout.step_elements;
+  auto* biases = reinterpret_cast<float*>(packed.data());
   std::byte* matrix = packed.data() + layout.weights_offset();
 
   for (int channel = 0; channel < sections.all_out_channels; ++channel) {
     int64_t row = int64_t{channel / sections.out_channels} * sections.packed_rows +
                   channel % sections.out_channels;
-    reinterpret_cast<float*>(packed.data())[row] = bias.values<float>()[channel];
-    if (layout.kind != WeightLayout::Kind::kFloat) {
+    const float channel_bias = bias.values<float>()[channel];
+    if (layout.kind == WeightLayout::Kind::kFloat) {
+      biases[row] = channel_bias;
+    } else {
       row += kColumnOfChannel[row % kChunkChannels] - row % kChunkChannels;
+      biases[BiasOfRow(row)] = biases[BiasOfRow(row) + 2] = channel_bias;
     }
     const int group = channel / (sections.all_out_channels / groups);
     const int64_t* to = &offsets[group * group_in_channels % sections.in_channels * layout.taps];
@@ -88,7 +93,8 @@ int64_t WeightLayout::steps() const {
 }
 
 int64_t WeightLayout::weights_offset() const {
-  return RoundUp((rows() + kSpareRows) * int64_t{sizeof(float)}, kBufferAlignment);
+  return RoundUp(BiasOfRow(RoundUp(rows(), 2) + kSpareRows) * int64_t{sizeof(float)},
+                 kBufferAlignment);
 }
 
 Packing PackingOf(const Problem& problem, const WeightLayout& layout) {

@@ -8,9 +8,9 @@
 
 namespace convlane::cuda::conv {
 
-// The bias, then the weights as [step, plane, packed row, step_elements]. A row's elements run
-// through slabs of input channels, then taps, then the slab's channels. Padding is zero. No tile
-// size enters, so all of a family's kernels, at every batch size, share one copy.
+// The bias (see BiasOfRow), then the weights as [step, plane, packed row, step_elements]. A row's
+// elements run through slabs of input channels, then taps, then the slab's channels. Padding is
+// zero. No tile size enters, so all of a family's kernels, at every batch size, share one copy.
 struct WeightLayout {
   enum class Kind : uint8_t {
     kFloat,

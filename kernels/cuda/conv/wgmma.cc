@@ -67,8 +67,8 @@ absl::Status Run(const Problem& problem, const WeightLayout& layout, const Wgmma
                   .threads = schedule.tile().Threads(p.warpgroups),
                   .shared_bytes = schedule.shared_bytes,
                   .cluster = p.splits.value()};
-  return LaunchKernel(WgmmaKernelFor(schedule.tile_index), grid, arguments, target,
-                      bindings.stream);
+  return LaunchKernel(WgmmaKernelFor(schedule.tile_index, p.epilogue.ending), grid, arguments,
+                      target, bindings.stream);
 }
 
 }  // namespace

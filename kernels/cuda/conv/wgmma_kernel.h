@@ -12,8 +12,25 @@ namespace convlane::cuda::conv {
 // One warpgroup's product covers a subtile of this many pixels: 8 x 8, or a run in memory order.
 inline constexpr int kSubtilePixels = 64;
 inline constexpr int kPatchSide = 8;
-inline constexpr int kMaxStages = 24;
-inline constexpr int kMaxStepTerms = 49;
+inline constexpr int kMaxStages = 18;
+inline constexpr int kMaxHaloTaps = 49;
+
+// The terms in one stage of weights, whose products are unrolled. A term is one tap of one slab of
+// channels, and a slab is a row of shared memory. Later entries are tested first.
+struct Burst {
+  int terms;
+  int row_bytes;
+};
+
+inline constexpr Burst kBursts[] = {{1, 128}, {1, 32},  {3, 32},  {9, 32},  {1, 64},  {3, 64},
+                                    {9, 64},  {5, 128}, {3, 128}, {2, 128}, {4, 128}, {9, 128}};
+inline constexpr int kBurstCount = sizeof(kBursts) / sizeof(Burst);
+
+// The upper word of a descriptor, for swizzled rows in groups of 8.
+constexpr uint32_t DescriptorLayout(int row_bytes, int group_pitch) {
+  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  return swizzle << 30 | group_pitch >> 4;
+}
 
 // What one computing warpgroup holds.
 struct WgmmaTile {
@@ -27,6 +44,10 @@ struct WgmmaTile {
   // Two blocks of two warpgroups fit a multiprocessor.
   constexpr bool IsSmall() const { return is_half && subtiles == 1 && channels <= 64; }
   constexpr bool CanSplit() const { return subtiles == 1 && !IsLarge(); }
+  constexpr bool Has(const Burst& burst) const {
+    if (IsLarge()) return burst.terms == 1 && burst.row_bytes == 128;
+    return is_half || burst.terms == 1 || burst.terms == 3;
+  }
   constexpr int Threads(int warpgroups) const { return IsLarge() ? 384 : warpgroups * 128 + 64; }
 };
 
@@ -49,65 +70,74 @@ enum WgmmaBarrier : uint8_t {
   kWeightsFull = 2 * kMaxStages,
   kWeightsFree = 3 * kMaxStages,
   kTurn = 4 * kMaxStages,  // One for each warpgroup.
-  kInboxFull = kTurn + 2,
+  kBiasFull = kTurn + 2,
+  kInboxFull,
   kBarrierCount,
 };
+
+// Shared memory starts with the barriers and the bias.
+inline constexpr int kBiasOffset = 1024;
+static_assert(kBarrierCount * 8 <= kBiasOffset);
 
 // A chunk of partial sums on its way to another block.
 inline constexpr int kPartialBytes = kChunkPixels * kChunkChannels * 4;
 
 // A queue of buffers in shared memory.
 struct Stages {
-  int offset = 0;
-  int barrier_offset = 0;
+  int first_units = 0;  // Of 16 bytes.
+  int pitch_units = 0;
   int count = 0;
-  int pitch = 0;
   int bytes = 0;     // That arrive in one.
   int refilled = 0;  // 1, or 0 if each is filled only once.
   Divisor divisor;   // Of count.
+
+  constexpr int Pitch() const { return pitch_units * 16; }
 };
 
+// Each 64 bytes of arguments cost a cache miss on first use, so those used together lie together.
 struct WgmmaParams {
-  Epilogue epilogue;
+  Stages input_stages;
+  Stages weight_stages;
+  int warpgroups = 1;
+  bool alternate = false;  // The warpgroups take whole tiles in turn, rather than share each.
+  bool release_early = false;
+  Load load = Load::kRows;
+  uint8_t burst = 0;  // In kBursts.
+
+  // A step is the terms in one stage of input.
+  Divisor splits;
+  int steps = 0;
+  int weight_stages_per_step = 0;
+  int term_units = 0;  // From one term's input to the next's, in a burst.
+  int three_terms_units = 0;
+  int subtile_units = 0;
+  uint32_t input_layout = 0;
+  int tiles = 0;
+  int first_subtile = 0;  // Tiles may run backwards.
+  int subtile_step = 0;
+  // From a step's input to that of each of its stages of weights.
+  uint16_t stage_shifts[kMaxHaloTaps] = {};
 
   // Which pixels and channels a block computes.
-  Geometry geometry;
   Sections sections;
   Divisor tiles_per_section;
   Divisor patches_across;
   Divisor patches_down;
   int subtiles = 0;  // In the whole output.
-  int tiles = 0;
   int subtiles_per_tile = 0;
-  int warpgroups = 1;
-  bool alternate = false;  // The warpgroups take whole tiles in turn, rather than share each.
-  bool reverse = false;
-  Load load = Load::kRows;
 
-  // A term is one tap of one slab of channels, and a step is the terms in one input stage.
-  Divisor splits;
   Divisor loads_per_slab;
-  int steps = 0;
   int loads_per_step = 0;  // For each subtile.
   int terms_per_step = 0;
   int terms_per_weight_stage = 0;
-  int weight_stages_per_step = 0;
   int slab_channels = 0;
   int row_bytes = 0;
-  int short_step = 0;   // From this step on, rows of shared memory
-  int short_bytes = 0;  // hold only this much.
-
-  // Shared memory.
-  Stages input_stages;
-  Stages weight_stages;
-  int subtile_pitch = 0;
   int group_pitch = 0;  // Between a subtile's groups of 8 pixels.
   int inbox_offset = 0;
   int scatter_offset = 0;
-  int barrier_offset = 0;
-  uint32_t input_layout = 0;  // Upper words of the matrix descriptors.
-  uint32_t weight_layout = 0;
-  uint32_t term_shifts[kMaxStepTerms] = {};  // To the next term's input, in 16-byte units.
+
+  Epilogue epilogue;
+  Geometry geometry;
 };
 
 struct WgmmaArguments {
@@ -117,6 +147,6 @@ struct WgmmaArguments {
 };
 
 using WgmmaKernel = void (*)(WgmmaArguments);
-WgmmaKernel WgmmaKernelFor(int tile_index);
+WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending);
 
 }  // namespace convlane::cuda::conv
