@@ -56,6 +56,15 @@ __device__ __forceinline__ void LoadBytes(uint32_t to, const void* from, int byt
 }
 
 __device__ __forceinline__ void LoadBox(uint32_t to, const void* map, uint32_t barrier, int x,
+                                        int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4}], [%2];" ::"r"(to),
+      "l"(map), "r"(barrier), "r"(x), "r"(y)
+      : "memory");
+}
+
+__device__ __forceinline__ void LoadBox(uint32_t to, const void* map, uint32_t barrier, int x,
                                         int y, int z) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
@@ -94,8 +103,10 @@ __device__ __forceinline__ void LoadIm2col3d(uint32_t to, const void* map, uint3
       : "memory");
 }
 
+// Orders nothing but what PublishBarriers published.
 __device__ __forceinline__ void SyncCluster() {
-  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::
+                   : "memory");
 }
 
 // The same shared-memory address in another block of the cluster.

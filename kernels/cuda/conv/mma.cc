@@ -54,7 +54,8 @@ Choices MakeMma(const Problem& problem, const Target& target) {
                            .channel_tiles = Divisor(int64_t{sections.count} * tiles_per_section),
                            .tiles_per_section = Divisor(tiles_per_section),
                            .vectors_per_tap = Divisor(layout.slab_channels / 8),
-                           .steps = static_cast<int>(layout.steps())};
+                           .steps = static_cast<int>(layout.steps()),
+                           .stages = tile.Stages(target.capability)};
     const int64_t blocks =
         CeilDiv(int64_t{geometry.pixels}, tile.Pixels()) * params.channel_tiles.value();
     const Grid grid{.blocks = static_cast<unsigned>(blocks),

@@ -190,7 +190,7 @@ __device__ __forceinline__ void AddDepths(float (&sums)[kTile.slices][kTile.chun
 template <int kIndex>
 __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
   constexpr MmaTile kTile = kMmaTiles[kIndex];
-  constexpr int kStages = kTile.Stages(kCapability);
+  const int stages = kCapability >= 80 ? p.stages : 2;
   const int warp = threadIdx.x / 32;
   const Seat seat = {warp % kTile.warps_down * kTile.slices * kChunkPixels,
                      warp / kTile.warps_down % kTile.warps_across * kTile.chunks * kChunkChannels,
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
       ChannelTileAt(channel_tile, p.tiles_per_section, kTile.Channels(), p.sections);
 
   Loader<kTile> loader(p, channels, first_pixel);
-  const int early_steps = min(kStages - 1, p.steps);
+  const int early_steps = min(stages - 1, p.steps);
   for (int step = 0; step < early_steps; ++step) loader.StartWeights(step, step);
   using Tile = WarpTile<kTile.slices, kTile.chunks>;
   typename Tile::Sums sums;
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
 
   WaitForEarlierKernels();
 #pragma unroll 1
-  for (int step = 0; step < kStages - 1; ++step) {
+  for (int step = 0; step < stages - 1; ++step) {
     if (step < early_steps) loader.StartInput(step, step);
     if constexpr (kCapability >= 80) CommitCopies();
   }
@@ -219,16 +219,18 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
   ReleaseNextKernel();
 
 #pragma unroll 1
-  for (int step = 0, stage = 0, free = kStages - 1; step < p.steps; ++step) {
-    if constexpr (kCapability >= 80) WaitForCopies<kStages - 2>();
+  for (int step = 0, stage = 0, free = stages - 1; step < p.steps; ++step) {
+    if constexpr (kCapability >= 80) {
+      stages == kTile.stages ? WaitForCopies<kTile.stages - 2>() : WaitForCopies<0>();
+    }
     __syncthreads();  // This stage has arrived, and every warp is done with the last.
-    const int ahead = step + kStages - 1;
+    const int ahead = step + stages - 1;
     if (ahead < p.steps) loader.StartInput(ahead, free), loader.StartWeights(ahead, free);
     if constexpr (kCapability >= 80) CommitCopies();
     MultiplyStage<kTile>(sums, stage, seat);
     if (ahead < p.steps) loader.Land();
     free = stage;
-    stage = stage + 1 == kStages ? 0 : stage + 1;
+    stage = stage + 1 == stages ? 0 : stage + 1;
   }
 
   Tile output(p.epilogue,

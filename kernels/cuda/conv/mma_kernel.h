@@ -45,6 +45,7 @@ struct MmaParams {
   Divisor tiles_per_section;
   Divisor vectors_per_tap;  // Of 8 channels.
   int steps;
+  int stages;
 };
 
 using MmaKernel = void (*)(MmaParams);

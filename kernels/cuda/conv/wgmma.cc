@@ -16,12 +16,10 @@ TensorMapSpec InputMap(const Problem& problem, const WgmmaParams& p) {
   const int bytes = problem.element_bytes();
   TensorMapSpec spec{
       .element_bytes = bytes, .row_elements = problem.in_channels(), .box_row_bytes = p.row_bytes};
+  const int tile_pixels = p.subtiles_per_tile * kSubtilePixels;
   if (p.load == Load::kRows) {
-    spec.axes = {{.size = p.geometry.pixels,
-                  .stride_bytes = problem.input.view.PixelStride().value() * bytes,
-                  .box = kSubtilePixels},
-                 {},
-                 {}};
+    const int64_t pixel_bytes = problem.input.view.PixelStride().value() * bytes;
+    spec.axes = {{.size = p.geometry.pixels, .stride_bytes = pixel_bytes, .box = tile_pixels}};
     return spec;
   }
   for (int i = 0; i < std::max(problem.spatial_axes(), 2); ++i) {
@@ -34,7 +32,7 @@ TensorMapSpec InputMap(const Problem& problem, const WgmmaParams& p) {
       spec.axes.back().stride = window.stride();
       spec.axes.back().lower_corner = -window.pad_before();
       spec.axes.back().upper_corner = window.pad_after() - (window.span() - 1);
-      spec.im2col_pixels = kSubtilePixels;
+      spec.im2col_pixels = tile_pixels;
     }
   }
   spec.axes.push_back({.size = problem.batch(), .stride_bytes = p.geometry.image_step * bytes});

@@ -11,22 +11,28 @@ namespace convlane::cuda::conv {
 
 extern __shared__ __align__(1024) char wgmma_shared[];
 
-// Descriptors name shared memory in 16-byte units, without the block's rank in its cluster.
-inline constexpr uint32_t kInBlock = 0x3FFFF;
+// The block's shared memory. Its address takes a slow special register to work out, which ptxas
+// would read again inside loops; passing it through a shuffle keeps it in a register.
+struct SharedMemory {
+  __device__ __forceinline__ SharedMemory()
+      : address(__shfl_sync(~0U, SharedAddress(wgmma_shared), 0)) {}
 
-__device__ __forceinline__ uint32_t UnitsToAddress(uint32_t units) {
-  return (SharedAddress(wgmma_shared) & ~kInBlock) + units * 16;
-}
+  __device__ __forceinline__ uint32_t Barrier(int index) const { return address + index * 8; }
+  // Descriptors name memory in 16-byte units, without the block's rank in its cluster.
+  __device__ __forceinline__ uint32_t FirstUnit() const { return (address & 0x3FFFF) / 16; }
+  __device__ __forceinline__ uint32_t AddressOf(uint32_t unit) const {
+    return (address & ~0x3FFFF) + unit * 16;
+  }
 
-__device__ __forceinline__ uint32_t BarrierAt(int index) {
-  return SharedAddress(wgmma_shared) + index * 8;
-}
+  uint32_t address;
+};
 
 // A position in a queue of stages. A stage's "free" barrier lies kMaxStages after its "full" one.
 template <WgmmaBarrier kFirstFull>
 class Cursor {
  public:
-  __device__ __forceinline__ explicit Cursor(const Stages& stages) : stages_(stages) {}
+  __device__ __forceinline__ Cursor(const Stages& stages, SharedMemory memory)
+      : stages_(stages), memory_(memory) {}
 
   __device__ __forceinline__ void Advance() {
     if (++index_ == stages_.count) index_ = 0, parity_ ^= stages_.refilled;
@@ -44,16 +50,16 @@ class Cursor {
     ArriveExpecting(full(), stages_.bytes);
   }
 
-  __device__ __forceinline__ uint32_t full() const { return BarrierAt(kFirstFull + index_); }
+  __device__ __forceinline__ uint32_t full() const { return memory_.Barrier(kFirstFull + index_); }
   __device__ __forceinline__ uint32_t free() const { return full() + 8 * kMaxStages; }
   __device__ __forceinline__ uint32_t units() const {
-    return (SharedAddress(wgmma_shared) & kInBlock) / 16 + stages_.first_units +
-           index_ * stages_.pitch_units;
+    return memory_.FirstUnit() + stages_.first_units + index_ * stages_.pitch_units;
   }
-  __device__ __forceinline__ uint32_t address() const { return UnitsToAddress(units()); }
+  __device__ __forceinline__ uint32_t address() const { return memory_.AddressOf(units()); }
 
  private:
   const Stages& stages_;
+  SharedMemory memory_;
   int index_ = 0;
   int parity_ = 0;
 };
@@ -63,11 +69,13 @@ using WeightCursor = Cursor<kWeightsFull>;
 
 // This block's part of the work. The grid is splits x channel tiles x walkers over pixels.
 struct Share {
-  __device__ __forceinline__ Share(const WgmmaParams& p, int tile_channels)
-      : channels(ChannelTileAt(blockIdx.y, p.tiles_per_section, tile_channels, p.sections)),
+  __device__ __forceinline__ Share(const WgmmaParams& p, SharedMemory memory, int tile_channels)
+      : memory(memory),
+        channels(ChannelTileAt(blockIdx.y, p.tiles_per_section, tile_channels, p.sections)),
         first_step(p.splits.Quotient(blockIdx.x * p.steps)),
         end_step(p.splits.Quotient((blockIdx.x + 1) * p.steps)) {}
 
+  SharedMemory memory;
   ChannelTile channels;
   int first_step;
   int end_step;
@@ -86,31 +94,31 @@ __device__ __forceinline__ int4 PatchAt(const WgmmaParams& p, int subtile) {
 
 // Each barrier takes a warp about 50 ns to set up alone, so they go in fours, and only those in
 // use.
-__device__ __forceinline__ void SetUpBarriers(const WgmmaParams& p, int warp, int tile_chunks) {
+__device__ __forceinline__ void SetUpBarriers(const WgmmaParams& p, SharedMemory memory, int warp,
+                                              int tile_chunks) {
   const int warps = 4 * p.warpgroups + 2;
   const int reading_warps = p.alternate ? 4 : 4 * p.warpgroups;
   if (warp < warps && ElectOne()) {
     if (warp == warps - 1) {
-      InitBarrier(BarrierAt(kTurn), 4);
-      InitBarrier(BarrierAt(kTurn + 1), 4);
-      InitBarrier(BarrierAt(kBiasFull), 1);
-      InitBarrier(BarrierAt(kInboxFull), 1);
+      InitBarrier(memory.Barrier(kTurn), 4);
+      InitBarrier(memory.Barrier(kTurn + 1), 4);
+      InitBarrier(memory.Barrier(kBiasFull), 1);
+      InitBarrier(memory.Barrier(kInboxFull), 1);
       const int own_chunks = p.splits.Quotient(tile_chunks + gridDim.x - 1 - blockIdx.x);
-      ArriveExpecting(BarrierAt(kInboxFull), own_chunks * (gridDim.x - 1) * kPartialBytes);
+      ArriveExpecting(memory.Barrier(kInboxFull), own_chunks * (gridDim.x - 1) * kPartialBytes);
     }
 #pragma unroll 1
     for (int stage = warp; stage < max(p.input_stages.count, p.weight_stages.count);
          stage += warps) {
-      InitBarrier(BarrierAt(kInputFull + stage), 1);
-      InitBarrier(BarrierAt(kWeightsFull + stage), 1);
-      InitBarrier(BarrierAt(kInputFree + stage), reading_warps);
-      InitBarrier(BarrierAt(kWeightsFree + stage), reading_warps);
+      InitBarrier(memory.Barrier(kInputFull + stage), 1);
+      InitBarrier(memory.Barrier(kWeightsFull + stage), 1);
+      InitBarrier(memory.Barrier(kInputFree + stage), reading_warps);
+      InitBarrier(memory.Barrier(kWeightsFree + stage), reading_warps);
     }
     PublishBarriers();
   }
-  __syncwarp();
-  if (gridDim.x > 1) return SyncCluster();
   __syncthreads();
+  if (gridDim.x > 1) SyncCluster();
 }
 
 }  // namespace convlane::cuda::conv

@@ -23,7 +23,11 @@ template <WgmmaTile kTile, Ending kEnding>
 class Computer {
  public:
   __device__ __forceinline__ Computer(const WgmmaParams& p, const Share& share, int warp)
-      : p_(p), share_(share), warp_(warp), input_(p.input_stages), weights_(p.weight_stages) {}
+      : p_(p),
+        share_(share),
+        warp_(warp),
+        input_(p.input_stages, share.memory),
+        weights_(p.weight_stages, share.memory) {}
 
   __device__ __forceinline__ void Run() {
     const int group = warp_ / 4;
@@ -41,16 +45,16 @@ class Computer {
         return OutputPlace(p_, subtile + slice, warp_ % 4 * kChunkPixels + row);
       });
       Sums sums;
-      WaitForPhase(BarrierAt(kBiasFull), 0);
+      WaitForPhase(share_.memory.Barrier(kBiasFull), 0);
       Tile::Start(sums, reinterpret_cast<const float*>(wgmma_shared + kBiasOffset));
-      if (p_.release_early) ReleaseNextKernel();
       WaitForEarlierKernels();
+      // Any sooner, and several later kernels crowd onto the idle multiprocessors.
       ReleaseNextKernel();
       output.template FetchResidual<kEnding>(chunks);
 
       // Taking turns keeps the tensor cores busy during an epilogue, and keeps a warpgroup from
       // waiting on a stage a whole lap early, when its parity would mislead.
-      if (p_.alternate) WaitForPhase(BarrierAt(kTurn + turn), turn_parity);
+      if (p_.alternate) WaitForPhase(share_.memory.Barrier(kTurn + turn), turn_parity);
       turn_parity ^= 1;
       PinAll(sums);
       BeginProducts();
@@ -135,7 +139,7 @@ class Computer {
 #pragma unroll 1
         for (int term = 0; term < kBurst.terms; ++term) {
           MultiplySplit<kBurst.row_bytes / 32>(
-              sums, p_, input + term * p_.term_units,
+              sums, p_, share_.memory.AddressOf(input + term * p_.term_units),
               weights + term * kTile.channels * kBurst.row_bytes / 8);
         }
       }
@@ -146,7 +150,7 @@ class Computer {
       weights_.Advance();
       if (ends_step) input_.Advance(), --steps;
     } while (steps > 0);
-    if (p_.alternate) Signal(BarrierAt(kTurn + (warp_ / 4 ^ 1)));
+    if (p_.alternate) Signal(share_.memory.Barrier(kTurn + (warp_ / 4 ^ 1)));
     WaitForProducts<0>();
     FreeHeldStages();
   }
@@ -178,13 +182,12 @@ class Computer {
       const auto [slot, owner] = Deal(chunk);
       const int sender = blockIdx.x - (blockIdx.x > owner ? 1 : 0);
       const uint32_t to = InBlock(
-          SharedAddress(wgmma_shared) + lane_offset + (slot * others + sender) * kPartialBytes,
-          owner);
-      const uint32_t barrier = InBlock(BarrierAt(kInboxFull), owner);
+          share_.memory.address + lane_offset + (slot * others + sender) * kPartialBytes, owner);
+      const uint32_t barrier = InBlock(share_.memory.Barrier(kInboxFull), owner);
 #pragma unroll
       for (int i = 0; i < 4; ++i) SendToBlock(to + i * 512, sums + chunk * 16 + i * 4, barrier);
     }
-    if (own != 0) WaitForPhase(BarrierAt(kInboxFull), 0);
+    if (own != 0) WaitForPhase(share_.memory.Barrier(kInboxFull), 0);
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       if (!(own >> chunk & 1)) continue;

@@ -1,11 +1,39 @@
 #include "kernels/cuda/conv/wgmma_cost.h"
 
 #include <algorithm>
+#include <cmath>
+#include <initializer_list>
 
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda::conv {
+namespace {
 
+// Clocks, from a least-squares fit to timings of every schedule of 200 layers on an H100.
+constexpr double kBurstGap = 81;        // Tensor cores idle, unless another warpgroup fills in.
+constexpr double kSplitTermGap = 438;   // Splitting an FP32 term's input, and adding its product.
+constexpr double kEndingPerColumn = 4;  // Of a subtile.
+constexpr double kSlowEndingFactor = 9.9;
+constexpr double kTileGap = 1175;
+constexpr double kIssueStep = 243;
+constexpr double kIssueLoad = 148;
+constexpr double kLoadRow = 1.52;
+constexpr double kLoadLatency = 1025;
+constexpr double kSplitSum = 640;
+constexpr double kSplitSumPerColumn = 7.1;
+constexpr double kCrowdedClusters = 333;
+constexpr double kLateStart = 1113;  // No room to start beside the previous layer.
+constexpr double kPerBlock = 6.1;
+constexpr double kCacheBytesPerClock = 8000;  // For the whole GPU.
+
+// Limits that lie close together add up to more than the greatest.
+double SoftMaximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// One warpgroup's products for one term.
 int TermClocks(const WgmmaTile& tile, int row_bytes) {
   const int arithmetic = tile.channels / 2;
   const int shared_reads = 16 + tile.channels / 4;
@@ -13,38 +41,53 @@ int TermClocks(const WgmmaTile& tile, int row_bytes) {
          (tile.is_half ? std::max(arithmetic, shared_reads) : 3 * arithmetic);
 }
 
+// Loads through a short queue wait out their latency.
+double LatencyBound(const Stages& stages, double loads) {
+  return stages.refilled * kLoadLatency * loads / std::max(stages.count - 1, 1);
+}
+
+}  // namespace
+
 double EstimateClocks(const WgmmaSchedule& schedule, const Target& target) {
   const WgmmaParams& p = schedule.params;
   const WgmmaTile& tile = schedule.tile();
   const int splits = p.splits.value();
-  const int blocks = schedule.walkers * schedule.channel_tiles * splits;
-  const double together = CeilDiv(blocks, target.multiprocessors);
+  const double blocks = 1.0 * schedule.walkers * schedule.channel_tiles * splits;
+  const double together = std::ceil(blocks / target.multiprocessors);
   const double tiles = CeilDiv(p.tiles, schedule.walkers);
   const double steps = CeilDiv(p.steps, splits);
+  const double bursts = steps * p.weight_stages_per_step;
   const double sharers = p.alternate ? 1 : p.warpgroups;
 
-  const double terms = steps * p.terms_per_step;
-  const double products = terms * TermClocks(tile, p.row_bytes) * sharers;
-  const double waits = steps * p.weight_stages_per_step * 40 + (tile.is_half ? 0 : terms * 250);
-  const double epilogue = (tile.subtiles * tile.channels * 6.0 * sharers + 150) / splits;
+  const double burst = p.terms_per_weight_stage * TermClocks(tile, p.row_bytes);
+  const double gap = kBurstGap + (tile.is_half ? 0 : p.terms_per_weight_stage * kSplitTermGap);
+  const double products = bursts * std::max(sharers * burst, burst + gap);
+  const double ending = tile.subtiles * tile.channels * kEndingPerColumn *
+                        (IsQuick(p.epilogue.ending) ? 1 : kSlowEndingFactor);
+  const double between = ending + kTileGap;
+  const double own_tiles = p.alternate ? std::ceil(tiles / 2) : tiles;
+  const double warpgroup = std::max(tiles * products, own_tiles * (products + between) - between);
 
-  const bool starts_early = 2 * schedule.shared_bytes * together < target.shared_bytes_per_block ||
+  const bool starts_early = 2 * (schedule.shared_bytes + kReservedSharedBytes) * together <=
+                                target.shared_bytes_per_block + kReservedSharedBytes ||
                             2 * blocks <= target.multiprocessors;
-  const double weight_loads =
-      steps * p.weight_stages_per_step * (p.weight_stages.refilled != 0 ? tiles : 1);
-  const double late_weights = weight_loads - (starts_early ? p.weight_stages.count : 0);
-  const double bytes =
-      tiles * steps * p.input_stages.bytes + std::max(late_weights, 0.0) * p.weight_stages.bytes;
-  const double bytes_per_clock = std::min(55.0, 4500.0 / std::min(blocks, target.multiprocessors));
+  const double weight_loads = bursts * (p.weight_stages.refilled != 0 ? tiles : 1);
+  const double late_weights =
+      std::max(weight_loads - (starts_early ? p.weight_stages.count : 0), 0.0);
+  const double bytes = tiles * steps * p.input_stages.bytes + late_weights * p.weight_stages.bytes;
+  const double loads_per_step = p.load == Load::kHalo ? p.subtiles_per_tile : p.terms_per_step;
 
-  const double alone = p.alternate
-                           ? tiles * std::max(products + waits, (products + waits + epilogue) / 2)
-                           : tiles * (products + waits + epilogue) - epilogue;
-  const double busiest =
-      std::max({alone, together * tiles * products, together * (tiles - 1) * epilogue,
-                together * bytes / bytes_per_clock});
-  return busiest + epilogue * together + p.input_stages.bytes / bytes_per_clock +
-         (splits > 1 ? 700 + 40 * splits : 0) + (starts_early ? 0 : 1000);
+  const double busiest = SoftMaximum(
+      {warpgroup, together * tiles * bursts * sharers * burst,
+       together * (tiles - 1) * sharers * ending,
+       tiles * steps * (kIssueStep + loads_per_step * kIssueLoad),
+       std::max(together * bytes / p.row_bytes * kLoadRow, blocks * bytes / kCacheBytesPerClock),
+       std::max(LatencyBound(p.input_stages, tiles * steps),
+                LatencyBound(p.weight_stages, weight_loads))});
+  const double split_sum = kSplitSum + kSplitSumPerColumn * tile.channels +
+                           (4 * blocks > 3 * target.multiprocessors ? kCrowdedClusters : 0);
+  return busiest + together * sharers * ending + together * p.input_stages.bytes / 234 +
+         (splits > 1 ? split_sum : 0) + (starts_early ? 0 : kLateStart) + kPerBlock * blocks;
 }
 
 }  // namespace convlane::cuda::conv

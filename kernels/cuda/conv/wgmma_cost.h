@@ -6,9 +6,6 @@
 
 namespace convlane::cuda::conv {
 
-// One warpgroup's products for one term.
-int TermClocks(const WgmmaTile& tile, int row_bytes);
-
 double EstimateClocks(const WgmmaSchedule& schedule, const Target& target);
 
 }  // namespace convlane::cuda::conv

@@ -28,13 +28,14 @@ __global__ void __launch_bounds__(kWgmmaTiles[kIndex].Threads(2),
   const WgmmaParams& p = arguments.params;
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // Known to be uniform, this way.
   if (warp < 2 && ElectOne()) PrefetchTensorMap(warp == 0 ? &arguments.input : &arguments.weights);
-  SetUpBarriers(p, warp, 4 * kTile.channels / kChunkChannels);
-  const Share share(p, kTile.channels);
+  const SharedMemory memory;
+  SetUpBarriers(p, memory, warp, 4 * kTile.channels / kChunkChannels);
+  const Share share(p, memory, kTile.channels);
   const int loader = warp - 4 * p.warpgroups;
   if (loader >= 0) {
     if constexpr (kTile.IsLarge()) ShrinkRegisters<40>();
     if (loader == 0) {
-      if (ElectOne()) LoadInput<2 * kTile.subtiles>(&arguments.input, p, share);
+      if (ElectOne()) LoadInput<kTile>(&arguments.input, p, share);
     } else if (loader == 1) {
       if (ElectOne()) LoadWeights<kTile>(&arguments.weights, p, share);
     }

@@ -100,7 +100,6 @@ struct WgmmaParams {
   Stages weight_stages;
   int warpgroups = 1;
   bool alternate = false;  // The warpgroups take whole tiles in turn, rather than share each.
-  bool release_early = false;
   Load load = Load::kRows;
   uint8_t burst = 0;  // In kBursts.
 
@@ -126,8 +125,7 @@ struct WgmmaParams {
   int subtiles = 0;  // In the whole output.
   int subtiles_per_tile = 0;
 
-  Divisor loads_per_slab;
-  int loads_per_step = 0;  // For each subtile.
+  Divisor taps;
   int terms_per_step = 0;
   int terms_per_weight_stage = 0;
   int slab_channels = 0;

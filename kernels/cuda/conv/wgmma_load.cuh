@@ -5,78 +5,149 @@
 
 namespace convlane::cuda::conv {
 
-// Where a subtile's first window starts in the input, as x, y, z, image.
-__device__ __forceinline__ int4 InputCorner(const WgmmaParams& p, int subtile) {
-  if (p.load == Load::kRows) return {subtile * kSubtilePixels, 0, 0, 0};
-  if (p.load == Load::kHalo) {
-    const int4 patch = PatchAt(p, subtile);
-    return {patch.x - p.geometry.axes[0].pad, patch.y - p.geometry.axes[1].pad, 0, patch.w};
-  }
-  const Place place = PlaceOf(subtile * kSubtilePixels, p.geometry);
-  const Position<3> corner = CornerOf<3>(place, p.geometry);
-  return {corner.at[0], corner.at[1], corner.at[2], place.image};
-}
+// Each kind of load is a class with the same three steps, so that the loop has no choices to make:
+// on one thread, a few branches cost more than a small term's products.
 
-// Walks the taps of each slab of channels in turn, with no division.
-struct TermCounter {
-  int channel;
-  int tap[3];  // Times the dilation.
+class RowLoads {
+ public:
+  __device__ __forceinline__ RowLoads(const WgmmaParams& p, const Share& share)
+      : p_(p),
+        first_channel_(share.channels.first_in +
+                       share.first_step * p.terms_per_step * p.slab_channels) {}
 
-  __device__ __forceinline__ void Advance(const WgmmaParams& p) {
-    if (p.load > Load::kHalo) {
-#pragma unroll
-      for (int i = 0; i < 3; ++i) {
-        const Axis& axis = p.geometry.axes[i];
-        tap[i] += axis.dilation;
-        if (tap[i] < axis.taps.value() * axis.dilation) return;
-        tap[i] = 0;
-      }
-    }
-    channel += p.slab_channels;
+  __device__ __forceinline__ void StartTile(int first_subtile) {
+    pixel_ = first_subtile * kSubtilePixels;
+    channel_ = first_channel_;
   }
+
+  __device__ __forceinline__ void LoadStep(const CUtensorMap* map, uint32_t to, uint32_t barrier) {
+    int terms = p_.terms_per_step;
+#pragma unroll 1
+    do {
+      LoadBox(to, map, barrier, channel_, pixel_);
+      to += p_.term_units * 16;
+      channel_ += p_.slab_channels;
+    } while (--terms > 0);
+  }
+
+ private:
+  const WgmmaParams& p_;
+  int first_channel_;
+  int pixel_;
+  int channel_;
 };
 
-// Run by one thread.
 template <int kMostSubtiles>
-__device__ __forceinline__ void LoadInput(const CUtensorMap* map, const WgmmaParams& p,
-                                          const Share& share) {
-  const auto [slab, tap] = p.loads_per_slab.Divide(share.first_step * p.loads_per_step);
-  const Position<3> reach = ReachOf<3>(tap, p.geometry);
-  const TermCounter first_term = {share.channels.first_in + slab * p.slab_channels,
-                                  {reach.at[0], reach.at[1], reach.at[2]}};
-  InputCursor cursor(p.input_stages);
-  for (int tile = blockIdx.z; tile < p.tiles; tile += gridDim.z) {
-    int4 corners[kMostSubtiles];
+class HaloLoads {
+ public:
+  __device__ __forceinline__ HaloLoads(const WgmmaParams& p, const Share& share)
+      : p_(p), first_channel_(share.channels.first_in + share.first_step * p.slab_channels) {}
+
+  __device__ __forceinline__ void StartTile(int first_subtile) {
 #pragma unroll
     for (int i = 0; i < kMostSubtiles; ++i) {
       // A subtile beyond the output repeats the last one, and is not stored.
-      if (i > 0 && i >= p.subtiles_per_tile) break;
-      corners[i] = InputCorner(p, min(FirstSubtile(p, tile) + i, p.subtiles - 1));
+      corners_[i] = PatchAt(p_, min(first_subtile + i, p_.subtiles - 1));
+      corners_[i].x -= p_.geometry.axes[0].pad;
+      corners_[i].y -= p_.geometry.axes[1].pad;
     }
-    TermCounter term = first_term;
-#pragma unroll 1
-    for (int step = share.first_step; step < share.end_step; ++step) {
-      cursor.Claim();
-      uint32_t to = cursor.address();
-      if (step == share.first_step && tile == blockIdx.z) WaitForEarlierKernels();
-#pragma unroll 1
-      for (int load = 0; load < p.loads_per_step; ++load, term.Advance(p)) {
-        const ushort3 shift = make_ushort3(term.tap[0], term.tap[1], term.tap[2]);
-#pragma unroll
-        for (int i = 0; i < kMostSubtiles; ++i, to += p.subtile_units * 16) {
-          if (i > 0 && i >= p.subtiles_per_tile) break;
-          if (p.load <= Load::kHalo) {
-            LoadBox(to, map, cursor.full(), term.channel, corners[i]);
-          } else if (p.load == Load::kIm2col2d) {
-            LoadIm2col2d(to, map, cursor.full(), term.channel, corners[i], shift);
-          } else {
-            LoadIm2col3d(to, map, cursor.full(), term.channel, corners[i], shift);
-          }
-        }
-      }
-      cursor.Advance();
-    }
+    channel_ = first_channel_;
   }
+
+  __device__ __forceinline__ void LoadStep(const CUtensorMap* map, uint32_t to, uint32_t barrier) {
+#pragma unroll
+    for (int i = 0; i < kMostSubtiles; ++i) {
+      if (i > 0 && i >= p_.subtiles_per_tile) break;
+      LoadBox(to + i * p_.subtile_units * 16, map, barrier, channel_, corners_[i]);
+    }
+    channel_ += p_.slab_channels;
+  }
+
+ private:
+  const WgmmaParams& p_;
+  int first_channel_;
+  int4 corners_[kMostSubtiles];
+  int channel_;
+};
+
+template <int kAxes>
+class Im2colLoads {
+ public:
+  __device__ __forceinline__ Im2colLoads(const WgmmaParams& p, const Share& share) : p_(p) {
+    const auto [slab, tap] = p.taps.Divide(share.first_step * p.terms_per_step);
+    first_channel_ = share.channels.first_in + slab * p.slab_channels;
+    first_tap_ = ReachOf<kAxes>(tap, p.geometry);
+  }
+
+  __device__ __forceinline__ void StartTile(int first_subtile) {
+    const Place place = PlaceOf(first_subtile * kSubtilePixels, p_.geometry);
+    const Position<kAxes> corner = CornerOf<kAxes>(place, p_.geometry);
+    corner_ = {corner.at[0], corner.at[1], corner.at[kAxes - 1], place.image};
+    channel_ = first_channel_;
+    tap_ = first_tap_;
+  }
+
+  __device__ __forceinline__ void LoadStep(const CUtensorMap* map, uint32_t to, uint32_t barrier) {
+    int terms = p_.terms_per_step;
+#pragma unroll 1
+    do {
+      const ushort3 shift = make_ushort3(tap_.at[0], tap_.at[1], tap_.at[kAxes - 1]);
+      if constexpr (kAxes == 2) LoadIm2col2d(to, map, barrier, channel_, corner_, shift);
+      if constexpr (kAxes == 3) LoadIm2col3d(to, map, barrier, channel_, corner_, shift);
+      to += p_.term_units * 16;
+      bool carry = true;
+#pragma unroll
+      for (int i = 0; i < kAxes; ++i) {
+        const Axis& axis = p_.geometry.axes[i];
+        const int next = tap_.at[i] + (carry ? axis.dilation : 0);
+        carry = next == axis.taps.value() * axis.dilation;
+        tap_.at[i] = carry ? 0 : next;
+      }
+      channel_ += carry ? p_.slab_channels : 0;
+    } while (--terms > 0);
+  }
+
+ private:
+  const WgmmaParams& p_;
+  int first_channel_;
+  Position<kAxes> first_tap_;
+  int4 corner_;
+  int channel_;
+  Position<kAxes> tap_;
+};
+
+template <class Loads>
+__device__ __forceinline__ void LoadInputBy(const CUtensorMap* map, const WgmmaParams& p,
+                                            const Share& share) {
+  Loads loads(p, share);
+  InputCursor cursor(p.input_stages, share.memory);
+  int tile = blockIdx.z;
+  int steps = share.end_step - share.first_step;
+  loads.StartTile(FirstSubtile(p, tile));
+  cursor.Claim();
+#pragma unroll 1
+  for (uint32_t to = cursor.address();; to = cursor.address()) {
+    WaitForEarlierKernels();  // Free after the first time, and here nothing is left to follow it.
+    loads.LoadStep(map, to, cursor.full());
+    cursor.Advance();
+    if (--steps == 0) {
+      tile += gridDim.z;
+      if (tile >= p.tiles) return;
+      steps = share.end_step - share.first_step;
+      loads.StartTile(FirstSubtile(p, tile));
+    }
+    cursor.Claim();
+  }
+}
+
+// Run by one thread.
+template <WgmmaTile kTile>
+__device__ __forceinline__ void LoadInput(const CUtensorMap* map, const WgmmaParams& p,
+                                          const Share& share) {
+  if (p.load == Load::kRows) return LoadInputBy<RowLoads>(map, p, share);
+  if (p.load == Load::kHalo) return LoadInputBy<HaloLoads<2 * kTile.subtiles>>(map, p, share);
+  if (p.load == Load::kIm2col2d) return LoadInputBy<Im2colLoads<2>>(map, p, share);
+  LoadInputBy<Im2colLoads<3>>(map, p, share);
 }
 
 // Run by one thread.
@@ -86,12 +157,13 @@ __device__ __forceinline__ void LoadWeights(const CUtensorMap* map, const WgmmaP
   // Only the first block of a split sum starts from the bias.
   const int bias_row = blockIdx.x == 0 ? share.channels.first_row : p.sections.Rows();
   constexpr int kBiasBytes = BiasOfRow(kTile.channels) * sizeof(float);
-  ArriveExpecting(BarrierAt(kBiasFull), kBiasBytes);
-  LoadBytes(SharedAddress(wgmma_shared) + kBiasOffset, p.epilogue.bias + BiasOfRow(bias_row),
-            kBiasBytes, BarrierAt(kBiasFull));
+  const uint32_t bias_full = share.memory.Barrier(kBiasFull);
+  ArriveExpecting(bias_full, kBiasBytes);
+  LoadBytes(share.memory.address + kBiasOffset, p.epilogue.bias + BiasOfRow(bias_row), kBiasBytes,
+            bias_full);
 
   constexpr int kPlanes = kTile.is_half ? 1 : 2;
-  WeightCursor cursor(p.weight_stages);
+  WeightCursor cursor(p.weight_stages, share.memory);
   for (int tile = blockIdx.z; tile < p.tiles; tile += gridDim.z) {
 #pragma unroll 1
     for (int term = share.first_step * p.terms_per_step; term < share.end_step * p.terms_per_step;

@@ -33,11 +33,10 @@ __device__ __forceinline__ void MultiplyHalf(float (&sums)[kSubtiles][kCount], c
 // the sums by ordinary rounded additions.
 template <int kParts, int kCount>
 __device__ __forceinline__ void MultiplySplit(float (&sums)[1][kCount], const WgmmaParams& p,
-                                              uint32_t input, uint32_t weights) {
+                                              uint32_t input_address, uint32_t weights) {
   constexpr int kRowBytes = kParts * 32;
   const int lane = threadIdx.x % 32;
-  const uint32_t row = UnitsToAddress(input) +
-                       (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * p.group_pitch +
+  const uint32_t row = input_address + (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * p.group_pitch +
                        lane % 8 * kRowBytes + lane / 16 * 16;
   uint32_t high[kParts][4];
   uint32_t low[kParts][4];

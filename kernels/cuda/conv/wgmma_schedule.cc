@@ -12,7 +12,6 @@ namespace convlane::cuda::conv {
 namespace {
 
 constexpr int kSwizzleAlignment = 1024;
-constexpr int kReservedSharedBytes = 1024;  // The driver's, for each block.
 constexpr int kMostHaloBytes = 40 * 1024;
 
 enum class Team : uint8_t { kAlone, kSharing, kAlternating };
@@ -60,7 +59,7 @@ WgmmaParams CommonParams(const Problem& problem, const WeightLayout& layout, Loa
     p.group_pitch = HaloSide(across) * p.row_bytes;
     p.subtile_units = RoundUp(p.group_pitch * HaloSide(down), kSwizzleAlignment) / 16;
   } else {
-    p.loads_per_slab = Divisor(p.geometry.taps);
+    p.taps = Divisor(p.geometry.taps);
     p.subtiles = static_cast<int>(CeilDiv(int64_t{p.geometry.pixels}, kSubtilePixels));
     p.group_pitch = 8 * p.row_bytes;
     p.subtile_units = kSubtilePixels * p.row_bytes / 16;
@@ -88,20 +87,19 @@ bool CutIntoSteps(WgmmaParams& p, const WgmmaTile& tile, const WeightLayout& lay
     for (int stage = 0; stage < taps / burst; ++stage) p.stage_shifts[stage] = units(stage * burst);
     p.term_units = units(1);
     p.three_terms_units = units(3);
-    p.loads_per_step = 1;
     p.terms_per_step = taps;
     p.input_stages.bytes = p.subtiles_per_tile * p.group_pitch * HaloSide(p.geometry.axes[1]);
   } else {
     if (terms % burst != 0) return false;
     p.term_units = tile_units;
     p.three_terms_units = 3 * tile_units;
-    p.loads_per_step = p.terms_per_step = burst;
+    p.terms_per_step = burst;
     p.input_stages.bytes = burst * tile_units * 16;
   }
   p.steps = terms / p.terms_per_step;
   p.terms_per_weight_stage = burst;
   p.weight_stages_per_step = p.terms_per_step / burst;
-  p.input_stages.pitch_units = p.loads_per_step * tile_units;
+  p.input_stages.pitch_units = (p.load == Load::kHalo ? 1 : burst) * tile_units;
   p.weight_stages.bytes = burst * tile.channels * layout.planes() * p.row_bytes;
   p.weight_stages.pitch_units = p.weight_stages.bytes / 16;
   return p.steps >= p.splits.value();

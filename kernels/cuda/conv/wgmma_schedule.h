@@ -12,6 +12,8 @@
 
 namespace convlane::cuda::conv {
 
+inline constexpr int kReservedSharedBytes = 1024;  // The driver's, for each block.
+
 struct WgmmaSchedule {
   int tile_index = 0;
   WgmmaParams params;  // All but addresses.
