@@ -132,10 +132,12 @@ class Fuser {
         return Affine{x, other, inputs[2]};
       case Function::kSub:
         if (reversed) return Affine{x, rewriter_.Number(-1), other};
-        return Affine{.x = x, .shift = *Compute(Function::kNeg, {other})};
+        if (const Maybe shift = Compute(Function::kNeg, {other})) return Affine{x, {}, shift};
+        return std::nullopt;
       case Function::kDiv:
         if (reversed) return std::nullopt;
-        return Affine{.x = x, .scale = *Compute(Function::kReciprocal, {other})};
+        if (const Maybe scale = Compute(Function::kReciprocal, {other})) return Affine{x, scale};
+        return std::nullopt;
       default:
         return std::nullopt;
     }

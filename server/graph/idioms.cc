@@ -26,16 +26,15 @@ bool IsSquare(const Rewriter& rewriter, Value value, Value x) {
 
 // centred / sqrt(mean(centred^2) + epsilon), where centred = x - mean(x).
 Maybe AsNormalize(Rewriter& rewriter, Value value) {
-  auto last = rewriter.Call(value, Function::kDiv);
-  Maybe divisor = last ? Maybe(last.input(1)) : std::nullopt;
-  if (!last && (last = rewriter.Call(value, Function::kMul))) {
-    const auto reciprocal = rewriter.Call(last.input(1), Function::kReciprocal);
-    if (reciprocal) divisor = reciprocal.input();
-  }
-  if (!divisor) return std::nullopt;
+  const auto quotient = rewriter.Call(value, Function::kDiv);
+  const auto last = quotient ? quotient : rewriter.Call(value, Function::kMul);
+  if (!last) return std::nullopt;
+  const auto reciprocal = rewriter.Call(last.input(1), Function::kReciprocal);
+  if (!quotient && !reciprocal) return std::nullopt;
+  const Value divisor = quotient ? quotient.input(1) : reciprocal.input();
   const Value centred = last.input();
   const auto difference = rewriter.Call(centred, Function::kSub);
-  const auto root = rewriter.Call(*divisor, Function::kSqrt);
+  const auto root = rewriter.Call(divisor, Function::kSqrt);
   if (!difference || !root) return std::nullopt;
   const auto mean = Mean(rewriter, difference.input(1));
   const auto sum = rewriter.Call(root.input(), Function::kAdd);
