@@ -1,0 +1,29 @@
+// convlane-server's command line and CONVLANE_* variables.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "server/rpc/runtime.h"
+#include "server/rpc/server.h"
+
+namespace convlane {
+
+struct Flags {
+  std::string host = "127.0.0.1";
+  int port = 8001;
+  int metrics_port = 8002;
+  int drain_delay_seconds = 0;
+  int grace_seconds = 25;
+  bool json_logs = false;
+  std::filesystem::path check;
+  rpc::Runtime::Options runtime;
+  rpc::Server::Options server;
+
+  std::string Address(int at_port) const;  // HOST:PORT
+};
+
+// Exits after --help, --version or a mistake.
+Flags ParseFlags(int argc, char** argv);
+
+}  // namespace convlane

@@ -1,0 +1,107 @@
+// convlane-server: starts, serves until it is told to stop or its device fails, and drains.
+#include <malloc.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "server/flags.h"
+#include "server/logging.h"
+#include "server/models/check.h"
+
+namespace convlane {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::atomic<bool> stop_requested = false;
+
+// A second signal ends the process at once.
+void StopOnSignals() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { stop_requested = true; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;
+  sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGINT, &action, nullptr);
+}
+
+// By default glibc hands each frame's memory back to the system, and faults it in anew.
+void KeepFreedFrames() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+}
+
+absl::Status Check(const Flags& flags) {
+  engine::Backends backends(flags.runtime.cuda);
+  ASSIGN_OR_RETURN(const std::string report,
+                   models::CheckModel(flags.check, backends, flags.runtime.ForModels()));
+  std::cout << report;
+  return absl::OkStatus();
+}
+
+void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metrics_port) {
+  const auto models = runtime.repository().Index();
+  const auto ready = std::ranges::count(models, true, &models::Repository::Entry::ready);
+  const Backend& backend = runtime.default_backend();
+  const std::string& socket = flags.server.unix_socket;
+  const std::string line =
+      absl::StrCat("convlane-server " CONVLANE_VERSION " ready: grpc=", flags.Address(port),
+                   socket.empty() ? "" : " unix=", socket, " metrics=", flags.Address(metrics_port),
+                   " backend=", backend.name(), " device=\"", backend.device().name(),
+                   "\" models=", ready, "/", models.size());
+  if (flags.json_logs) {
+    LOG(INFO) << line;
+  } else {
+    std::cout << line << '\n' << std::flush;
+  }
+}
+
+// Returns after a signal. Exits if a device fails, so that the process is started anew.
+void WaitForSignal(const rpc::Runtime& runtime, rpc::Server& server) {
+  while (!stop_requested) {
+    if (const absl::Status health = runtime.health(); !health.ok()) {
+      LOG(ERROR) << health.message() << "; exiting";
+      server.SetNotServing();
+      // Time for the failures to be sent. Draining could wait on the device for ever.
+      std::this_thread::sleep_for(1s);
+      std::_Exit(EXIT_FAILURE);
+    }
+    std::this_thread::sleep_for(50ms);
+  }
+}
+
+absl::Status Serve(const Flags& flags) {
+  KeepFreedFrames();
+  ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
+  ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
+                                                                [&] { return runtime->levels(); }));
+  StopOnSignals();
+  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, flags.server));
+  AnnounceReady(flags, *runtime, server->port(), metrics->port());
+
+  WaitForSignal(*runtime, *server);
+  LOG(INFO) << "draining";
+  server->SetNotServing();
+  std::this_thread::sleep_for(std::chrono::seconds(flags.drain_delay_seconds));
+  server->Drain(std::chrono::seconds(flags.grace_seconds));
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace convlane
+
+int main(int argc, char** argv) {
+  const convlane::Flags flags = convlane::ParseFlags(argc, argv);
+  convlane::StartLogging(flags.json_logs);
+  const absl::Status status = flags.check.empty() ? convlane::Serve(flags) : convlane::Check(flags);
+  if (status.ok()) return EXIT_SUCCESS;
+  LOG(ERROR) << status.message();
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,54 @@
+#include "server/operations/estimate.h"
+
+#include <algorithm>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "kernels/ops/arithmetic.h"
+
+namespace convlane::operations {
+namespace {
+
+struct Rates {
+  double operations_per_second;
+  double bytes_per_second;
+};
+
+// What the slowest GPU that we serve, a T4, should sustain without tensor cores.
+constexpr Rates kGpu = {2e12, 100e9};
+constexpr Rates kHostCore = {10e9, 2e9};
+
+double Operations(const Step& step) {
+  std::vector<TensorType> inputs;
+  for (const Operand& input : step.inputs()) inputs.push_back(input.view.type());
+  auto operations = static_cast<double>(OperationCount(step.op(), inputs));
+
+  if (std::holds_alternative<Conv>(step.op())) {
+    // Kernels compute several output channels at once, whether or not there are that many.
+    const int64_t channels = step.output().view.shape[1];
+    operations *= static_cast<double>(RoundUp(channels, 8)) / static_cast<double>(channels);
+  }
+  return operations;
+}
+
+double Bytes(const Step& step) {
+  int64_t bytes = 0;
+  for (const Operand& input : step.inputs()) bytes += input.view.type().bytes();
+  for (const Operand& output : step.outputs()) bytes += output.view.type().bytes();
+  return static_cast<double>(bytes);
+}
+
+}  // namespace
+
+double EstimateSeconds(const Program& program, const Device& device) {
+  const Rates& rates = device.is_host() ? kHostCore : kGpu;
+  double seconds = 0;
+  for (const Step& step : program.steps) {
+    seconds +=
+        Operations(step) / rates.operations_per_second + Bytes(step) / rates.bytes_per_second;
+  }
+  return device.is_host() ? seconds / std::max(1U, std::thread::hardware_concurrency()) : seconds;
+}
+
+}  // namespace convlane::operations

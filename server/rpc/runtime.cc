@@ -1,0 +1,125 @@
+#include "server/rpc/runtime.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "server/operations/executor.h"
+
+namespace convlane::rpc {
+namespace {
+
+// Generous, since a lane may also build a plan.
+schedule::Clock::duration HangTimeout(double work_seconds) {
+  return std::chrono::seconds(static_cast<int64_t>(std::max(60.0, 6 * work_seconds)));
+}
+
+}  // namespace
+
+models::Options Runtime::Options::ForModels() const {
+  return {.backend = backend,
+          .gpu_lanes = gpu_lanes,
+          .plan_cache_bytes = operations.plan_cache_bytes,
+          .max_output_bytes = operations.output_bytes,
+          .max_tensor_bytes = operations.tensor_bytes};
+}
+
+Runtime::Runtime(const Options& options)
+    : options_(options),
+      backends_(options.cuda),
+      admission_(options.admission),
+      metrics_(metrics::Metrics::Make()),
+      executor_(std::make_unique<operations::Executor>(options.operations)) {}
+
+Runtime::~Runtime() = default;
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(const Options& options) {
+  std::unique_ptr<Runtime> runtime(new Runtime(options));
+  ASSIGN_OR_RETURN(runtime->default_backend_, runtime->backends_.Get(options.backend));
+  RETURN_IF_ERROR(runtime->SchedulerOf(runtime->default_backend_->device()).status());
+  ASSIGN_OR_RETURN(
+      runtime->repository_,
+      models::Repository::Open(options.models, runtime->backends_, options.ForModels()));
+  if (!options.models.empty() && options.reload_seconds > 0) {
+    runtime->repository_->Watch(std::chrono::seconds(options.reload_seconds));
+  }
+  return runtime;
+}
+
+void Runtime::WhenStarted(std::string_view backend, WithBackend then) {
+  if (backend.empty() || backend == "auto" || backend == default_backend_->name()) {
+    return then(default_backend_);
+  }
+  if (const auto* known = std::ranges::find(engine::Backends::kNames, backend);
+      known != engine::Backends::kNames.end()) {
+    const std::scoped_lock lock(mutex_);
+    Starter& starter = starters_[*known];
+    if (!starter.thread.joinable()) {
+      starter.thread = std::jthread([this, &starter, name = *known] {
+        const absl::StatusOr<const Backend*> started = backends_.Get(name);
+        std::unique_lock waiting_lock(mutex_);
+        starter.done = true;
+        std::vector<WithBackend> waiting = std::move(starter.waiting);
+        waiting_lock.unlock();
+        for (WithBackend& each : waiting) each(started);
+      });
+    }
+    if (!starter.done) return starter.waiting.push_back(std::move(then));
+  }
+  then(backends_.Get(backend));
+}
+
+absl::StatusOr<schedule::Scheduler*> Runtime::SchedulerOf(Device& device) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = schedulers_.find(&device); found != schedulers_.end()) {
+    return found->second.get();
+  }
+  // On the host, one batch has all the cores.
+  std::vector<std::unique_ptr<Queue>> queues(device.is_host() ? 1 : options_.gpu_lanes);
+  for (std::unique_ptr<Queue>& queue : queues) {
+    ASSIGN_OR_RETURN(queue, device.NewQueue());
+  }
+  schedule::Scheduler::Options options{
+      .workers = std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, 16)};
+  if (!device.is_host()) options.hang_timeout = HangTimeout(options_.operations.work_seconds);
+  auto& scheduler = schedulers_[&device];
+  scheduler = std::make_unique<schedule::Scheduler>(std::move(queues), std::move(options));
+  return scheduler.get();
+}
+
+std::shared_ptr<schedule::Admission::Account> Runtime::AccountOf(uint64_t connection) {
+  using Account = schedule::Admission::Account;
+  const std::scoped_lock lock(mutex_);
+  if (std::shared_ptr<Account> account = accounts_[connection].lock()) return account;
+  std::shared_ptr<Account> account(new Account, [this, connection](const Account* closed) {
+    delete closed;
+    const std::scoped_lock erase_lock(mutex_);
+    // The connection's next call may already have a new one.
+    if (accounts_[connection].expired()) accounts_.erase(connection);
+  });
+  accounts_[connection] = account;
+  return account;
+}
+
+absl::Status Runtime::health() const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [device, scheduler] : schedulers_) RETURN_IF_ERROR(scheduler->health());
+  return absl::OkStatus();
+}
+
+metrics::Levels Runtime::levels() const {
+  const Device* gpu = nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [device, scheduler] : schedulers_) {
+      if (!device->is_host()) gpu = device;
+    }
+  }
+  metrics::Levels levels{.admitted = admission_.usage()};
+  if (gpu == nullptr) return levels;
+  if (const auto use = gpu->memory_use(); use.ok()) levels.gpu_memory = *use;
+  return levels;
+}
+
+}  // namespace convlane::rpc

@@ -1,0 +1,191 @@
+#include "server/rpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "proto/inference.grpc.pb.h"
+#include "proto/operations.grpc.pb.h"
+#include "server/rpc/catalog.h"
+#include "server/rpc/reactors.h"
+
+namespace convlane::rpc {
+namespace {
+
+using grpc::ByteBuffer;
+using grpc::CallbackServerContext;
+using inference::GRPCInferenceService;
+using v1::Operations;
+
+class OperationsService : public Operations::WithRawCallbackMethod_Run<
+                              Operations::WithRawCallbackMethod_RunStream<Operations::Service>> {
+ public:
+  explicit OperationsService(Reactors& reactors) : reactors_(reactors) {}
+
+ private:
+  grpc::ServerUnaryReactor* Run(CallbackServerContext* context, const ByteBuffer* request,
+                                ByteBuffer* response) override {
+    return reactors_.ServeUnary(NewOperationsSession, *context, *request, *response);
+  }
+  Reactors::StreamReactor* RunStream(CallbackServerContext* context) override {
+    return reactors_.ServeStream(NewOperationsSession, *context);
+  }
+
+  Reactors& reactors_;
+};
+
+class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_ModelInfer<
+                             GRPCInferenceService::WithRawCallbackMethod_ModelStreamInfer<
+                                 GRPCInferenceService::Service>> {
+ public:
+  InferenceService(Reactors& reactors, Catalog& catalog) : reactors_(reactors), catalog_(catalog) {}
+
+ private:
+  grpc::ServerUnaryReactor* ModelInfer(CallbackServerContext* context, const ByteBuffer* request,
+                                       ByteBuffer* response) override {
+    return reactors_.ServeUnary(NewInferenceSession, *context, *request, *response);
+  }
+  Reactors::StreamReactor* ModelStreamInfer(CallbackServerContext* context) override {
+    return reactors_.ServeStream(NewInferenceSession, *context);
+  }
+
+// These run on gRPC's pool for synchronous calls, so a load holds up no inference.
+#define CONVLANE_CATALOG_METHOD(Name)                                                      \
+  grpc::Status Name(grpc::ServerContext* context, const inference::Name##Request* request, \
+                    inference::Name##Response* response) override {                        \
+    const absl::Status allowed = reactors_.Authorize(*context);                            \
+    return ToGrpc(allowed.ok() ? catalog_.Answer(*request, *response) : allowed);          \
+  }
+  CONVLANE_CATALOG_METHOD(ServerLive)
+  CONVLANE_CATALOG_METHOD(ServerReady)
+  CONVLANE_CATALOG_METHOD(ServerMetadata)
+  CONVLANE_CATALOG_METHOD(ModelReady)
+  CONVLANE_CATALOG_METHOD(ModelMetadata)
+  CONVLANE_CATALOG_METHOD(ModelConfig)
+  CONVLANE_CATALOG_METHOD(ModelStatistics)
+  CONVLANE_CATALOG_METHOD(RepositoryIndex)
+  CONVLANE_CATALOG_METHOD(RepositoryModelLoad)
+  CONVLANE_CATALOG_METHOD(RepositoryModelUnload)
+#undef CONVLANE_CATALOG_METHOD
+
+  Reactors& reactors_;
+  Catalog& catalog_;
+};
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Server::Access& access) {
+  if (access.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      access.client_authority.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                      : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = access.client_authority;
+  options.pem_key_cert_pairs.push_back({access.key, access.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
+// gRPC would take the path from a server that still listens there.
+absl::Status CheckSocketIsFree(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof(address.sun_path)) {
+    return absl::InvalidArgumentError(absl::StrCat("the socket's path has ", path.size(),
+                                                   " bytes; the limit is ",
+                                                   sizeof(address.sun_path) - 1));
+  }
+  path.copy(address.sun_path, path.size());
+  const int probe = socket(AF_UNIX, SOCK_STREAM, 0);
+  const bool in_use = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
+  close(probe);
+  return in_use ? absl::UnavailableError(absl::StrCat("the socket ", path, " is in use"))
+                : absl::OkStatus();
+}
+
+void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(options.max_message_bytes);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_quota_bytes));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_streams);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Find dead peers in minutes, not hours, and let clients look for us as well.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  if (options.max_connection_age_seconds > 0) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               options.max_connection_age_seconds * 1000);
+  }
+}
+
+class GrpcServer : public Server {
+ public:
+  GrpcServer(Runtime& runtime, const Options& options)
+      : reactors_(runtime, options.access.token),
+        catalog_(runtime.repository(), runtime.metrics(), options.model_control),
+        operations_(reactors_),
+        inference_(reactors_, catalog_) {}
+
+  absl::Status Listen(const Options& options) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    SetLimits(options, builder);
+    builder.RegisterService(&operations_).RegisterService(&inference_);
+    const auto credentials = CredentialsOf(options.access);
+    builder.AddListeningPort(options.address, credentials, &port_);
+    std::string addresses = options.address;
+    if (!options.unix_socket.empty()) {
+      RETURN_IF_ERROR(CheckSocketIsFree(options.unix_socket));
+      builder.AddListeningPort(absl::StrCat("unix:", options.unix_socket), credentials);
+      absl::StrAppend(&addresses, " and ", options.unix_socket);
+    }
+
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError(absl::StrCat(
+          "cannot listen on ", addresses, ": the port is in use, or the address is not ours",
+          options.access.certificate.empty() ? ""
+                                             : ", or the certificate or its key is not valid"));
+    }
+    for (const char* service :
+         {Operations::service_full_name(), GRPCInferenceService::service_full_name()}) {
+      server_->GetHealthCheckService()->SetServingStatus(service, true);
+    }
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+
+  void SetNotServing() override {
+    catalog_.SetNotReady();
+    server_->GetHealthCheckService()->Shutdown();
+  }
+
+  void Drain(std::chrono::seconds grace) override {
+    SetNotServing();
+    reactors_.CloseStreams();
+    server_->Shutdown(std::chrono::system_clock::now() + grace);
+  }
+
+ private:
+  Reactors reactors_;
+  Catalog catalog_;
+  OperationsService operations_;
+  InferenceService inference_;
+  int port_ = 0;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Options& options) {
+  auto server = std::make_unique<GrpcServer>(runtime, options);
+  RETURN_IF_ERROR(server->Listen(options));
+  return server;
+}
+
+}  // namespace convlane::rpc
