@@ -19,6 +19,7 @@ check() {
 }
 
 tidy=("-P$(nproc)" -n1 clang-tidy --quiet --extra-arg=-Wno-error)
+tidy+=("--extra-arg=-idirafter$("$CXX" -print-file-name=include)") # Only GCC has an omp.h.
 # clang cannot read nvcc's options. Its CUDA prelude includes a cuRAND header that we never use.
 cuda=$CONDA_PREFIX/targets/x86_64-linux
 mkdir -p build/lint

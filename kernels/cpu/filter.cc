@@ -53,7 +53,7 @@ struct Geometry {
 // `patterns` is [rows, columns, kPattern].
 void CorrelateBlock(std::span<const float* const> lines, int offset, const float* patterns,
                     int columns, int depth, float* to) {
-  __m256 sums[kBlockVectors] = {};  // NOLINT(modernize-avoid-c-arrays): std::array drops alignment.
+  __m256 sums[kBlockVectors] = {};  // std::array drops alignment.
   for (const float* line : lines) {
     const float* from = line + offset;
     for (int column = 0; column < columns; ++column, from += depth, patterns += kPattern) {

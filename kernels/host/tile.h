@@ -50,7 +50,7 @@ struct Rows {
 
 // Shows a tile of up to kTileElements as rows of T: in place if it can, or else through a copy.
 template <class T>
-class TileBuffer {  // NOLINT(cppcoreguidelines-pro-type-member-init): written before it is read.
+class TileBuffer {
  public:
   static_assert(std::is_same_v<T, float> || std::is_same_v<T, int64_t>);
 

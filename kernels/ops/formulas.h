@@ -164,7 +164,7 @@ CONVLANE_HOST_DEVICE inline decltype(auto) VisitFunction(Function function, Visi
 template <class To>
 CONVLANE_HOST_DEVICE inline To Saturate(int64_t x) {
   if constexpr (std::is_same_v<To, bool>) return x != 0;
-  constexpr int64_t kLowest = std::numeric_limits<To>::lowest();
+  constexpr auto kLowest = static_cast<int64_t>(+std::numeric_limits<To>::lowest());
   constexpr int64_t kHighest = std::numeric_limits<To>::max();
   const int64_t raised = x < kLowest ? kLowest : x;
   return static_cast<To>(raised > kHighest ? kHighest : raised);
