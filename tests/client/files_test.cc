@@ -1,4 +1,4 @@
-// tests/e2e/test_command_files.py reads the files that NumPy itself writes.
+// tests/e2e/clients/test_command_files.py reads the files that NumPy itself writes.
 #include "client/files/files.h"
 
 #include <gmock/gmock.h>
