@@ -173,18 +173,21 @@ absl::Status Batcher::AddPlan(int bucket) {
   std::vector<bool>& busy = buckets_[bucket].busy;
   const auto copy = static_cast<int>(busy.size());
   lock.unlock();
-  {
-    ASSIGN_OR_RETURN(const engine::PlanLease plan, Acquire(bucket, copy));
-    // The host's threads would compete with the lane's, and nothing there loads lazily.
-    if (!backend().device().is_host()) {
-      RETURN_IF_ERROR(RunOnZeros(*plan));
-    }
-    int64_t output_bytes = 0;
-    for (const auto& port : plan->outputs()) output_bytes += port.bytes;
-    item_output_bytes_ = output_bytes / bucket;
+  ASSIGN_OR_RETURN(engine::PlanLease plan, Acquire(bucket, copy));
+  // On the host nothing loads lazily, and a run would compete with the lane for the cores.
+  if (!backend().device().is_host()) {
+    RETURN_IF_ERROR(RunOnZeros(*plan));
   }
+  int64_t output_bytes = 0;
+  for (const auto& port : plan->outputs()) output_bytes += port.bytes;
+  item_output_bytes_ = output_bytes / bucket;
+  const int64_t device_bytes = plan->device_bytes();
+  plan.reset();  // Into the cache, before a lane can ask for it.
+
   lock.lock();
   busy.push_back(false);
+  plan_bytes_ += device_bytes;
+  plan_items_ += bucket;
   // Only a size with every smaller bucket ready may be offered to the scheduler.
   for (auto next = buckets_.find(BucketFor(ready_batch_ + 1));
        ready_batch_ < batch_limit_ && next != buckets_.end() && !next->second.busy.empty();
@@ -219,6 +222,9 @@ void Batcher::Want(int bucket) {
   const Bucket& plans = buckets_[bucket];
   if (plans.closed || std::ssize(plans.busy) >= max_copies_) return;
   if (std::ranges::count(wanted_, bucket) > 0) return;
+  // Plans that pushed one another out of the cache would be built again and again.
+  const int64_t bytes_then = plan_bytes_ + plan_bytes_ / plan_items_ * bucket;
+  if (bytes_then > spec_.network->runtime().options().plan_cache_bytes / 2) return;
   wanted_.push_back(bucket);
   // The last builder has let go of the mutex for good, so joining it here is safe.
   if (wanted_.size() == 1) builder_ = std::jthread([this] { BuildWanted(); });

@@ -87,6 +87,8 @@ class Batcher : public schedule::Runner {
   mutable std::mutex mutex_;
   std::condition_variable plan_freed_;
   std::map<int, Bucket> buckets_;
+  int64_t plan_bytes_ = 0;  // Of all its plans, which are for plan_items_ in all.
+  int64_t plan_items_ = 0;
   std::deque<int> wanted_;  // The builder runs while there are any, and works on the first.
   std::jthread builder_;
 };

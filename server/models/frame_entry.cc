@@ -40,15 +40,19 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
   if (channels_last) {
     ASSIGN_OR_RETURN(input, graph.Transposed(input, {0, 2, 3, 1}));
   }
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
-                   network.model().AddTo(graph, {&input, 1}));
-  const Dims& first = graph.type(outputs.front()).shape();
+  const absl::StatusOr<std::vector<graph::Value>> outputs =
+      network.model().AddTo(graph, {&input, 1});
+  if (!outputs.ok()) {
+    return Invalid("the network cannot take a frame of ", prepare.width, "x", prepare.height,
+                   " (frames { size_multiple } pads them): ", outputs.status().message());
+  }
+  const Dims& first = graph.type(outputs->front()).shape();
   if (first.empty() || first[0] != frames) {
     return Invalid("the network's first output is ", ToString(first),
                    "; its first axis must count the frames");
   }
   graph.SetNodeName(std::string(answerer.task()));
-  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, outputs));
+  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, *outputs));
   return graph;
 }
 

@@ -218,6 +218,12 @@ absl::StatusOr<Settings> ReadSettings(const Location& location, FileStamps& file
     return settings;
   }
   RETURN_IF_ERROR(Parse(location, settings));
+  const fs::path& file = location.settings;
+  const std::string name = location.is_triton ? file.parent_path().filename() : file.stem();
+  if (settings.values.has_name() && settings.values.name() != name) {
+    settings.ignored.push_back(absl::StrCat("the name ", Quoted(settings.values.name()),
+                                            ": it is served as ", Quoted(name)));
+  }
   RETURN_IF_ERROR(ExpandPreset(settings.values));
   RETURN_IF_ERROR(TranslateTritonFields(settings));
   RETURN_IF_ERROR(ReadLabelFiles(location.settings.parent_path(), settings, files));
