@@ -15,7 +15,7 @@ namespace convlane::cudnn {
 namespace {
 
 constexpr size_t kMaxCachedGraphs = 1024;
-constexpr int kMaxConfigs = 64;  // Taken from the top of one ranking.
+constexpr int kMaxConfigs = 256;  // Of one ranking. Those without TF32 come last.
 
 // Room to pad or transpose every tensor, but not to unfold the input.
 int64_t WorkspaceLimit(const Graph& graph) {

@@ -46,11 +46,28 @@ class Builder {
       : program_(program),
         index_(step),
         step_(program.steps[step]),
+        inputs_(step_.inputs()),
         choices_(choices),
         target_(target) {}
 
   absl::StatusOr<Task> Whole() {
     return GraphTask(*choices_.lowering.whole, choices_.whole, step_.output());
+  }
+
+  // cuDNN's fast max pool spreads NaN even when told not to (9.17 to 9.19). So our pool of one
+  // element first turns NaN into minus infinity.
+  absl::StatusOr<std::vector<Task>> MaxPool() {
+    const TensorType type = step_.input().view.type();
+    Pool alone{.kind = Pool::Kind::kMax};
+    for (int axis = 2; axis < type.rank(); ++axis) {
+      ASSIGN_OR_RETURN(const Window window, Window::Make({.in = type.dim(axis)}));
+      alone.windows.push_back(window);
+    }
+    inputs_[0] = program_.AddBuffer(Buffer::Role::kTemporary, View::ChannelsLast(type));
+    std::vector<Task> tasks;
+    RETURN_IF_ERROR(AddOurs(alone, {step_.input()}, inputs_[0], tasks));
+    ASSIGN_OR_RETURN(tasks.emplace_back(), Whole());
+    return tasks;
   }
 
   // The bare convolution, and then our kernels that finish it.
@@ -75,10 +92,10 @@ class Builder {
               .steps = {index_},
               .writes = {result},
               .packings = choices_.lowering.packings};
-    Arguments arguments{.tensors = graph.tensors(), .inputs = step_.inputs(), .result = result};
+    Arguments arguments{.tensors = graph.tensors(), .inputs = inputs_, .result = result};
     for (const Graph::Tensor& tensor : graph.tensors()) {
       if (tensor.source != Graph::Tensor::Source::kInput) continue;
-      task.reads.push_back(step_.input(tensor.index));
+      task.reads.push_back(inputs_[tensor.index]);
     }
     int64_t bytes = 0;
     for (const auto& engine : engines) bytes = std::max(bytes, engine->workspace_bytes());
@@ -133,6 +150,7 @@ class Builder {
   Program& program_;
   int index_;
   Step step_;
+  std::vector<Operand> inputs_;  // As the graphs read them.
   const Choices& choices_;
   const cuda::Target& target_;
 };
@@ -178,6 +196,8 @@ absl::StatusOr<std::vector<Task>> TasksFor(Program& program, int step, const Cho
   }
   Builder builder(program, step, choices, target);
   if (choices.whole.empty()) return builder.InParts();
+  const Pool* pool = std::get_if<Pool>(&program.steps[step].op());
+  if (pool != nullptr && pool->kind == Pool::Kind::kMax) return builder.MaxPool();
   ASSIGN_OR_RETURN(Task task, builder.Whole());
   if (!choices.bare.empty()) {
     // A fused engine is not always the faster, so tuning gets both.

@@ -70,7 +70,7 @@ std::string KernelsOf(const Trial& trial) {
 }
 
 std::string Cell(std::optional<double> value, int width) {
-  return value ? absl::StrFormat("%*.2f", width, *value) : absl::StrFormat("%*s", width, "-");
+  return value ? absl::StrFormat(" %*.2f", width - 1, *value) : absl::StrFormat("%*s", width, "-");
 }
 
 std::optional<double> Speedup(const Times& times, Column peer) {
@@ -176,7 +176,7 @@ absl::Status TimeOperations(std::span<const Workload> workloads, const Settings&
     contenders[column] = peers.back().get();
   }
   out << "Microseconds on " << contenders[kOurs]->device().name() << "; ours is "
-      << contenders[kOurs]->name() << ", bare and fused are cuDNN.\n";
+      << contenders[kOurs]->name() << (peers.empty() ? ".\n" : ", bare and fused are cuDNN.\n");
 
   engine::Tuner tuner;
   std::optional<Table> table;

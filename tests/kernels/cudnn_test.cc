@@ -1,4 +1,6 @@
 // What the cudnn back end leaves to cuDNN, and what to our kernels.
+#include <algorithm>
+
 #include "tests/tester/fixture.h"
 #include "tests/tester/names.h"
 
@@ -11,12 +13,9 @@ class ProviderTest : public BackendTest {
   void ExpectProvider(const Case& test, const std::string& provider) {
     ExpectMatch(test);
     Expect(test, [&](const Runner& runner) -> std::string {
-      const auto& [program, tasks] = runner.compiled();
-      for (const Task& task : tasks) {
-        if (std::holds_alternative<Copy>(program.steps[task.steps[0]].op())) continue;
-        return task.provider == provider ? "" : "the provider should be " + provider;
-      }
-      return "no task does the step";
+      const bool in_cudnn =
+          std::ranges::count(runner.compiled().tasks, "cudnn", &Task::provider) > 0;
+      return in_cudnn == (provider == "cudnn") ? "" : "the provider should be " + provider;
     });
   }
 

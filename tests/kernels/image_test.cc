@@ -96,7 +96,7 @@ TEST_P(PoolTest, WindowsWithNoValueGiveTheIdentity) {
 }
 
 TEST_P(PoolTest, WindowsOfNanGiveTheIdentity) {
-  if (is(Path::Kind::kCudnn)) GTEST_SKIP() << "cuDNN does not define this";
+  if (is(Path::Kind::kCudnn)) GTEST_SKIP() << "cuDNN gives the lowest finite value";
   for (const DType dtype : kFloats) {
     ExpectMatch(
         Case().Input(dtype, {1, 8, 9, 9}, {}, {.nan_share = 0.9F}).Pool(kMax, {.taps = {3, 3}}));
