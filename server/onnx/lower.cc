@@ -191,22 +191,32 @@ class Lowering {
   std::unordered_map<std::string, Value> values_;
 };
 
-}  // namespace
-
-absl::Status CheckSupport(const Source& source) { return SupportReport(source).status(); }
-
-std::set<std::string> NeededConstants(const Source& source) {
-  std::set<std::string> needed;
-  for (auto node = source.body.nodes.rbegin(); node != source.body.nodes.rend(); ++node) {
+void AddNeededConstants(const Body& body, std::set<std::string>& needed) {
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
     const Operator& row = *FindOperator(node->op);
     const bool output_needed = std::ranges::any_of(
         node->outputs, [&](const std::string& name) { return needed.contains(name); });
+    for (const auto& [name, attribute] : node->attributes) {
+      const auto* branch = std::get_if<Branch>(&attribute);
+      if (branch == nullptr) continue;
+      if (output_needed) needed.insert((*branch)->outputs.begin(), (*branch)->outputs.end());
+      AddNeededConstants(**branch, needed);
+    }
     for (size_t index = 0; index < node->inputs.size(); ++index) {
       const char role = RoleOf(row, index);
       if (role == 'k' || (role == 'x' && output_needed)) needed.insert(node->inputs[index]);
     }
     needed.erase("");
   }
+}
+
+}  // namespace
+
+absl::Status CheckSupport(const Source& source) { return SupportReport(source).status(); }
+
+std::set<std::string> NeededConstants(const Source& source) {
+  std::set<std::string> needed;
+  AddNeededConstants(source.body, needed);
   return needed;
 }
 

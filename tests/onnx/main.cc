@@ -24,6 +24,7 @@ ABSL_FLAG(bool, rewrites, true, "Fuse and simplify");
 ABSL_FLAG(double, rtol, 1e-4, "Error allowed, as a share of each expected value");
 ABSL_FLAG(double, atol, 1e-4, "Error allowed besides");
 ABSL_FLAG(double, peak_tol, 0, "Error allowed besides, as a share of the largest expected value");
+ABSL_FLAG(bool, any_row_order, false, "For ranked detections, of which near ties may swap");
 ABSL_FLAG(bool, write, false, "Write each output's bytes beside the expected one, as actual_N.bin");
 
 namespace convlane {
@@ -46,6 +47,17 @@ absl::StatusOr<std::vector<Tensor>> LoadTensors(const fs::path& folder, std::str
   }
 }
 
+absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Backend& backend,
+                                            const std::vector<Tensor>& inputs) {
+  if (graph.outputs().empty()) return std::vector<Tensor>();
+  const graph::CompileOptions options = {
+      .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
+      .rewrites = absl::GetFlag(FLAGS_rewrites)};
+  ASSIGN_OR_RETURN(Program program, graph::Compile(graph, backend.layout_rules(), options));
+  ASSIGN_OR_RETURN(const auto plan, engine::Plan::Build(std::move(program), backend));
+  return plan->Run(inputs);
+}
+
 absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend& backend,
                                         const std::vector<Tensor>& tensors) {
   if (tensors.size() != model.inputs().size()) return Mismatch("the number of inputs differs");
@@ -62,19 +74,31 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
     }
   }
   ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs));
-  for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(model.outputs()[i].name, outputs[i]);
-
-  const graph::CompileOptions options = {
-      .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
-      .rewrites = absl::GetFlag(FLAGS_rewrites)};
-  const auto execute = [&]() -> absl::StatusOr<std::vector<Tensor>> {
-    ASSIGN_OR_RETURN(Program program, graph::Compile(graph, backend.layout_rules(), options));
-    ASSIGN_OR_RETURN(const auto plan, engine::Plan::Build(std::move(program), backend));
-    return plan->Run(fed);
-  };
-  absl::StatusOr<std::vector<Tensor>> results = execute();
+  // A program has no empty ports.
+  const auto is_empty = [&](graph::Value value) { return graph.type(value).elements() == 0; };
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_empty(outputs[i])) graph.AddOutput(model.outputs()[i].name, outputs[i]);
+  }
+  absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed);
   if (!results.ok()) return Mismatch("imported, but did not run: ", results.status().ToString());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (is_empty(outputs[i])) results->emplace(results->begin() + i, graph.type(outputs[i]));
+  }
   return results;
+}
+
+// Puts each row (along the last axis) of `got` at the place of the nearest row of `wanted`.
+void MatchRows(std::vector<float>& got, const std::vector<float>& wanted, int64_t width) {
+  for (int64_t row = 0; row < std::ssize(got); row += width) {
+    int64_t nearest = row;
+    float least = INFINITY;
+    for (int64_t other = row; other < std::ssize(got); other += width) {
+      float distance = 0;
+      for (int64_t i = 0; i < width; ++i) distance += std::abs(got[other + i] - wanted[row + i]);
+      if (distance < least) std::tie(least, nearest) = std::pair(distance, other);
+    }
+    if (nearest != row) std::swap_ranges(&got[row], &got[row] + width, &got[nearest]);
+  }
 }
 
 // Returns the largest error, as a share of the largest expected value.
@@ -86,8 +110,11 @@ absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected) {
     if (actual.ToInts() == expected.ToInts()) return 0;
     return Mismatch("the integers differ");
   }
-  const std::vector<float> got = actual.ToFloats();
+  std::vector<float> got = actual.ToFloats();
   const std::vector<float> wanted = expected.ToFloats();
+  if (absl::GetFlag(FLAGS_any_row_order) && !actual.shape().empty()) {
+    MatchRows(got, wanted, actual.shape().back());
+  }
   double peak = 0;
   for (const float value : wanted) {
     if (std::isfinite(value)) peak = std::max<double>(peak, std::abs(value));

@@ -198,21 +198,27 @@ Result ConvTranspose(Call& call) {
   return y;
 }
 
-Result Pooled(Call& call, const Result& x, Pool::Kind kind) {
-  ASSIGN_OR_RETURN(Windows windows, WindowsOf(call, call.Ints("kernel_shape")));
-  return call.Apply(Pool{kind, std::move(windows)}, {x});
-}
-
 Result MaxPool(Call& call) {
-  if (call.dtype(call.input()) != DType::kInt8) return Pooled(call, call.input(), Pool::Kind::kMax);
+  ASSIGN_OR_RETURN(const Windows windows, WindowsOf(call, call.Ints("kernel_shape")));
+  const Pool pool{Pool::Kind::kMax, windows};
+  if (call.dtype(call.input()) != DType::kInt8) return call.Apply(pool, {call.input()});
   const Result exact = call.Convert(call.input(), DType::kFloat16);
-  return call.Convert(Pooled(call, exact, Pool::Kind::kMax), DType::kInt8);
+  return call.Convert(call.Apply(pool, {exact}), DType::kInt8);
 }
 
 Result AveragePool(Call& call) {
-  using enum Pool::Kind;
-  return Pooled(call, call.input(),
-                call.Int("count_include_pad") != 0 ? kAverageWithPads : kAverage);
+  ASSIGN_OR_RETURN(const Windows windows, WindowsOf(call, call.Ints("kernel_shape")));
+  if (call.Int("count_include_pad") == 0) {
+    return call.Apply(Pool{Pool::Kind::kAverage, windows}, {call.input()});
+  }
+  // ONNX's own test of this counts the overhang in the divisor, and ONNX Runtime does not.
+  const auto disputed = [](const Window& w) {
+    return w.dilation() > 1 && w.overhang() > w.pad_after();
+  };
+  if (std::ranges::any_of(windows, disputed)) {
+    return Unsupported("count_include_pad is not supported where a dilated window passes the pads");
+  }
+  return call.Apply(Pool{Pool::Kind::kAverageWithPads, windows}, {call.input()});
 }
 
 template <Reduction kReduction>

@@ -13,9 +13,8 @@ using enum Function;
 
 Result Concat(Call& call) {
   if (call.Find<int64_t>("axis") == nullptr) return Invalid("it has no axis");
-  // PyTorch lets an empty list of one axis join anything.
   const std::vector<Result> parts = call.inputs();
-  int rank = 0;
+  int rank = 0;  // The highest: PyTorch lets an empty list of one axis join anything.
   for (const Result& part : parts) rank = std::max(rank, call.rank(*part));
   ASSIGN_OR_RETURN(const int axis, ResolveAxis(call.Int("axis"), rank));
   return call.Concat(parts, axis);
@@ -102,12 +101,15 @@ Result Pad(Call& call) {
     const int64_t size = call.dim(x, axis);
     int64_t before = std::clamp(pads[i], -kMaxElements, kMaxElements);
     int64_t after = std::clamp(pads[axes.size() + i], -kMaxElements, kMaxElements);
-    const int64_t kept = size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    if (kept < 0) return Invalid("the pads ", ToString(pads), " remove more than there is");
-    ASSIGN_OR_RETURN(x, call.Slice(x, axis, std::max<int64_t>(-before, 0), kept));
-    before = std::max<int64_t>(before, 0);
-    after = std::max<int64_t>(after, 0);
-    if (before + after == 0) continue;
+    // Negative pads crop. What one takes beyond the data comes off the other end's padding.
+    const int64_t start = std::clamp<int64_t>(-before, 0, size);
+    const int64_t kept = std::clamp<int64_t>(size + after, start, size) - start;
+    const int64_t added = size + before + after - kept;
+    if (added < 0) return Invalid("the pads ", ToString(pads), " remove more than there is");
+    ASSIGN_OR_RETURN(x, call.Slice(x, axis, start, kept));
+    if (added == 0) continue;
+    before = std::clamp<int64_t>(before, 0, added);
+    after = added - before;
     const auto border = [&](int64_t width) {
       Dims shape = call.shape(x);
       shape[axis] = width;

@@ -11,6 +11,18 @@ namespace {
 
 using enum Function;
 
+Result MultiplyMatrices(Builder& builder, Value a, Value b) {
+  if (builder.elements(a) > 0 && builder.elements(b) > 0) return builder.Apply(MatMul{}, {a, b});
+  const Dims left = builder.shape(a);
+  const Dims right = builder.shape(b);
+  if (left.size() < 2 || right.size() < 2 || left.back() != right.end()[-2]) {
+    return Invalid("the shapes ", ToString(left), " and ", ToString(right), " do not multiply");
+  }
+  ASSIGN_OR_RETURN(const Dims batch, CommonShape(Part(left, 0, std::ssize(left) - 2),
+                                                 Part(right, 0, std::ssize(right) - 2)));
+  return builder.Filled(builder.dtype(a), Joined({batch, {left.end()[-2], right.back()}}), 0);
+}
+
 // NumPy's matmul: a vector is a row on the left and a column on the right.
 Result Multiply(Builder& builder, const Result& left, const Result& right) {
   ASSIGN_OR_RETURN(const Value a, left);
@@ -21,10 +33,9 @@ Result Multiply(Builder& builder, const Result& left, const Result& right) {
   }
   const bool is_row = builder.rank(a) == 1;
   const bool is_column = builder.rank(b) == 1;
-  ASSIGN_OR_RETURN(
-      const Value product,
-      builder.Apply(MatMul{}, {is_row ? builder.Reshape(a, {1, builder.dim(a, 0)}) : a,
-                               is_column ? builder.Reshape(b, {builder.dim(b, 0), 1}) : b}));
+  ASSIGN_OR_RETURN(const Value rows, is_row ? builder.Reshape(a, {1, builder.dim(a, 0)}) : a);
+  ASSIGN_OR_RETURN(const Value columns, is_column ? builder.Reshape(b, {builder.dim(b, 0), 1}) : b);
+  ASSIGN_OR_RETURN(const Value product, MultiplyMatrices(builder, rows, columns));
   Dims shape = builder.shape(product);
   if (is_row) shape.erase(shape.end() - 2);
   if (is_column) shape.pop_back();

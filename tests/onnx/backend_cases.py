@@ -1,0 +1,76 @@
+"""Writes folders in the layout of ONNX's backend tests, and runs them through onnx-cases."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).resolve().parents[2]
+Arrays = list[NDArray]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    details: str
+
+
+def run(folders: list[Path], *flags: str) -> list[Outcome]:
+    process = subprocess.run(["onnx-cases", *flags, *folders], capture_output=True, text=True)
+    lines = [line.split("\t") for line in process.stdout.splitlines()]
+    assert len(lines) == len(folders), f"crashed on {folders[len(lines)]}: {process.stderr}"
+    if lines[0][0] == "UNAVAILABLE":
+        pytest.skip(lines[0][2])
+    return [Outcome(verdict, details) for verdict, _, details in lines]
+
+
+def assert_pass(folders: list[Path], *flags: str) -> list[Outcome]:
+    outcomes = run(folders, *flags)
+    failures = [
+        f"{folder.name}: {outcome.details}"
+        for folder, outcome in zip(folders, outcomes, strict=True)
+        if outcome.verdict != "PASS"
+    ]
+    assert not failures, "\n".join(failures)
+    return outcomes
+
+
+def write_data(folder: Path, inputs: Arrays, outputs: Arrays, index: int = 0) -> None:
+    data = folder / f"test_data_set_{index}"
+    data.mkdir(parents=True)
+    for prefix, values in (("input", inputs), ("output", outputs)):
+        for number, value in enumerate(values):
+            tensor = value if isinstance(value, onnx.TensorProto) else to_tensor(value)
+            onnx.save_tensor(tensor, data / f"{prefix}_{number}.pb")
+
+
+def to_tensor(value: NDArray, name: str = "") -> onnx.TensorProto:
+    return onnx.numpy_helper.from_array(np.asarray(value), name)
+
+
+def reference(model: Path, inputs: Arrays) -> Arrays:
+    """ONNX Runtime's outputs, with its rewrites off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return session.run(None, dict(zip((i.name for i in session.get_inputs()), inputs, strict=True)))
+
+
+def shared(path: str) -> Path:
+    found = Path(os.environ.get("CONVLANE_SHARED", ROOT.parent / "shared")) / path
+    if not found.exists():
+        pytest.skip(f"{found} is absent")
+    return found
+
+
+every_backend = pytest.mark.parametrize(
+    "backend", ["--backend=cpu", "--backend=cuda", "--backend=cudnn"], ids=["cpu", "cuda", "cudnn"]
+)
