@@ -46,9 +46,13 @@ def cases(tmp_path_factory):
     for test in tests:
         folder = root / test.name
         folder.mkdir()
-        onnx.save(test.model, folder / "model.onnx")
         found[folder] = operators(test.model.graph)
         ports = [*test.model.graph.input, *test.model.graph.output]
+        # Einsum's tests are all in DOUBLE. As FP32 they can run: tensors are narrowed when read.
+        for tensor in (port.type.tensor_type for port in ports if found[folder] == {"Einsum"}):
+            if tensor.elem_type == onnx.TensorProto.DOUBLE:
+                tensor.elem_type = onnx.TensorProto.FLOAT
+        onnx.save(test.model, folder / "model.onnx")
         if found[folder] <= DOCUMENTED and all(p.type.HasField("tensor_type") for p in ports):
             for index, (inputs, outputs) in enumerate(test.data_sets):
                 write_data(folder, inputs, outputs, index)
