@@ -29,9 +29,9 @@ echo "$ready"
 export CONVLANE_SERVER=${BASH_REMATCH[1]}
 
 run convlane chain "$picture" "filter --taps 1,2,1;2,4,2;1,2,1/16 --border reflect" \
-  "maxpool --kernel 7" upsample --steps -o "$folder/operations.png"
+  "maxpool --kernel 7" --steps -o "$folder/operations.png"
 run convlane models
 run convlane infer sketch "$picture" -o "$folder/sketch.png"
-run convlane load sketch --input "$picture" --send pixels --duration 2
+run convlane load sketch --size 320x240 --concurrency 1,4 --duration 1
 
 printf '\nLook at %s and %s.\n' "$folder/operations.png" "$folder/sketch.png"

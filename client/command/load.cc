@@ -35,6 +35,7 @@ std::string Describe(const Measurement& run, const load::Objectives& objectives)
   const auto add_line = [&](const auto&... parts) {
     absl::StrAppend(&text, "        ", parts..., "\n");
   };
+  if (run.sent == 0) add_line("no frame was due in the measured time; raise --duration");
   if (const auto& stages = run.server_mean_ms) {
     std::string split;
     for (size_t i = 0; i + 1 < stages->size(); ++i) {

@@ -40,7 +40,7 @@ absl::StatusOr<v1::Tensor> ReadWeights(const std::string& path) {
 // A file, or rows such as "1,2,1;2,4,2;1,2,1" and a divisor such as "/16".
 absl::StatusOr<v1::Tensor> ReadTaps(const std::string& text) {
   if (text.find_first_not_of("0123456789+-.eE,;/ ") != std::string::npos) return ReadWeights(text);
-  const absl::Status malformed = absl::InvalidArgumentError(absl::StrCat(
+  absl::Status malformed = absl::InvalidArgumentError(absl::StrCat(
       "--taps is \"", text, "\"; expected a .npy file, or equal rows like 1,2,1;2,4,2;1,2,1/16"));
   const std::vector<std::string_view> fraction = absl::StrSplit(text, absl::MaxSplits('/', 1));
   float divisor = 1;

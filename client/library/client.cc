@@ -160,7 +160,7 @@ absl::StatusOr<ModelInfo> Client::DescribeModel(const std::string& name,
   for (const auto& output : metadata.outputs()) info.outputs.push_back(InfoOf(output));
 
   inference::ModelConfigResponse response;
-  const absl::Status status =
+  absl::Status status =
       Call(connection_, channel_, kInferenceService, "ModelConfig", Serialized(request), response);
   if (!status.ok() && !absl::IsUnimplemented(status)) return status;  // It is Triton's extension.
   auto& parameters = *response.mutable_config()->mutable_parameters();

@@ -114,6 +114,6 @@ def test_a_folder_goes_on_past_a_bad_file(command):
 def test_demo(tmp_path):
     script = Path(__file__).parents[3] / "scripts/demo.sh"
     subprocess.run([script, tmp_path / "demo"], check=True, timeout=120)
-    assert Image.open("demo/operations.png").size == (2560, 1440)
+    assert Image.open("demo/operations.png").size == (1280, 720)
     sketch = np.array(Image.open("demo/sketch.png").convert("L"))
     assert np.median(sketch) > 190 and 0.002 < (sketch < 100).mean() < 0.1
