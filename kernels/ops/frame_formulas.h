@@ -67,44 +67,51 @@ class Nv12Reader {
       : data_(static_cast<const uint8_t*>(frame.data)),
         pitch_bytes_(frame.format.pitch_bytes),
         height_(frame.format.height),
-        black_(frame.format.full_range ? 0 : 16),
-        luma_gain_(frame.format.full_range ? 1 : 255.0F / 219),
-        chroma_gain_(frame.format.full_range ? 1 : 255.0F / 224),
-        matrix_(frame.format.matrix == YuvMatrix::kBt709 ? MatrixOf(0.2126F, 0.0722F)
-                                                         : MatrixOf(0.299F, 0.114F)) {}
+        matrix_(MatrixOf(frame.format)) {}
 
   CONVLANE_HOST_DEVICE Pixel operator()(int x, int y) const {
     const uint8_t* chroma = data_ + int64_t{height_ + y / 2} * pitch_bytes_ + (x & ~1);
     const int stored = data_[int64_t{y} * pitch_bytes_ + x];
-    const float luma = static_cast<float>(stored > black_ ? stored - black_ : 0) * luma_gain_;
-    const float u = static_cast<float>(chroma[0] - 128) * chroma_gain_;
-    const float v = static_cast<float>(chroma[1] - 128) * chroma_gain_;
+    const int luma = (stored > matrix_.black ? stored - matrix_.black : 0) * matrix_.luma;
+    const int u = chroma[0] - 128;
+    const int v = chroma[1] - 128;
     return {Level(luma + matrix_.red_v * v),
             Level(luma - matrix_.green_u * u - matrix_.green_v * v),
             Level(luma + matrix_.blue_u * u)};
   }
 
  private:
+  static constexpr int kFractionBits = 20;
+
+  // The gains are in fixed point.
   struct Matrix {
-    float red_v, green_u, green_v, blue_u;
+    int black, luma, red_v, green_u, green_v, blue_u;
   };
 
-  // From the shares of red and blue in luma.
-  CONVLANE_HOST_DEVICE static constexpr Matrix MatrixOf(float red, float blue) {
-    const float green = 1 - red - blue;
-    return {2 * (1 - red), 2 * (1 - blue) * blue / green, 2 * (1 - red) * red / green,
-            2 * (1 - blue)};
+  CONVLANE_HOST_DEVICE static constexpr int Fixed(double gain) {
+    return static_cast<int>(gain * (1 << kFractionBits));
   }
-  CONVLANE_HOST_DEVICE static float Level(float value) {
-    return RoundLevel(fminf(fmaxf(value, 0), 255));
+  CONVLANE_HOST_DEVICE static Matrix MatrixOf(const FrameFormat& format) {
+    if (format.matrix == YuvMatrix::kBt709) {
+      if (format.full_range) {
+        return {0, Fixed(1), Fixed(1.5748), Fixed(0.18732), Fixed(0.46812), Fixed(1.8556)};
+      }
+      return {16, Fixed(1.16438), Fixed(1.79274), Fixed(0.21325), Fixed(0.53291), Fixed(2.1124)};
+    }
+    if (format.full_range) {
+      return {0, Fixed(1), Fixed(1.402), Fixed(0.34414), Fixed(0.71414), Fixed(1.772)};
+    }
+    // As OpenCV rounds them: exact ones would now and then differ from it by a level.
+    return {16, Fixed(1.164), Fixed(1.596), Fixed(0.391), Fixed(0.813), Fixed(2.018)};
+  }
+  CONVLANE_HOST_DEVICE static float Level(int fixed) {
+    const int level = (fixed + Fixed(0.5)) >> kFractionBits;
+    return static_cast<float>(level < 0 ? 0 : level > 255 ? 255 : level);
   }
 
   const uint8_t* data_;
   int pitch_bytes_;
   int height_;
-  int black_;
-  float luma_gain_;
-  float chroma_gain_;
   Matrix matrix_;
 };
 

@@ -32,13 +32,19 @@ FrameFormat Format(int width, int height, PixelFormat pixels = PixelFormat::kRgb
           static_cast<uint8_t>(bits)};
 }
 
-// With the coefficients as BT.601 and BT.709 print them.
+// With the coefficients as BT.601 and BT.709 print them, but for the one conversion that OpenCV
+// has.
 double Nv12Level(const Source& source, int x, int y, int channel) {
   const FrameFormat& format = source.format;
   const uint8_t* pair = &source.bytes[(format.height + y / 2) * format.pitch_bytes + x / 2 * 2];
   double luma = source.bytes[y * format.pitch_bytes + x];
   double u = pair[0] - 128.0;
   double v = pair[1] - 128.0;
+  if (!format.full_range && format.matrix == YuvMatrix::kBt601) {
+    luma = 1.164 * std::max(luma - 16, 0.0);
+    const std::array rgb = {luma + 1.596 * v, luma - 0.391 * u - 0.813 * v, luma + 2.018 * u};
+    return std::clamp(rgb[channel], 0.0, 255.0);
+  }
   if (!format.full_range) {
     luma = std::max(luma - 16, 0.0) * 255 / 219;
     u *= 255.0 / 224;
