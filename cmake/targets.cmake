@@ -1,11 +1,11 @@
 # Each folder is one target, built from the sources in it.
 
 # convlane_library(NAME [PUBLIC libs...] [PRIVATE libs...]) makes convlane::NAME from this folder
-# and the folders below it. A main.cc is left for a program.
+# and the folders below it. A main.cc and any *_test.cc are left for programs.
 function(convlane_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "(/main|_test)\\.cc$")
   add_library(convlane_${name} STATIC ${sources})
   add_library(convlane::${name} ALIAS convlane_${name})
   target_include_directories(convlane_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)

@@ -1,1 +1,1 @@
-convlane_test(kernels convlane::tester)
+convlane_test(kernels convlane::cpu convlane::tester)
