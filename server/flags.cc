@@ -104,7 +104,7 @@ void AddLimits(CLI::App& app, Flags& flags) {
   AddSize(app, "--max-tensor", operations.tensor_bytes, kLargestSize,
           "Each tensor inside a list of operations or a network");
   app.add_option("--max-work", operations.work_seconds,
-                 "Seconds that a list of operations may take, as estimated for its back end")
+                 "Seconds that one request may take, as estimated for its back end")
       ->check(CLI::Range(1e-6, 1.0 * kDaySeconds).description(""))
       ->capture_default_str();
   app.add_option("--max-requests", admission.requests, "Requests in the server at once")

@@ -1,15 +1,15 @@
 #include "server/models/network.h"
 
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "server/models/errors.h"
+#include "server/schedule/estimate.h"
 
 namespace convlane::models {
 namespace {
 
-absl::Status CheckLimits(const Program& program, const Options& options) {
+absl::Status CheckLimits(const Program& program, const Backend& backend, const Options& options) {
   const auto check = [](std::string_view what, double amount, int64_t limit) {
     if (amount <= static_cast<double>(limit)) return absl::OkStatus();
     return Invalid("at this size the model needs ", amount, " ", what, "; the limit is ", limit);
@@ -20,14 +20,8 @@ absl::Status CheckLimits(const Program& program, const Options& options) {
     if (buffer.role == Buffer::Role::kOutput) output_bytes += bytes;
     RETURN_IF_ERROR(check("bytes for one tensor", bytes, options.max_tensor_bytes));
   }
-  double operations = 0;
-  for (const Step& step : program.steps) {
-    std::vector<TensorType> types;
-    for (const Operand& input : step.inputs()) types.push_back(input.view.type());
-    operations += static_cast<double>(OperationCount(step.op(), types));
-  }
   RETURN_IF_ERROR(check("bytes of output", output_bytes, options.max_output_bytes));
-  return check("operations", operations, options.max_operations);
+  return schedule::CheckWork(program, backend, options.max_work_seconds);
 }
 
 }  // namespace
@@ -45,7 +39,7 @@ absl::StatusOr<std::unique_ptr<engine::Plan>> Network::BuildPlan(const graph::Gr
                                                                  bool tune) const {
   ASSIGN_OR_RETURN(Program program,
                    graph::Compile(graph, backend.layout_rules(), {.precision = precision_}));
-  RETURN_IF_ERROR(CheckLimits(program, runtime_->options()));
+  RETURN_IF_ERROR(CheckLimits(program, backend, runtime_->options()));
   engine::PlanOptions options{.tuner = tune ? &runtime_->tuner() : nullptr};
   {
     const std::scoped_lock lock(mutex_);

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "server/schedule/estimate.h"
+
 namespace convlane::models {
 
 struct Options {
@@ -15,7 +17,7 @@ struct Options {
   // Of one request.
   int64_t max_output_bytes = int64_t{1} << 30;
   int64_t max_tensor_bytes = int64_t{2} << 30;  // Any one tensor inside the network.
-  int64_t max_operations = 20'000'000'000'000;
+  double max_work_seconds = schedule::kDefaultWorkSeconds;
 };
 
 }  // namespace convlane::models

@@ -6,9 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "kernels/ops/key.h"
 #include "server/graph/compile.h"
-#include "server/operations/estimate.h"
 #include "server/operations/fields.h"
 #include "server/operations/translate.h"
+#include "server/schedule/estimate.h"
 #include "server/schedule/work.h"
 
 namespace convlane::operations {
@@ -26,13 +26,7 @@ absl::Status CheckLimits(const Program& program, const TensorType& output, const
                                                      output.bytes(), " bytes; --max-output is ",
                                                      limits.output_bytes));
   }
-  if (const double seconds = EstimateSeconds(program, backend.device());
-      seconds > limits.work_seconds) {
-    return absl::ResourceExhaustedError(absl::StrCat("the operations would take about ", seconds,
-                                                     " s on ", backend.name(), "; --max-work is ",
-                                                     limits.work_seconds, " s"));
-  }
-  return absl::OkStatus();
+  return schedule::CheckWork(program, backend, limits.work_seconds);
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ models::Options Runtime::Options::ForModels() const {
           .gpu_lanes = gpu_lanes,
           .plan_cache_bytes = operations.plan_cache_bytes,
           .max_output_bytes = operations.output_bytes,
-          .max_tensor_bytes = operations.tensor_bytes};
+          .max_tensor_bytes = operations.tensor_bytes,
+          .max_work_seconds = operations.work_seconds};
 }
 
 Runtime::Runtime(const Options& options)

@@ -35,7 +35,9 @@ def filter_image(x, taps, mode="constant"):
 def pool(x, kernel, reduce=np.nanmax, strides=None, pads=None):
     ones = [1] * len(kernel)
     pads = pads or [k // 2 for k in kernel] * 2
-    seen = windows(x.astype(np.float64), kernel, strides or ones, ones, pads, constant_values=np.nan)
+    seen = windows(
+        x.astype(np.float64), kernel, strides or ones, ones, pads, constant_values=np.nan
+    )
     return reduce(seen, axis=tuple(range(-len(kernel), 0)))
 
 

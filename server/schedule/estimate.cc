@@ -1,13 +1,14 @@
-#include "server/operations/estimate.h"
+#include "server/schedule/estimate.h"
 
 #include <algorithm>
 #include <thread>
 #include <variant>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/ops/arithmetic.h"
 
-namespace convlane::operations {
+namespace convlane::schedule {
 namespace {
 
 struct Rates {
@@ -39,8 +40,6 @@ double Bytes(const Step& step) {
   return static_cast<double>(bytes);
 }
 
-}  // namespace
-
 double EstimateSeconds(const Program& program, const Device& device) {
   const Rates& rates = device.is_host() ? kHostCore : kGpu;
   double seconds = 0;
@@ -51,4 +50,14 @@ double EstimateSeconds(const Program& program, const Device& device) {
   return device.is_host() ? seconds / std::max(1U, std::thread::hardware_concurrency()) : seconds;
 }
 
-}  // namespace convlane::operations
+}  // namespace
+
+absl::Status CheckWork(const Program& program, const Backend& backend, double max_seconds) {
+  const double seconds = EstimateSeconds(program, backend.device());
+  if (seconds <= max_seconds) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the work may take ", seconds, " s on ",
+                                                   backend.name(), "; --max-work is ", max_seconds,
+                                                   " s"));
+}
+
+}  // namespace convlane::schedule

@@ -1,0 +1,1 @@
+convlane_test(rpc convlane::rpc)
