@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--exporter", choices=["torchscript", "dynamo"], default="torchscript")
     parser.add_argument("--opset", type=int, help="default: the exporter's")
     parser.add_argument("--no-expected", action="store_true", help="write only the model")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
 
     for name in args.names:
         network = networks.find(name)
