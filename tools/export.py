@@ -56,14 +56,18 @@ def export_ultralytics(
     )
 
 
-def write_expected(path: Path, x: torch.Tensor) -> None:
+def write_expected(path: Path, x: torch.Tensor, other: torch.Tensor) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     folder = path.with_name("test_data_set_0")
     folder.mkdir(exist_ok=True)
     onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy()), folder / "input_0.pb")
-    for index, output in enumerate(session.run(None, {"images": x.numpy()})):
+    outputs, others = (session.run(None, {"images": each.numpy()}) for each in (x, other))
+    # Otherwise a network that was computed wrongly could still match.
+    if not abs(outputs[0] - others[0]).max() > 0.02 * abs(outputs[0]).max():
+        raise SystemExit(f"{path}: the output hardly depends on the input")
+    for index, output in enumerate(outputs):
         onnx.save_tensor(onnx.numpy_helper.from_array(output), folder / f"output_{index}.pb")
 
 
@@ -92,7 +96,8 @@ def main() -> None:
     for name in args.names:
         network = networks.find(name)
         module = networks.build(name)
-        x = networks.frames(network, args.batch, args.size or network.size)
+        size = args.size or network.size
+        x = networks.frames(network, args.batch, size)
         path = args.folder / name.replace(":", "-") / "model.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
         with torch.no_grad():
@@ -101,7 +106,7 @@ def main() -> None:
             else:
                 export_torch(module, x, path, args)
         if not args.no_expected:
-            write_expected(path, x)
+            write_expected(path, x, networks.frames(network, args.batch, size, seed=2))
         print(path, flush=True)
 
 

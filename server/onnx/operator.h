@@ -79,7 +79,7 @@ struct Operator {
   // allows more of the one before.
   std::string_view inputs = "x";
   // Words "name:kind", where the kind is int, ints, float, floats, string, tensor or graph, or
-  // lists the values that are supported: "mode:nearest|linear", "training_mode:0".
+  // lists the values that are supported: "mode:nearest|linear", "fmod:0|1".
   std::string_view attributes;
   int outputs = 1;
 };

@@ -199,6 +199,7 @@ class Reader {
                                                : proto.domain() + "." + proto.op_type(),
         .inputs = {proto.input().begin(), proto.input().end()},
         .outputs = {proto.output().begin(), proto.output().end()}};
+    while (!node.outputs.empty() && node.outputs.back().empty()) node.outputs.pop_back();
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
       const absl::StatusOr<Attribute> value = ReadAttribute(attribute);
       if (!value.ok() && !absl::IsUnimplemented(value.status())) {

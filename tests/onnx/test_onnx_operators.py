@@ -34,6 +34,24 @@ CASES = {
         " p = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (c) y = Add (n, p)",
         {"w": (8, 8, 1, 1)} | NORM,
     ),
+    "standardised_weights": model(
+        IMAGE,
+        "n, p, q = BatchNormalization <training_mode=1> (w, s, b, m, v) r = Reshape (n, shape)"
+        " y = Conv (x, r)",
+        {"w": (1, 8, 72), "shape": [8, 8, 3, 3]} | NORM,
+    ),
+    # As tf2onnx writes it: bytes in, channels last, and shapes worked out in INT32.
+    "channels_last_export": model(
+        "uint8[2,9,9,8] x",
+        "f = Cast <to=1> (x) d = Mul (f, k) t = Transpose <perm=[0,3,1,2]> (d)"
+        " c = Conv <pads=[0,0,1,1], strides=[2,2]> (t, w) u = Transpose <perm=[0,2,3,1]> (c)"
+        " a = Add (u, b) r = Relu (a) g = ReduceMean <axes=[1,2]> (r) e = Mul (r, g)"
+        " j = Concat <axis=3> (e, u) s = Shape (j) n = Cast <to=6> (s) h = Slice (n, zero, one)"
+        " z = Concat <axis=0> (h, rest) l = Cast <to=7> (z) y = Reshape (j, l)",
+        {"k": [1 / 255], "w": (8, 8, 3, 3), "b": (8,), "zero": [0], "one": [1]}
+        | {"rest": np.array([-1], np.int32)},
+        opset=13,
+    ),
     "conv_add_clip": model(
         IMAGE,
         "c = Conv (x, w) a = Add (c, b) y = Clip <min=0.0, max=0.5> (a)",

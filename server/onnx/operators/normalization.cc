@@ -22,7 +22,34 @@ Result PerChannel(Call& call, const Result& values) {
   return call.Reshape(values, shape);
 }
 
+// With the input's own statistics. PyTorch standardises weights so (NFNet, BiT).
+Result TrainingBatchNormalization(Call& call) {
+  RETURN_IF_ERROR(CheckChannelAxis(call));
+  if (call.Int("spatial", 1) == 0) return Unsupported("training mode needs spatial 1");
+  const Dims axes = Joined({{0}, Iota(2, call.rank(call.input()))});
+  if (call.wants(1) || call.wants(2)) {
+    const float momentum = call.Float("momentum", 0.9F);
+    const auto updated = [&](int input, const Result& statistic) {
+      const Result now = call.Reshape(statistic, call.shape(call.input(input)));
+      const Result kept = call.Map(kMul, {call.input(input), call.Scalar(momentum)});
+      return call.Map(kMulAdd, {now, call.Scalar(1 - momentum), kept});
+    };
+    const Result x = Wide(call);
+    const Result mean = call.Reduce(x, Reduction::kMean, axes);
+    const Result centred = call.Map(kSub, {x, mean});
+    call.SetOutput(1, updated(3, mean));
+    call.SetOutput(
+        2, updated(4, call.Reduce(call.Map(kMul, {centred, centred}), Reduction::kMean, axes)));
+  }
+  return call.Apply(Normalize{axes, Epsilon(call)}, {call.input(), PerChannel(call, call.input(1)),
+                                                     PerChannel(call, call.input(2))});
+}
+
 Result BatchNormalization(Call& call) {
+  // Before opset 14, the further outputs ask for training mode, whether or not they are read.
+  if (call.opset() < 14 ? call.output_count() > 1 : call.Int("training_mode") != 0) {
+    return TrainingBatchNormalization(call);
+  }
   const Result deviation =
       call.Map(kSqrt, {call.Map(kAdd, {Wide(call, 4), call.Scalar(Epsilon(call))})});
   Result scale = call.Map(kDiv, {Wide(call, 1), deviation});
@@ -133,7 +160,7 @@ Result SoftmaxOf(Call& call) {
 
 constexpr Operator kOperators[] = {
     {"BatchNormalization", BatchNormalization, "xxxxx",
-     "epsilon:float momentum:float spatial:int training_mode:0"},
+     "epsilon:float momentum:float spatial:int training_mode:int", 3},
     {"GroupNormalization", GroupNormalization, "xxx",
      "num_groups:int epsilon:float stash_type:int"},
     {"InstanceNormalization", InstanceNormalization, "xxx", "epsilon:float"},
