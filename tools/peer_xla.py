@@ -139,7 +139,8 @@ def evaluate(model: onnx.ModelProto, frames: Any) -> Any:
     for node in model.graph.node:
         inputs = {name: values[name] for name in node.input}
         if all(isinstance(value, np.ndarray) for value in inputs.values()):
-            result = stored(ReferenceEvaluator(node).run(None, inputs)[0])
+            (folded,) = ReferenceEvaluator(node).run(None, inputs)
+            result = stored(folded)
         else:
             at = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
             result = OPERATORS[node.op_type](*(values[name] for name in node.input), **at)

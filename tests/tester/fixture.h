@@ -57,6 +57,8 @@ class BackendTest : public testing::TestWithParam<Path> {
 
 }  // namespace convlane::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` names a class.
 #define CONVLANE_BACKEND_SUITE(Suite, paths)             \
   class Suite : public ::convlane::test::BackendTest {}; \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(paths), ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
