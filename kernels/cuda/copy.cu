@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(TransposeParams::kThreads)
   constexpr int kWarps = TransposeParams::kThreads / kTile;
   constexpr int kPerThread = kTile / kWarps;
   // [column][row]. A word of padding puts a row's values in different banks.
-  __shared__ From tile[kTile][kTile + sizeof(uint32_t) / sizeof(From)];
+  __shared__ From tile[kTile][kTile + 4 / sizeof(From)];
 
   const auto [rest, tile_row] = p.tiles_down.Divide(blockIdx.x);
   const auto [plane, tile_column] = p.tiles_across.Divide(rest);

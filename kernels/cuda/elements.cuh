@@ -41,7 +41,8 @@ template <class To, class From>
 __device__ __forceinline__ To BitCast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(&to, &from, sizeof(To));
+  // Through void*, for __half2 declares a copy constructor, which rules out std::bit_cast.
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
   return to;
 }
 

@@ -31,7 +31,7 @@ class TaskBuilder {
   // One launch. `bind(params, bindings)` fills in the addresses.
   template <class Params, class Bind>
   Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, const Params& params,
-                   Bind bind) const {
+                   const Bind& bind) const {
     return {std::move(name), [=, target = target_](const Bindings& bindings) {
               Params bound = params;
               bind(bound, bindings);
