@@ -61,9 +61,28 @@ absl::StatusOr<std::vector<Task>> CompileFrom(Program& program, int first,
       program.steps[first].op());
 }
 
+// Replaces the tasks of each squeeze-and-excite block's convolutions with one for the whole block.
+void FuseSqueezeExcites(Program& program, const Target& target, std::vector<Task>& tasks) {
+  for (int first = 0; first < std::ssize(program.steps); ++first) {
+    const std::optional<std::vector<int>> steps = FindSqueezeExcite(program, first);
+    if (!steps) continue;
+    const auto in_block = [&](int step) { return std::ranges::count(*steps, step) > 0; };
+    const auto within = [&](const Task& task) { return std::ranges::all_of(task.steps, in_block); };
+    const auto straddles = [&](const Task& task) {
+      return !within(task) && std::ranges::any_of(task.steps, in_block);
+    };
+    if (std::ranges::any_of(tasks, straddles)) continue;
+    std::erase_if(tasks, within);
+    TaskBuilder task(program, *steps, target);
+    OfferSqueezeExcite(task);
+    tasks.push_back(std::move(task).Build());
+  }
+}
+
 absl::StatusOr<std::vector<Task>> CompileTasks(Program& program, const Target& target) {
   for (const Step& step : program.steps) RETURN_IF_ERROR(CheckStrides(step));
   ASSIGN_OR_RETURN(std::vector<Task> tasks, CompileConvs(program, target));
+  FuseSqueezeExcites(program, target, tasks);
   std::vector<bool> taken(program.steps.size());
   const auto take = [&](const Task& task) {
     for (const int step : task.steps) taken[step] = true;

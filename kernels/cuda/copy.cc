@@ -90,7 +90,7 @@ Kernel RowsKernel(const Layout& layout, const CopyKernels& kernels, const TaskBu
       std::clamp<int64_t>(params.rows.count * per_row / (task.target().multiprocessors * 512), 1,
                           CopyRowsParams::kRowsPerThread);
   params.rows_at_once = static_cast<int>(CeilDiv(int64_t{params.rows.count}, rows_each));
-  return task.Launching(packed ? "copy in packs" : "copy",
+  return task.Launching(packed ? "copy rows in packs" : "copy rows",
                         packed ? kernels.packed_rows : kernels.rows,
                         task.GridFor(params.rows_at_once * per_row), params,
                         BindXY(task.step().input(), task.step().output()));
@@ -126,8 +126,8 @@ Kernel BatchKernel(const TaskBuilder& task) {
   }
   Grid grid = task.GridFor(longest);
   grid.blocks.y = task.step_count();
-  return task.Launching("copy batch", CopyBatchKernel(), grid, params,
-                        [steps](CopyBatchParams& bound, const Bindings& bindings) {
+  return task.Launching(task.step_count() > 1 ? "copy batch" : "copy", CopyBatchKernel(), grid,
+                        params, [steps](CopyBatchParams& bound, const Bindings& bindings) {
                           for (size_t i = 0; i < steps.size(); ++i) {
                             BindXY(steps[i].input(), steps[i].output())(bound.copies[i], bindings);
                           }
@@ -166,7 +166,11 @@ void OfferKernels(const Copy&, TaskBuilder& task) {
   } else if (const std::optional<int> axis = TransposedAxis(layout); axis && kernels.transpose) {
     task.Offer(TransposeKernel(layout, *axis, kernels, task));
   } else {
-    task.Offer(RowsKernel(layout, kernels, task));
+    // One value a thread has the least latency, and several rows the most throughput.
+    const int64_t values = layout.views[0].elements();
+    if (values <= std::max(kSmallCopy, task.target().multiprocessors * int64_t{2048}))
+      task.Offer(BatchKernel(task));
+    if (values > kSmallCopy) task.Offer(RowsKernel(layout, kernels, task));
   }
 }
 

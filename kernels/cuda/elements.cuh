@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 
 #include "kernels/cuda/ptx.cuh"
@@ -78,6 +79,12 @@ __device__ __forceinline__ To Convert(From value, bool toward_zero = false) {
     return Convert<To>(__half2float(value), toward_zero);
   } else if constexpr (!std::is_integral_v<To>) {
     return To(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<From, float> &&
+                       (std::is_same_v<To, uint8_t> || std::is_same_v<To, uint16_t>)) {
+    // For pixels, one conversion does what Saturate does: it rounds, and gives 0 for NaN and
+    // negatives.
+    return min(toward_zero ? __float2uint_rz(value) : __float2uint_rn(value),
+               unsigned{std::numeric_limits<To>::max()});
   } else if constexpr (std::is_same_v<From, float>) {
     return Saturate<To>(value, toward_zero);
   } else {

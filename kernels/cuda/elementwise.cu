@@ -6,30 +6,53 @@ namespace {
 
 constexpr int kInputs = ElementwiseParams::kMaxInputs;
 
-__global__ void __launch_bounds__(256) Packed(const __grid_constant__ ElementwiseParams p) {
+template <bool kStrided>
+__global__ void __launch_bounds__(256) Wide(const __grid_constant__ ElementwiseParams p) {
   const Item item = ItemOf(p.walk.count);
   const auto offsets = p.walk.At(item.number);
   const int inputs = InputCount(p.function);
+  const int room = p.lane_axis_size - static_cast<int>(offsets[1 + kInputs]);
+  const auto for_lanes = [&](auto visit) {
+#pragma unroll
+    for (int lane = 0; lane < kFloatLanes && lane * p.lane_step < room; ++lane) visit(lane);
+  };
 
   AwaitInputs();
   if (item.spare) return;
   Fetched<kFloatLanes> fetched[kInputs] = {};
-  for (int i = 0; i < kInputs; ++i) {
-    if (i >= inputs) continue;
-    if (p.repeats[i]) {
-      fetched[i].words[0] = Fetch<1>(p.inputs[i], offsets[1 + i]).words[0];
-    } else {
+#pragma unroll
+  for (int i = 0; i < kInputs && i < inputs; ++i) {
+    const auto [stride, packed] = p.lanes[1 + i];
+    const auto fetch = [&](int lane) {
+      fetched[i].words[lane] =
+          Fetch<1>(p.inputs[i], offsets[1 + i] + int64_t{lane} * stride).words[0];
+    };
+    if (packed) {
       fetched[i] = Fetch<kFloatLanes>(p.inputs[i], offsets[1 + i]);
+    } else if (!kStrided || stride == 0) {
+      fetch(0);
+    } else {
+      for_lanes(fetch);
     }
   }
-  Floats<kFloatLanes> values[kInputs];
-  for (int i = 0; i < kInputs; ++i) {
-    values[i] = Unpack(fetched[i], p.inputs[i].dtype);
-    for (float& value : values[i]) value = p.repeats[i] ? values[i][0] : value;
+  Floats<kFloatLanes> values[kInputs] = {};
+#pragma unroll
+  for (int i = 0; i < kInputs && i < inputs; ++i) {
+    const auto [stride, packed] = p.lanes[1 + i];
+    const auto unpack = [&](int lane) {
+      return Unpack<1>({fetched[i].words[lane]}, p.inputs[i].dtype)[0];
+    };
+    if (packed) {
+      values[i] = Unpack(fetched[i], p.inputs[i].dtype);
+    } else {
+      for (int lane = 0; lane < kFloatLanes; ++lane) {
+        values[i][lane] = !kStrided || stride == 0 ? unpack(0) : unpack(lane);
+      }
+    }
   }
   Floats<kFloatLanes>& result = values[0];
   VisitFunction(p.function, [&]<Function kFunction>() {
-    if constexpr (HasPackedForm(kFunction)) {
+    if constexpr (HasWideForm(kFunction)) {
 #pragma unroll
       for (int lane = 0; lane < kFloatLanes; ++lane) {
         result[lane] = Apply<kFunction>(values[0][lane], values[1][lane], values[2][lane]);
@@ -42,7 +65,10 @@ __global__ void __launch_bounds__(256) Packed(const __grid_constant__ Elementwis
       result[lane] = Activate<kKind>(result[lane], p.activation.alpha, p.activation.beta);
     }
   });
-  StoreFloats<kFloatLanes>(p.y, offsets[0], result);
+  if (!kStrided || p.lanes[0].packed) return StoreFloats<kFloatLanes>(p.y, offsets[0], result);
+  for_lanes([&](int lane) {
+    StoreFloats<1>(p.y, offsets[0] + int64_t{lane} * p.lanes[0].stride, {result[lane]});
+  });
 }
 
 template <class Value>
@@ -81,7 +107,9 @@ __global__ void __launch_bounds__(256) Single(const __grid_constant__ Elementwis
 
 }  // namespace
 
-auto PackedElementwiseKernel() -> void (*)(ElementwiseParams) { return Packed; }
+auto WideElementwiseKernel(bool strided) -> void (*)(ElementwiseParams) {
+  return strided ? Wide<true> : Wide<false>;
+}
 
 auto ElementwiseKernel(bool floats) -> void (*)(ElementwiseParams) {
   return floats ? Single<float> : Single<int64_t>;

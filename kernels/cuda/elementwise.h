@@ -1,4 +1,4 @@
-// Element-wise kernels: a thread for each value, or for each pack of floats.
+// Element-wise kernels: a thread for each value, or for several floats.
 #pragma once
 
 #include "kernels/cuda/walk.h"
@@ -10,16 +10,25 @@ namespace convlane::cuda {
 struct ElementwiseParams {
   static constexpr int kMaxInputs = 3;
 
+  // Where an operand keeps a thread's kFloatLanes values.
+  struct Lanes {
+    int stride = 0;
+    bool packed = false;  // Adjacent and aligned.
+  };
+
   Array y;
   std::array<Array, kMaxInputs> inputs;
-  std::array<bool, kMaxInputs> repeats{};  // One value of this input serves a whole pack.
   Function function = Function::kIdentity;
   Activation activation;
-  Walk<1 + kMaxInputs> walk;  // y, then the inputs.
+  // y, the inputs, and the position of a thread's first lane along the lanes' axis.
+  Walk<2 + kMaxInputs> walk;
+  int lane_axis_size = 0;
+  int lane_step = 0;  // Along that axis.
+  std::array<Lanes, 1 + kMaxInputs> lanes;
 };
 
-// The functions of the packed kernel: those that networks apply to whole feature maps.
-constexpr bool HasPackedForm(Function function) {
+// The functions of the wide kernel: those that networks apply to whole feature maps.
+constexpr bool HasWideForm(Function function) {
   using enum Function;
   return function == kIdentity || function == kAbs || function == kNeg || function == kSqrt ||
          function == kExp || function == kErf || function == kMish || function == kAdd ||
@@ -27,7 +36,8 @@ constexpr bool HasPackedForm(Function function) {
          function == kMin || function == kPrelu || function == kElu || function == kMulAdd;
 }
 
-auto PackedElementwiseKernel() -> void (*)(ElementwiseParams);
+// kFloatLanes floats a thread. Unless `strided`, each operand's lanes are packed or of stride 0.
+auto WideElementwiseKernel(bool strided) -> void (*)(ElementwiseParams);
 auto ElementwiseKernel(bool floats) -> void (*)(ElementwiseParams);
 
 }  // namespace convlane::cuda

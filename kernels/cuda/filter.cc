@@ -20,19 +20,24 @@ struct Shape {
 };
 
 // Best first. The last of each fits 64 KiB with any taps, once its chunk is a single channel.
-constexpr std::array kLightShapes =
-    std::to_array<Shape>({{256, 1, true}, {128, 1, true}, {64, 1, false}});
-constexpr std::array kHeavyShapes =
-    std::to_array<Shape>({{256, 2, false}, {256, 1, false}, {128, 1, false}, {64, 1, false}});
+constexpr std::array kLightShapes = std::to_array<Shape>(
+    {{256, 1, true}, {128, 1, true}, {256, 2, true}, {128, 2, true}, {64, 1, false}});
+constexpr std::array kHeavyShapes = std::to_array<Shape>({{256, 2, false},
+                                                          {256, 1, false},
+                                                          {256, 1, true},
+                                                          {256, 2, true},
+                                                          {128, 2, false},
+                                                          {128, 1, false},
+                                                          {64, 1, false}});
 
 Packing PackTaps(const Operand& taps, const FilterParams& params) {
   const int64_t sets = taps.view.shape[0];
   const int rows = params.tap_rows;
   const int columns = params.tap_columns;
-  const int pitch = 4 * params.tap_quads();
+  const int pitch = 4 * params.tap_quads;
   return {.format = absl::StrCat("cuda filter taps ", ToString(taps.view.shape)),
           .constants = {taps.buffer},
-          .bytes = sets * columns * params.tap_quads() * kPackBytes,
+          .bytes = sets * columns * params.tap_quads * kPackBytes,
           .pack = [=](std::span<const Tensor> constants, std::span<std::byte> packed) {
             const std::span<const float> from = constants[0].values<float>();
             auto* to = reinterpret_cast<float*>(packed.data());
@@ -60,6 +65,10 @@ std::optional<FilterParams> Tiled(FilterParams params, const Shape& shape,
                                {.chunk = chunk,
                                 .rows = shape.runs * FilterParams::kRun,
                                 .columns = static_cast<int>(columns)});
+    params.columns_read = params.strips.tile_columns + (params.tap_columns - 1) * chunk;
+    params.quads_read = std::max(CeilDiv(params.strips.tile_rows + params.tap_rows - 1, 4),
+                                 FilterParams::QuadsPerFetch(params.is_short()));
+    params.column_quads = params.quads_read | 1;
     if (params.shared_bytes() <= task.target().shared_bytes_per_block) return params;
   }
   return std::nullopt;
@@ -72,10 +81,11 @@ void OfferKernels(const Filter& op, TaskBuilder& task) {
   const Dims& taps = step.input(1).view.shape;
   FilterParams common{.tap_rows = static_cast<int>(taps[1]),
                       .tap_columns = static_cast<int>(taps[2]),
+                      .tap_quads = static_cast<int>(CeilDiv(taps[1], 4)),
                       .border = op.border,
                       .x_strides = StridesOf(step.input().view),
                       .y_strides = StridesOf(step.output().view)};
-  if (taps[0] > 1) common.set_quads = common.tap_columns * common.tap_quads();
+  if (taps[0] > 1) common.set_quads = common.tap_columns * common.tap_quads;
   task.AddPacking(PackTaps(step.input(1), common));
 
   const bool light = taps[1] * taps[2] <= kMostLightTaps;
@@ -83,9 +93,10 @@ void OfferKernels(const Filter& op, TaskBuilder& task) {
     const std::optional<FilterParams> params = Tiled(common, shape, task);
     if (!params) continue;
     task.Offer(task.Launching(
-        absl::StrCat("filter ", shape.threads, "x", params->strips.tile_rows), FilterKernel(),
+        absl::StrCat("filter ", params->strips.tile_columns, "x", params->strips.tile_rows),
+        FilterKernel(params->is_short()),
         {.blocks = dim3(TileCount(params->strips, step.output().view)),
-         .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read(), 32))),
+         .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read, 32))),
          .shared_bytes = params->shared_bytes()},
         *params, [step](FilterParams& bound, const Bindings& bindings) {
           BindXY(step.input(), step.output())(bound, bindings);

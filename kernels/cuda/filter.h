@@ -6,7 +6,6 @@
 #pragma once
 
 #include "kernels/cuda/strips.h"
-#include "kernels/ops/arithmetic.h"
 #include "kernels/ops/function.h"
 
 namespace convlane::cuda {
@@ -14,31 +13,31 @@ namespace convlane::cuda {
 struct FilterParams {
   static constexpr int kMaxThreads = 256;
   static constexpr int kRun = 16;
-  // A thread has this many rows in flight: all of a one-run tile, for up to 5 rows of taps.
-  static constexpr int kRowsPerFetch = 20;
+  // A short tile has one run, and at most this many rows of taps.
+  static constexpr int kShortTapRows = 5;
+  // What a thread has in flight: a short tile's whole column, or a run's with 13 rows of taps.
+  static constexpr int QuadsPerFetch(bool is_short) { return is_short ? 5 : 7; }
 
-  constexpr int rows_read() const { return strips.tile_rows + tap_rows - 1; }
-  constexpr int columns_read() const {
-    return strips.tile_columns + (tap_columns - 1) * strips.chunk.value();
-  }
-  // An odd number of float4, so that adjacent columns lie in different banks.
-  constexpr int column_quads() const { return CeilDiv(rows_read(), 4) | 1; }
-  constexpr int table_quads() const { return RoundUp(rows_read(), kRowsPerFetch) / 4; }
+  constexpr bool is_short() const { return tap_rows <= kShortTapRows && strips.tile_rows == kRun; }
+  // A table of rows, and then the tile.
   constexpr int shared_bytes() const {
-    return (table_quads() + columns_read() * column_quads()) * kPackBytes;
+    return (quads_read + columns_read * column_quads) * kPackBytes;
   }
-  constexpr int tap_quads() const { return CeilDiv(tap_rows, 4); }
 
   Array x, y;
-  const float* taps = nullptr;  // [sets, tap_columns, 4 * tap_quads()]
+  const float* taps = nullptr;  // [sets, tap_columns, 4 * tap_quads]
   int set_quads = 0;            // From one channel's taps to the next's; 0 if they share a set.
   int tap_rows = 0;
   int tap_columns = 0;
+  int tap_quads = 0;
+  int columns_read = 0;  // The tile's, with the halo. A quad is four rows of a column.
+  int quads_read = 0;    // At least one fetch.
+  int column_quads = 0;  // In shared memory. Odd, so that adjacent columns lie in different banks.
   Border border = Border::kZero;
   Strips strips;
   ImageStrides x_strides, y_strides;
 };
 
-auto FilterKernel() -> void (*)(FilterParams);
+auto FilterKernel(bool is_short) -> void (*)(FilterParams);
 
 }  // namespace convlane::cuda

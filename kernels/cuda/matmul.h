@@ -1,7 +1,7 @@
-// Batched product of two activations, with FP32 FMAs. Products with weights are convolutions.
+// Batched product of two activations, with FP32 sums. Products with weights are convolutions.
 // Tile:   32x32 or 64x64 results, 4x4 for a thread. In the small tile four threads share each sum.
-// Path:   any strides and float types -> registers, one slab ahead -> shared -> FMAs -> shared ->
-// y.
+// Path:   any strides and float types -> registers, a slab ahead -> shared -> FMAs -> shared -> y.
+// Two FP16 factors take the large tile on tensor cores instead, 16x32 results for a warp.
 #pragma once
 
 #include "kernels/cuda/walk.h"
@@ -15,10 +15,17 @@ struct MatMulParams {
 
   // a [M, K] or b [K, N], as lines (M or N of them) of depth K.
   struct Factor {
+    // Whether values lie closer along the depth than across lines.
+    constexpr bool along_depth() const {
+      return (depth_stride < 0 ? -depth_stride : depth_stride) <
+             (line_stride < 0 ? -line_stride : line_stride);
+    }
+
     Array array;
     int lines = 0;
     int line_stride = 0;
     int depth_stride = 0;
+    bool packed = false;  // Its closer axis has stride 1, and starts at multiples of kPackBytes.
     Divisor tiles;
   };
 
@@ -31,5 +38,6 @@ struct MatMulParams {
 };
 
 auto MatMulKernel(int tile) -> void (*)(MatMulParams);
+auto HalfMatMulKernel() -> void (*)(MatMulParams);
 
 }  // namespace convlane::cuda

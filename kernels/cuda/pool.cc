@@ -12,7 +12,7 @@
 namespace convlane::cuda {
 namespace {
 
-// Up to this many taps, reading each whole window may beat two passes.
+// Up to this many taps, reading each whole window of packs may beat two passes.
 constexpr int kMostDirectTaps = 25;
 // How far past a pool its siblings are looked for.
 constexpr int kSearchedSteps = 16;
@@ -41,6 +41,7 @@ Kernel DirectKernel(const Pool& op, const TaskBuilder& task) {
   const auto narrow = [](int64_t stride) { return static_cast<int>(stride); };
   PoolParams params{.averages = Averages(op),
                     .counts_pads = op.kind == Pool::Kind::kAverageWithPads,
+                    .has_depth = op.windows.size() > 2,
                     .minimum = op.kind == Pool::Kind::kMin,
                     .count = static_cast<int>(y.elements()),
                     .x_strides = {.image = narrow(x.strides[0]), .channel = narrow(x.strides[1])},
@@ -215,7 +216,8 @@ void OfferKernels(const Pool& op, TaskBuilder& task) {
   }
   const std::optional<Kernel> sliding = SlidingKernel(op, task);
   if (sliding) task.Offer(*sliding);
-  if (!sliding || int64_t{op.windows[0].taps()} * op.windows[1].taps() <= kMostDirectTaps) {
+  if (!sliding || (LanesOf(task.step()) > 1 &&
+                   int64_t{op.windows[0].taps()} * op.windows[1].taps() <= kMostDirectTaps)) {
     task.Offer(DirectKernel(op, task));
   }
 }

@@ -22,6 +22,9 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
   float divisor = 1;
 #pragma unroll
   for (int i = kAxes - 1; i >= 0; --i) {
+    taps[i] = 1;
+    steps[i] = 0;
+    if (i < kAxes - 2 && !p.has_depth) continue;
     const PoolParams::Axis& axis = p.axes[i];
     const auto [outer, position] = axis.out.Divide(rest);
     rest = outer;
@@ -55,7 +58,8 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
         Pack<T, kLanes> packs[kTapsInFlight];
 #pragma unroll
         for (int k = 0; k < kTapsInFlight; ++k) {
-          if (k < left) packs[k] = *reinterpret_cast<const Pack<T, kLanes>*>(tap);
+          if (k >= left) break;
+          packs[k] = *reinterpret_cast<const Pack<T, kLanes>*>(tap);
           across = across + 1 == taps[3] ? 0 : across + 1;
           tap += across == 0 ? next_row : steps[3];
         }

@@ -24,6 +24,7 @@ struct PoolParams {
   Array x, y;
   bool averages = false;
   bool counts_pads = false;
+  bool has_depth = false;  // More than two axes.
   bool minimum = false;
   int count = 0;
   // Threads go over channels before pixels, or after them. The other of these is 1.

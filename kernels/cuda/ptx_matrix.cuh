@@ -13,6 +13,14 @@ __device__ __forceinline__ void LoadMatrices(uint32_t (&to)[4], uint32_t row_add
                : "memory");
 }
 
+// The same, with each matrix transposed.
+__device__ __forceinline__ void LoadMatricesTransposed(uint32_t (&to)[4], uint32_t row_address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row_address)
+               : "memory");
+}
+
 // sum[16x8] += a[16x16] * b[16x8], FP16 into FP32.
 __device__ __forceinline__ void WarpMultiply(float* sum, const uint32_t (&a)[4], uint32_t b_low,
                                              uint32_t b_high) {

@@ -15,7 +15,9 @@ constexpr int kLeastBlockThreads = 128;
 // Enough threads on a multiprocessor to hide the latency of memory.
 constexpr int kBusyThreads = 2048;
 // A second launch costs about as much as this many further rounds of loads.
-constexpr int kRoundsPerLaunch = 3;
+constexpr int kRoundsPerLaunch = 2;
+// Every block of a normalisation reads every split's moments.
+constexpr int kMostSplits = 128;
 
 int CeilLog2(int64_t value) { return std::bit_width(static_cast<uint64_t>(value - 1)); }
 
@@ -41,13 +43,18 @@ class Crew {
       const int least = std::max(1, 32 / (lanes_ * SizeOf(groups.dtype)));
       const int wanted =
           std::clamp(teams_.groups.count / target.multiprocessors, least, MaxInterleaved(lanes_));
-      teams_.interleave_bits = CeilLog2(std::min<int64_t>(wanted, groups.shape.back() / lanes_));
+      const int64_t adjacent = groups.shape.back() / lanes_;
+      teams_.interleave_bits = CeilLog2(std::min<int64_t>(wanted, adjacent));
+      widest_interleave_bits_ =
+          CeilLog2(std::min<int64_t>(std::min(2 * least, MaxInterleaved(lanes_)), adjacent));
     }
     teams_.member_bits = std::min(CeilLog2(CeilDiv(values.elements(), kLoadsInFlight)),
                                   CeilLog2(kMaxTeamThreads) - teams_.interleave_bits);
-    // With groups to spare, teams within one warp need no barrier.
+    // With groups to spare, teams within one warp need no barrier, and a short group needs no team.
     const int64_t busy = int64_t{target.multiprocessors} * kBusyThreads;
-    while (set_threads() > 32 && (int64_t{teams_.groups.count} << teams_.member_bits) > 2 * busy) {
+    const int least_threads = values.elements() <= 32 ? 1 << teams_.interleave_bits : 32;
+    while (set_threads() > least_threads &&
+           (int64_t{teams_.groups.count} << teams_.member_bits) > 2 * busy) {
       --teams_.member_bits;
     }
   }
@@ -70,10 +77,15 @@ class Crew {
 
   // With each group spread over several blocks, as far as the GPU has room for them.
   Crew Split() const {
-    const int64_t room = 4 * target_.multiprocessors / grid().blocks.x;
     Crew crew = *this;
+    // Splitting makes the blocks, so each can read longer runs, and join fewer threads.
+    crew.teams_.interleave_bits = widest_interleave_bits_;
+    crew.teams_.member_bits =
+        std::min(teams_.member_bits, CeilLog2(kMaxTeamThreads / 2) - widest_interleave_bits_);
+    const int64_t room =
+        std::clamp<int64_t>(4 * target_.multiprocessors / crew.grid().blocks.x, 1, kMostSplits);
     crew.teams_.span =
-        static_cast<int>(CeilDiv(int64_t{teams_.span}, std::clamp<int64_t>(room, 1, rounds())));
+        static_cast<int>(CeilDiv(int64_t{teams_.span}, std::min(room, crew.rounds())));
     return crew;
   }
 
@@ -98,6 +110,7 @@ class Crew {
 
   Target target_;
   int lanes_ = 1;
+  int widest_interleave_bits_ = 0;
   Teams<kViews> teams_;
 };
 
@@ -105,7 +118,7 @@ class Crew {
 template <int kViews>
 void OfferWholeOrSplit(const Crew<kViews>& crew, TaskBuilder& task, auto whole, auto in_two) {
   const Crew<kViews> split = crew.Split();
-  const int64_t saved = crew.rounds() - split.rounds();
+  const int64_t saved = split.splits() > 1 ? crew.rounds() - split.rounds() : 0;
   if (saved <= kRoundsPerLaunch) task.Offer(whole());
   if (saved > 0) task.Offer(in_two(split));
   if (saved > kRoundsPerLaunch && saved <= 4 * kRoundsPerLaunch) task.Offer(whole());
@@ -166,28 +179,33 @@ void OfferKernels(const Softmax& op, TaskBuilder& task) {
   const Operand& x = task.step().input();
   const Operand& y = task.step().output();
   const Crew<2> crew(Part({x.view, y.view}, {op.axis}), /*packs=*/false, task.target());
-  task.Offer(task.Launching("softmax", SoftmaxKernel(), crew.grid(),
+  task.Offer(task.Launching("softmax", SoftmaxKernel(crew.rounds() == 1), crew.grid(),
                             SoftmaxParams{.log = op.log, .teams = crew.teams()}, BindXY(x, y)));
 }
 
 void OfferKernels(const Normalize& op, TaskBuilder& task) {
   using enum NormalizeParams::Phase;
   const Step& step = task.step();
-  const auto launch = [&](std::string name, void (*kernel)(NormalizeParams), const Crew<4>& crew,
-                          NormalizeParams::Phase phase = kWhole, const Operand& moments = {}) {
-    return task.Launching(
-        std::move(name), kernel, crew.grid(),
-        NormalizeParams{.phase = phase, .epsilon = op.epsilon, .teams = crew.teams()},
-        [step, moments](NormalizeParams& bound, const Bindings& bindings) {
-          BindXY(step.input(), step.output())(bound, bindings);
-          bound.scale = ArrayOf(step.input(1), bindings);
-          bound.bias = ArrayOf(step.input(2), bindings);
-          if (bound.phase != kWhole) bound.moments = bindings.Address<float>(moments);
-        });
-  };
-
   const Parted parts = Part(
       {step.input().view, step.output().view, step.input(1).view, step.input(2).view}, op.axes);
+  const Dims repeats(parts.along[0].rank(), 0);
+  const bool affine_varies = parts.along[2].strides != repeats || parts.along[3].strides != repeats;
+  const auto launch = [&](std::string name, void (*kernel)(NormalizeParams), const Crew<4>& crew,
+                          NormalizeParams::Phase phase = kWhole, const Operand& moments = {}) {
+    return task.Launching(std::move(name), kernel, crew.grid(),
+                          NormalizeParams{.phase = phase,
+                                          .affine_varies = affine_varies,
+                                          .epsilon = op.epsilon,
+                                          .teams = crew.teams()},
+                          [step, moments](NormalizeParams& bound, const Bindings& bindings) {
+                            BindXY(step.input(), step.output())(bound, bindings);
+                            bound.scale = ArrayOf(step.input(1), bindings);
+                            bound.bias = ArrayOf(step.input(2), bindings);
+                            if (bound.phase != kWhole)
+                              bound.moments = bindings.Address<float>(moments);
+                          });
+  };
+
   if (FloatLanes(parts.along) > 1 && Crew<4>::KeepsPacksAligned(parts.others) &&
       parts.along[0].elements() <= int64_t{kMaxTeamThreads} * kFloatLanes) {
     const Crew<4> crew({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},

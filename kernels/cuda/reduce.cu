@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
 
   AwaitInputs();
   member.ForEach([&](const auto& at) { return Load<int64_t>(p.x, at[0]); },
-                 [&](int64_t value, const auto&, int) { total = join(total, value); });
+                 [&](int64_t value, const auto&, auto) { total = join(total, value); });
   total = member.Joined(total, join);
   if (member.leads()) {
     StoreWrapped(p.y, member.origin()[1] + int64_t{blockIdx.y} * p.split_stride, total / p.divisor);
@@ -60,32 +60,55 @@ __global__ void __launch_bounds__(kMaxTeamThreads) Find(const __grid_constant__ 
   AwaitInputs();
   if constexpr (std::is_same_v<Value, float>) {
     member.ForEach([&](const auto& at) { return Fetch<1>(p.x, at[0]); },
-                   [&](Fetched<1> fetched, const auto&, int index) {
-                     best = join(best, {Unpack(fetched, p.x.dtype)[0], index});
+                   [&](Fetched<1> fetched, const auto&, auto place) {
+                     best = join(best, {Unpack(fetched, p.x.dtype)[0], place.number});
                    });
   } else {
-    member.ForEach([&](const auto& at) { return Load<Value>(p.x, at[0]); },
-                   [&](Value value, const auto&, int index) { best = join(best, {value, index}); });
+    member.ForEach(
+        [&](const auto& at) { return Load<Value>(p.x, at[0]); },
+        [&](Value value, const auto&, auto place) { best = join(best, {value, place.number}); });
   }
   best = member.Joined(best, join);
   if (member.leads()) Elements<int64_t>(p.y)[member.origin()[1]] = best.index;
 }
 
-// Reads its group three times; all but the first come from the cache.
+// A group that takes one round of loads stays in registers. A longer one is read three times, all
+// but the first from the cache.
+template <bool kOneRound>
 __global__ void __launch_bounds__(kMaxTeamThreads)
     Softmax(const __grid_constant__ SoftmaxParams p) {
+  constexpr int64_t kEmpty = -1;
   const Member<2> member(p.teams);
+  float kept[kLoadsInFlight] = {};
+  int64_t kept_for[kLoadsInFlight];  // Offsets in y.
+  for (int64_t& y : kept_for) y = kEmpty;
+  const auto for_values = [&](auto use) {
+    if constexpr (kOneRound) {
+      for (int slot = 0; slot < kLoadsInFlight; ++slot) {
+        if (kept_for[slot] != kEmpty) use(kept[slot], kept_for[slot]);
+      }
+    } else {
+      member.ForEachFloat(p.x, [&](Floats<1> x, const auto& at) { use(x[0], at[1]); });
+    }
+  };
 
   AwaitInputs();
+  if constexpr (kOneRound) {
+    member.ForEach([&](const auto& at) { return Fetch<1>(p.x, at[0]); },
+                   [&](Fetched<1> fetched, const auto& at, auto place) {
+                     kept[place.slot] = Unpack(fetched, p.x.dtype)[0];
+                     kept_for[place.slot] = at[1];
+                   });
+  }
   float peak = -INFINITY;
-  member.ForEachFloat(p.x, [&](Floats<1> x, const auto&) { peak = fmaxf(peak, x[0]); });
+  for_values([&](float x, int64_t) { peak = fmaxf(peak, x); });
   peak = member.Joined(peak, [](float a, float b) { return fmaxf(a, b); });
   float sum = 0;
-  member.ForEachFloat(p.x, [&](Floats<1> x, const auto&) { sum += expf(x[0] - peak); });
+  for_values([&](float x, int64_t) { sum += expf(x - peak); });
   sum = member.Sum({sum})[0];
   const float factor = p.log ? logf(sum) : 1 / sum;
-  member.ForEachFloat(p.x, [&](Floats<1> x, const auto& at) {
-    StoreFloats<1>(p.y, at[1], {p.log ? x[0] - peak - factor : expf(x[0] - peak) * factor});
+  for_values([&](float x, int64_t y) {
+    StoreFloats<1>(p.y, y, {p.log ? x - peak - factor : expf(x - peak) * factor});
   });
 }
 
@@ -144,10 +167,16 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
 
   Lanes gain;
   for_lanes([&](int i) { gain[i] = rsqrtf(spread[i] / count + p.epsilon); });
-  member.ForEachFloat(p.x, [&](Lanes x, const auto& at) {
+  Lanes scale;
+  Lanes bias;
+  const auto read_affine = [&](const auto& at) {
     const Fetched<kLanes> fetched[] = {Fetch<kLanes>(p.scale, at[2]), Fetch<kLanes>(p.bias, at[3])};
-    const Lanes scale = Unpack(fetched[0], p.scale.dtype);
-    const Lanes bias = Unpack(fetched[1], p.bias.dtype);
+    scale = Unpack(fetched[0], p.scale.dtype);
+    bias = Unpack(fetched[1], p.bias.dtype);
+  };
+  read_affine(member.origin());
+  member.ForEachFloat(p.x, [&](Lanes x, const auto& at) {
+    if (p.affine_varies) read_affine(at);
     for_lanes([&](int i) { x[i] = (x[i] - mean[i]) * gain[i] * scale[i] + bias[i]; });
     StoreFloats<kLanes>(p.y, at[1], x);
   });
@@ -195,7 +224,9 @@ auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(Reduc
   return lanes == 1 ? ReduceFloats<1, false> : ReduceFloats<kFloatLanes, false>;
 }
 
-auto SoftmaxKernel() -> void (*)(SoftmaxParams) { return Softmax; }
+auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams) {
+  return one_round ? Softmax<true> : Softmax<false>;
+}
 
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams) {
   return lanes == 1 ? Normalize<1> : Normalize<kFloatLanes>;

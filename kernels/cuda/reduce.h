@@ -47,13 +47,14 @@ struct NormalizeParams {
   Array x, y, scale, bias;
   float* moments = nullptr;  // [split, group, lane, {mean, sum of squared deviations}]
   Phase phase = Phase::kWhole;
+  bool affine_varies = true;  // Scale or bias changes within a group.
   float epsilon = 0;
   Teams<4> teams;  // x, y, scale, bias.
 };
 
 // With kFloatLanes, a team takes that many adjacent groups. Indices and integers take one.
 auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(ReduceParams);
-auto SoftmaxKernel() -> void (*)(SoftmaxParams);
+auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams);
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams);
 
 // For layer normalisation: `values` counts packs, and each member keeps one in its registers.

@@ -11,7 +11,8 @@ TaskBuilder::TaskBuilder(Program& program, std::vector<int> steps, const Target&
   for (const int index : task_.steps) {
     const Step& step = program.steps[index];
     for (int i = 0; i < std::ssize(step.inputs()); ++i) {
-      const bool made_here = std::ranges::count(task_.writes, step.input(i)) > 0;
+      const bool made_here = std::ranges::any_of(
+          task_.writes, [&](const Operand& output) { return MayOverlap(output, step.input(i)); });
       if (!made_here && !IsWeights(step.op(), i)) task_.reads.push_back(step.input(i));
     }
     task_.writes.insert(task_.writes.end(), step.outputs().begin(), step.outputs().end());

@@ -1,6 +1,7 @@
 // Each family's choice of kernels for a step, and what those choices share.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,7 +15,8 @@
 
 namespace convlane::cuda {
 
-// A task in the making. It starts with the operands of its steps, and no kernels.
+// A task in the making. It starts with the operands of its steps, and no kernels. A step that reads
+// another's result must read nothing else in that operand.
 class TaskBuilder {
  public:
   TaskBuilder(Program& program, std::vector<int> steps, const Target& target);
@@ -69,6 +71,10 @@ inline auto BindXY(const Operand& x, const Operand& y) {
 std::vector<int> GroupCopies(std::span<const Step> steps, int first,
                              const std::vector<bool>& taken);
 std::vector<int> GroupPools(std::span<const Step> steps, int first, const std::vector<bool>& taken);
+
+// A mean at `first`, the two layers that make gates of it, and the product, if they fuse.
+std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int first);
+void OfferSqueezeExcite(TaskBuilder& task);
 
 // `op` is that of the task's first step.
 void OfferKernels(const Copy& op, TaskBuilder& task);

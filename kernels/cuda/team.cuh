@@ -31,7 +31,13 @@ class Member {
   __device__ bool leads() const { return rank_ == 0 && !spare_; }
   __device__ const Offsets& origin() const { return origin_; }
 
-  // Calls `use(load(offsets), offsets, number)` for this member's values, with several loads made
+  // Which value of its group a member has in hand, and in which of its kLoadsInFlight slots.
+  struct Place {
+    int number;
+    int slot;
+  };
+
+  // Calls `use(load(offsets), offsets, place)` for this member's values, with several loads made
   // before the first use.
   template <class Load, class Use>
   __device__ __forceinline__ void ForEach(Load load, Use use) const {
@@ -48,7 +54,7 @@ class Member {
       }
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (first + i * size() < end_) use(loaded[i], offsets[i], numbers[i]);
+        if (first + i * size() < end_) use(loaded[i], offsets[i], Place{numbers[i], i});
       }
     }
   }
@@ -57,7 +63,7 @@ class Member {
   template <class Use>
   __device__ __forceinline__ void ForEachFloat(const Array& x, Use use) const {
     ForEach([&](const Offsets& at) { return Fetch<kLanes>(x, at[0]); },
-            [&](const Fetched<kLanes>& fetched, const Offsets& at, int) {
+            [&](const Fetched<kLanes>& fetched, const Offsets& at, Place) {
               use(Unpack(fetched, x.dtype), at);
             });
   }

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -77,13 +78,42 @@ TEST_P(ChoiceTest, LargeCopiesTakeSeveralRowsAThread) {
     Case test = Case().Input(dtype, {1, 3, 301, 402});
     Operand doubled = test.last();
     doubled.view = {.dtype = dtype, .shape = {301, 2, 402, 2, 3}, .strides = {1206, 0, 3, 0, 1}};
-    ExpectChoice(test.From(doubled).Then(Copy{}, {}, {.layout = kDense}), 1, "copy in packs");
+    ExpectChoice(test.From(doubled).Then(Copy{}, {}, {.layout = kDense}), 1, "copy rows in packs");
   }
 }
 
 TEST_P(ChoiceTest, ADetectorsHeadIsTransposedInTiles) {
   ExpectChoice(Case().Input(kFloat16, {2, 85, 525}, kDense).Then(Copy{}, {}, {.dtype = kFloat32}),
                1, "transpose");
+}
+
+TEST_P(ChoiceTest, LargeOperandsWithNoCommonPacksTakeLanes) {
+  const Elementwise gated{Function::kMul, {Activation::Kind::kSigmoid}};
+  for (const int channels : {3, 80, 85}) {
+    for (const Layout& layout : {Layout{}, kDense, Layout{.channels_before = 1}}) {
+      Case test;
+      const Operand other = test.Input(kFloat16, {1, channels, 150'001 / channels | 1}).last();
+      test.Input(kFloat32, other.view.shape, {.channels_after = 1})
+          .Then(gated, {other}, {.layout = layout});
+      ExpectChoice(test, 1, "element-wise in lanes");
+    }
+  }
+}
+
+TEST_P(ChoiceTest, HalfProductsTakeTensorCoresInEveryOrientation) {
+  for (int transposes = 0; transposes < 8; ++transposes) {
+    for (const int ragged : {0, 3}) {
+      Case test;
+      // Axis 1 is innermost unless the layout is dense.
+      const auto layout = [&](int bit) {
+        return Layout{.dense = (transposes & bit) != 0, .channel_multiple = 8};
+      };
+      const Operand b = test.Input(kFloat16, {2, 136 + ragged, 72 + ragged}, layout(1)).last();
+      test.Input(kFloat16, {2, 80 + ragged, 136 + ragged}, layout(2))
+          .Then(MatMul{}, {b}, {.layout = layout(4)});
+      ExpectChoice(test, 1, "matmul mma");
+    }
+  }
 }
 
 TEST_P(ChoiceTest, LongReductionsAreSplit) {
@@ -109,6 +139,43 @@ TEST_P(ChoiceTest, LayerNormalisationStaysInRegisters) {
 TEST_P(ChoiceTest, InstanceNormalisationOfALargeImageIsSplit) {
   ExpectChoice(Normalized({1, 16, 111, 113}, {2, 3}), 1, "moments in packs split");
   ExpectChoice(Normalized({1, 3, 111, 113}, {2, 3}), 1, "moments split");
+}
+
+// Leaves the gates as the last result, and returns x.
+Operand Gates(Case& test, DType dtype, const Dims& shape, int64_t hidden) {
+  const Layout padded = {.channel_multiple = 8};
+  const Operand x = test.Input(dtype, shape, {.channels_before = 8}, {.low = -1, .high = 3}).last();
+  test.Then(Reduce{Reduction::kMean, {2, 3}}, {}, {.layout = padded})
+      .Conv({.channels = hidden,
+             .activation = {Activation::Kind::kSilu},
+             .result = {.layout = padded}})
+      .Conv({.channels = shape[1], .activation = {Activation::Kind::kSigmoid}});
+  return x;
+}
+
+Case& Scale(Case& test, const Operand& x) {
+  Operand gates = test.last();
+  gates.view = gates.view.BroadcastTo(x.view.shape);
+  return test.From(gates).Then(Elementwise{Function::kMul}, {x});
+}
+
+TEST_P(ChoiceTest, SqueezeAndExciteIsOneTask) {
+  const std::pair<Dims, int64_t> blocks[] = {
+      {{1, 8, 1, 1}, 1},     {{2, 72, 28, 27}, 24},   {{1, 32, 112, 112}, 8}, {{3, 144, 9, 5}, 6},
+      {{2, 1152, 7, 7}, 48}, {{1, 960, 23, 23}, 240}, {{9, 200, 40, 40}, 129}};
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    for (const auto& [shape, hidden] : blocks) {
+      Case test;
+      const Operand x = Gates(test, dtype, shape, hidden);
+      ExpectChoice(Scale(test, x), 1, "squeeze");
+    }
+  }
+}
+
+TEST_P(ChoiceTest, GatesThatAreAlsoAnOutputAreStored) {
+  Case test;
+  const Operand x = Gates(test, kFloat16, {1, 64, 5, 5}, 16);
+  ExpectChoice(Scale(test.Keep(), x), 4, "reduce");
 }
 
 TEST_P(ChoiceTest, ALongSortUsesAWorkspace) {
