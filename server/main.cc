@@ -1,6 +1,4 @@
 // convlane-server: starts, serves until it is told to stop or its device fails, and drains.
-#include <malloc.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -12,6 +10,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/allocator.h"
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/models/check.h"
@@ -30,12 +29,6 @@ void StopOnSignals() {
   action.sa_flags = SA_RESTART | SA_RESETHAND;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
-}
-
-// By default glibc hands each frame's memory back to the system, and faults it in anew.
-void KeepFreedFrames() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
 absl::Status Check(const Flags& flags) {

@@ -1,0 +1,212 @@
+"""Measures whole calls over loopback, each beside its floor or its peer in the same run.
+
+measure.py calls yolox-s.onnx    beside a gRPC server that does nothing
+measure.py triton FOLDER         beside Triton, from `pip install --target FOLDER nvidia-pytriton`
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+Run = dict[str, Any]  # One run of `convlane load --json`.
+
+IDENTITY_MODEL = """
+import triton_python_backend_utils as utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        inputs = [utils.get_input_tensor_by_name(each, "x").as_numpy() for each in requests]
+        return [utils.InferenceResponse([utils.Tensor("y", x)]) for x in inputs]
+"""
+IDENTITY_CONFIG = """
+backend: "python"
+input { name: "x" data_type: TYPE_UINT8 dims: -1 }
+output { name: "y" data_type: TYPE_UINT8 dims: -1 }
+instance_group { kind: KIND_CPU }
+"""
+
+
+@dataclass
+class Server:
+    address: str
+    pid: int
+
+    def load(self, seconds: float, flags: str, warmup: float = 0.3) -> Run:
+        with tempfile.NamedTemporaryFile() as report:
+            command = ["convlane", "load", "--server", self.address, "--json", report.name]
+            command += ["--duration", str(seconds), "--warmup", str(warmup), *flags.split()]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            return json.load(report)["runs"][0]
+
+    def cpu_seconds(self) -> float:
+        """With that of its children: Triton's Python back end is a process of its own."""
+        ticks = 0
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                fields = stat.read_text().rpartition(")")[2].split()
+                if self.pid in (int(stat.parent.name), int(fields[1])):
+                    ticks += int(fields[11]) + int(fields[12])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def resident_mb(self) -> float:
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+@contextlib.contextmanager
+def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen([str(word) for word in command], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def serving(*command: Any) -> Iterator[Server]:
+    with running([*command], stdout=subprocess.PIPE) as process:
+        found = re.search(r"grpc=(\S+)", process.stdout.readline())
+        if found is None:
+            sys.exit(f"{command[0]} did not start")
+        yield Server(found[1], process.pid)
+
+
+def convlane(models: Path, *flags: str) -> contextlib.AbstractContextManager[Server]:
+    return serving("convlane-server", "--port=0", "--metrics-port=0", "--models", models, *flags)
+
+
+@contextlib.contextmanager
+def triton(package: Path, scratch: Path) -> Iterator[Server]:
+    home = package / "pytriton/tritonserver"
+    model = scratch / "triton/identity"
+    (model / "1").mkdir(parents=True)
+    (model / "1/model.py").write_text(IDENTITY_MODEL)
+    (model / "config.pbtxt").write_text(IDENTITY_CONFIG)
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    stub = home / "python_backend_stubs" / version / "triton_python_backend_stub"
+    shutil.copy(stub, home / "backends/python")
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+
+    command = [home / "bin/tritonserver", f"--model-repository={model.parent}"]
+    command += [f"--backend-directory={home / 'backends'}", "--grpc-address=127.0.0.1"]
+    command += [f"--grpc-port={port}", "--allow-http=0", "--allow-metrics=0", "--log-info=0"]
+    libraries = f"{package / 'nvidia_pytriton.libs'}:{sys.base_prefix}/lib"
+    env = os.environ | {"LD_LIBRARY_PATH": libraries, "PYTHONHOME": sys.base_prefix}
+    with running(command, env=env) as process:
+        while process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield Server(f"127.0.0.1:{port}", process.pid)
+
+
+def show(name: str, run: Run, note: str = "") -> None:
+    latency = run["latency_ms"] or {"p50": 0, "p99": 0}
+    refused = sum(errors["count"] for errors in run["errors"].values())
+    stages = (run["server_mean_ms"] or {}).items()
+    print(
+        f"{name:<44} {run['frames_per_second']:8.0f}/s  p50 {latency['p50']:7.3f} ms  "
+        f"p99 {latency['p99']:7.3f} ms  lost {refused + run['dropped']}  {note}",
+        *(f"{stage} {ms:.3f}" for stage, ms in stages if ms),
+        run["tester"]["bottleneck"] or "",
+        flush=True,
+    )
+
+
+def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
+    pixels = "--size 640x640"
+    # The larger batches' plans are built on first use.
+    server.load(seconds, f"yolox {pixels} --concurrency 64")
+    with serving("empty-server", 100) as empty:
+        for name, clients in (("latency", 1), ("saturated", 64)):
+            if name in rows:
+                flags = f"{pixels} --concurrency {clients}"
+                show(f"{name}: empty call", empty.load(seconds, f"--op focus {flags}"))
+                show(f"{name}: convlane", server.load(seconds, f"yolox {flags}"))
+    if "cameras" in rows:
+        flags = "yolox --size 1920x1080 --send jpeg --stream --cameras 150"
+        show("cameras: 150, 1080p JPEG", server.load(seconds, flags, warmup=1))
+    if "overload" in rows:
+        peak = server.load(seconds, f"yolox {pixels} --concurrency 64 --stream")
+        show("overload: the peak", peak)
+        flags = f"yolox {pixels} --cameras 100 --fps {peak['frames_per_second'] / 50:.0f}"
+        for half in ("first", "second"):
+            run = server.load(seconds, f"{flags} --stream --newest-wins")
+            show(f"overload: twice that, {half} half", run, f"{server.resident_mb():.0f} MB ")
+
+
+def measure_operation(server: Server, seconds: float) -> None:
+    for dtype, size in (("uint8", 1), ("fp32", 4)):
+        flags = f"--op focus --size 1920x1080 --dtype {dtype} --concurrency 1"
+        with serving("empty-server", 1920 * 1080 * 3 * size) as empty:
+            show(f"operation: empty call, 1080p {dtype}", empty.load(seconds, flags))
+        show(f"operation: Focus, 1080p {dtype}", server.load(seconds, flags))
+
+
+def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
+    (scratch / "yolox.onnx").symlink_to(arguments.model.resolve())
+    (scratch / "yolox.pbtxt").write_text('preset: "yolox" precision: FP16')
+    with convlane(scratch, *arguments.server_flags.split()) as server:
+        measure_model(server, arguments.seconds, arguments.rows)
+        if "operation" in arguments.rows:
+            measure_operation(server, arguments.seconds)
+
+
+def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
+    (scratch / "ours").mkdir()
+    graph = "identity (uint8[N] x) => (uint8[N] y) { y = Identity(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    onnx.save(model, scratch / "ours/identity.onnx")
+    (scratch / "ours/identity.pbtxt").write_text("max_batch_size: 0")
+    with (
+        convlane(scratch / "ours", "--backend=cpu") as ours,
+        triton(arguments.package.resolve(), scratch) as theirs,
+    ):
+        for size in (1000, 640 * 640 * 3, 1920 * 1080 * 3):
+            for name, server in (("Triton", theirs), ("convlane", ours)):
+                flags = f"identity --send tensor --shape {size} --concurrency 1"
+                server.load(0.5, flags)
+                before = server.cpu_seconds()
+                run = server.load(arguments.seconds, flags, warmup=0)
+                cpu_ms = (server.cpu_seconds() - before) * 1e3 / run["answered"]
+                show(f"{size} bytes: {name}", run, f"CPU {cpu_ms:.3f} ms a request ")
+
+
+def main() -> None:
+    rows = ["latency", "saturated", "cameras", "overload", "operation"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--seconds", type=float, default=10, help="of each run")
+    commands = parser.add_subparsers(required=True)
+    calls = commands.add_parser("calls")
+    calls.add_argument("model", type=Path)
+    calls.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    calls.add_argument("--server-flags", default="")
+    calls.set_defaults(measure=measure_calls)
+    peer = commands.add_parser("triton")
+    peer.add_argument("package", type=Path)
+    peer.set_defaults(measure=measure_triton)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments.measure(arguments, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
