@@ -178,6 +178,26 @@ TEST_P(ChoiceTest, GatesThatAreAlsoAnOutputAreStored) {
   ExpectChoice(Scale(test.Keep(), x), 4, "reduce");
 }
 
+TEST_P(ChoiceTest, LargeDepthwiseWindowsReadAHalo) {
+  constexpr Layout kSlice = {.channels_before = 8, .channels_after = 4};
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    for (const auto& [taps, stride] : {std::pair(5, 1), {5, 2}, {7, 1}}) {
+      ExpectChoice(Case()
+                       .Input(dtype, {3, 124, 31, 29}, kSlice)
+                       .Conv({.channels = 124,
+                              .taps = {taps, taps},
+                              .strides = {stride},
+                              .pads = {1, 3, 2, 0},
+                              .groups = 124,
+                              .activation = {Activation::Kind::kSilu},
+                              .residual = taps == 5 ? Conv::Residual::kBeforeActivation
+                                                    : Conv::Residual::kAfterActivation,
+                              .result = {.layout = kSlice}}),
+                   1, "depthwise halo");
+    }
+  }
+}
+
 TEST_P(ChoiceTest, ALongSortUsesAWorkspace) {
   for (const DType dtype : {kFloat32, kInt64}) {
     ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "top k");

@@ -1,6 +1,9 @@
-// Chooses and launches the depthwise kernel.
+// Chooses and launches the depthwise kernels.
 #include <algorithm>
 #include <array>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/conv/depthwise_kernel.h"
@@ -12,7 +15,9 @@
 namespace convlane::cuda::conv {
 namespace {
 
-bool Fits(const DepthwiseTile& tile, const Problem& problem) {
+using Costed = std::vector<std::pair<double, Kernel>>;
+
+bool HasWindow(const Problem& problem, const auto& tile) {
   const Windows& windows = problem.op.windows;
   return tile.is_half == problem.is_half() && tile.stride == windows[1].stride() &&
          std::ranges::all_of(windows, [&](const Window& window) {
@@ -20,11 +25,78 @@ bool Fits(const DepthwiseTile& tile, const Problem& problem) {
          });
 }
 
+bool Fits(const DepthwiseTile& tile, const Problem& problem) { return HasWindow(problem, tile); }
+
+bool Fits(const HaloTile& tile, const Problem& problem) {
+  return HasWindow(problem, tile) && tile.stride == problem.op.windows[0].stride();
+}
+
 // Instructions, roughly: those of a multiprocessor's threads, and one thread's own again.
-double Cost(const DepthwiseTile& tile, int threads, const Target& target) {
-  const int columns = (tile.run - 1) * tile.stride + tile.taps;
-  const double each = 100 + tile.taps * (tile.taps * (4 * tile.run + 8) + 8 * columns);
-  return each * (2 + threads / 128.0 / target.multiprocessors);
+double Cost(int each, const Grid& grid, const Target& target) {
+  const double blocks = CeilDiv(grid.blocks.x, target.multiprocessors);
+  return each * (2 + blocks * grid.threads.x / 128);
+}
+
+template <class Params>
+Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, Params params,
+                 const Problem& problem, const WeightLayout& layout, const Target& target) {
+  params.epilogue = EpilogueOf(problem, layout.sections);
+  params.geometry = problem.geometry();
+  return {std::move(name), [=](const Bindings& bindings) {
+            Params bound = params;
+            bound.input = bindings.Address(problem.input);
+            bound.weights =
+                reinterpret_cast<const float*>(bindings.packed[0] + layout.weights_offset());
+            bound.epilogue = Bound(params.epilogue, problem, bindings);
+            return LaunchKernel(kernel, grid, bound, target, bindings.stream);
+          }};
+}
+
+void AddRunKernels(const Problem& problem, const WeightLayout& layout, const Target& target,
+                   Costed& costed) {
+  const Windows& windows = problem.op.windows;
+  for (int index = 0; index < std::ssize(kDepthwiseTiles); ++index) {
+    const DepthwiseTile& tile = kDepthwiseTiles[index];
+    if (!Fits(tile, problem)) continue;
+    const int pieces = problem.in_channels() / 4;
+    const int runs = CeilDiv(windows[1].out(), tile.run);
+    const DepthwiseParams params{.pieces = Divisor(pieces),
+                                 .runs = Divisor(runs),
+                                 .threads = problem.batch() * windows[0].out() * runs * pieces};
+    const Grid grid{.blocks = dim3(CeilDiv(params.threads, kDepthwiseThreads)),
+                    .threads = kDepthwiseThreads};
+    const int columns = (tile.run - 1) * tile.stride + tile.taps;
+    const int each = 100 + tile.taps * (tile.taps * (4 * tile.run + 8) + 8 * columns);
+    costed.emplace_back(
+        Cost(each, grid, target),
+        Launching(absl::StrCat("depthwise run ", tile.run), DepthwiseKernelFor(index), grid, params,
+                  problem, layout, target));
+  }
+}
+
+void AddHaloKernels(const Problem& problem, const WeightLayout& layout, const Target& target,
+                    Costed& costed) {
+  const Windows& windows = problem.op.windows;
+  for (int index = 0; index < std::ssize(kHaloTiles); ++index) {
+    const HaloTile& tile = kHaloTiles[index];
+    if (!Fits(tile, problem)) continue;
+    for (const int warps : {4, kHaloMostWarps}) {
+      const HaloParams params{.channels = problem.in_channels(),
+                              .chunks = Divisor(CeilDiv(problem.in_channels(), kHaloChannels)),
+                              .runs = Divisor(CeilDiv(windows[1].out(), kHaloRun)),
+                              .bands = Divisor(CeilDiv(windows[0].out(), warps * tile.rows))};
+      const Grid grid{.blocks = dim3(problem.batch() * params.bands.value() * params.runs.value() *
+                                     params.chunks.value()),
+                      .threads = dim3(32 * warps),
+                      .shared_bytes = tile.SharedBytes(warps)};
+      const int each = 250 + tile.taps * tile.taps * tile.rows * kHaloRun +
+                       tile.Span(tile.rows) * tile.Span(kHaloRun);
+      costed.emplace_back(Cost(each, grid, target),
+                          Launching(absl::StrCat("depthwise halo ", warps, "x", tile.rows),
+                                    HaloKernelFor(index), grid, params, problem, layout, target));
+      if (params.bands.value() == 1) break;
+    }
+  }
 }
 
 }  // namespace
@@ -47,40 +119,19 @@ const char* DepthwiseRefusal(const Problem& problem) {
   if (!in_pieces(problem.output.view) || (problem.residual && !in_pieces(problem.residual->view))) {
     return "the output or residual has another type or alignment";
   }
-  if (std::ranges::none_of(kDepthwiseTiles,
-                           [&](const auto& tile) { return Fits(tile, problem); })) {
+  const auto fits = [&](const auto& tile) { return Fits(tile, problem); };
+  if (std::ranges::none_of(kDepthwiseTiles, fits) && std::ranges::none_of(kHaloTiles, fits)) {
     return "no tile has its taps and stride";
   }
   return nullptr;
 }
 
 Choices MakeDepthwise(const Problem& problem, const Target& target) {
-  const Geometry geometry = problem.geometry();
-  const WeightLayout layout{.sections = SideBySideSections(problem), .taps = geometry.taps};
-  std::vector<std::pair<double, Kernel>> costed;
-  for (int index = 0; index < std::ssize(kDepthwiseTiles); ++index) {
-    const DepthwiseTile& tile = kDepthwiseTiles[index];
-    if (!Fits(tile, problem)) continue;
-    const int pieces = problem.in_channels() / 4;
-    const int runs = CeilDiv(geometry.axes[0].out.value(), tile.run);
-    const DepthwiseParams params{
-        .epilogue = EpilogueOf(problem, layout.sections),
-        .geometry = geometry,
-        .pieces = Divisor(pieces),
-        .runs = Divisor(runs),
-        .threads = problem.batch() * geometry.axes[1].out.value() * runs * pieces};
-    const Grid grid{.blocks = static_cast<unsigned>(CeilDiv(params.threads, kDepthwiseThreads)),
-                    .threads = kDepthwiseThreads};
-    const auto run = [=](const Bindings& bindings) {
-      DepthwiseParams bound = params;
-      bound.input = bindings.Address(problem.input);
-      bound.weights = reinterpret_cast<const float*>(bindings.packed[0] + layout.weights_offset());
-      bound.epilogue = Bound(params.epilogue, problem, bindings);
-      return LaunchKernel(DepthwiseKernelFor(index), grid, bound, target, bindings.stream);
-    };
-    costed.emplace_back(Cost(tile, params.threads, target),
-                        Kernel{absl::StrCat("depthwise run ", tile.run), run});
-  }
+  const WeightLayout layout{.sections = SideBySideSections(problem),
+                            .taps = problem.geometry().taps};
+  Costed costed;
+  AddRunKernels(problem, layout, target, costed);
+  AddHaloKernels(problem, layout, target, costed);
   return {PackingOf(problem, layout), Cheapest(std::move(costed), target.conv_choices)};
 }
 

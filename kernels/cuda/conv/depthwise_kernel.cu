@@ -1,9 +1,4 @@
-// 2-D depthwise convolution with FP32 sums. sm_75 and up.
-// Tile:   a thread has 4 channels of a run of pixels in one row.
-// Path:   input rows -> registers, each value used by every tap and pixel that sees it; the cache
-//         serves neighbouring rows. With so few products a byte, tensor cores would not help.
-// Order:  3x3 weights load before the wait for earlier kernels.
-// Limits: see DepthwiseRefusal.
+// 2-D depthwise convolution with FP32 sums. sm_75 and up. Limits: see DepthwiseRefusal.
 #include <array>
 #include <type_traits>
 
@@ -15,6 +10,28 @@
 namespace convlane::cuda::conv {
 namespace {
 
+// Applies the activation and the residual to sums that have their bias.
+template <bool kHalf, int kCount, class AddResidual>
+__device__ __forceinline__ void Finish(float (&sums)[kCount], const Epilogue& epilogue,
+                                       AddResidual add_residual) {
+  if (epilogue.residual_before) add_residual();
+  const auto activate = [&]<Activation::Kind kKind>() {
+    ActivateEach<kKind, kHalf>(sums, epilogue.activation);
+  };
+  if (epilogue.activation.kind == Activation::Kind::kSilu) {
+    activate.template operator()<Activation::Kind::kSilu>();
+  } else if (epilogue.activation.kind == Activation::Kind::kClip) {
+    activate.template operator()<Activation::Kind::kClip>();
+  } else {
+    VisitOtherActivation(epilogue.activation.kind, activate);
+  }
+  if (epilogue.residual_after) add_residual();
+}
+
+// Tile:   a thread has 4 channels of a run of pixels in one row.
+// Path:   input rows -> registers, each value used by every tap and pixel that sees it; the cache
+//         serves neighbouring rows.
+// Order:  3x3 weights load before the wait for earlier kernels.
 template <int kIndex>
 __global__ void __launch_bounds__(kDepthwiseThreads)
     DepthwiseConv(const __grid_constant__ DepthwiseParams p) {
@@ -105,18 +122,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   };
 #pragma unroll
   for (int i = 0; i < kTile.run * 4; ++i) sums[i] += bias[i % 4];
-  if (epilogue.residual_before) add_residual();
-  const auto activate = [&]<Activation::Kind kKind>() {
-    ActivateEach<kKind, kTile.is_half>(sums, epilogue.activation);
-  };
-  if (epilogue.activation.kind == Activation::Kind::kSilu) {
-    activate.template operator()<Activation::Kind::kSilu>();
-  } else if (epilogue.activation.kind == Activation::Kind::kClip) {
-    activate.template operator()<Activation::Kind::kClip>();
-  } else {
-    VisitOtherActivation(epilogue.activation.kind, activate);
-  }
-  if (epilogue.residual_after) add_residual();
+  Finish<kTile.is_half>(sums, epilogue, add_residual);
   char* to = AddressOf(epilogue.output, place, piece * 4);
 #pragma unroll
   for (int pixel = 0; pixel < kTile.run; ++pixel) {
@@ -125,11 +131,119 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   }
 }
 
+// For windows too large for the kernel above to have all its loads in flight.
+// Tile:   a lane has one channel, and a warp a few rows of kHaloRun pixels; warps stack downwards.
+// Path:   the block's halo, in one round of loads -> shared, as floats -> FMAs, unrolled.
+// Order:  a lane's weights load into registers before the wait for earlier kernels.
+template <int kIndex>
+__global__ void __launch_bounds__(kHaloMostWarps * 32)
+    HaloDepthwiseConv(const __grid_constant__ HaloParams p) {
+  constexpr HaloTile kTile = kHaloTiles[kIndex];
+  constexpr int kTaps = kTile.taps;
+  constexpr int kColumns = kTile.Span(kHaloRun);
+  constexpr int kPieces = kHaloChannels / 4;
+  using Element = std::conditional_t<kTile.is_half, __half, float>;
+  using Piece = std::conditional_t<kTile.is_half, uint2, float4>;
+  extern __shared__ float4 halo[];  // [row, column, piece]
+
+  const Axis& across = p.geometry.axes[0];
+  const Axis& down = p.geometry.axes[1];
+  const auto [tile_index, chunk] = p.chunks.Divide(blockIdx.x);
+  const auto [band_index, run] = p.runs.Divide(tile_index);
+  const auto [image, band] = p.bands.Divide(band_index);
+  const int band_rows = blockDim.x / 32 * kTile.rows;
+  const int x = run * kHaloRun;
+  const int left = x * kTile.stride - across.pad;
+  const int top = band * band_rows * kTile.stride - down.pad;
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  const int channel = chunk * kHaloChannels + lane;
+
+  float weights[kTaps * kTaps];
+  const float* weight = p.weights + min(channel, p.channels - 1);
+#pragma unroll
+  for (int i = 0; i < kTaps * kTaps; ++i) weights[i] = *PlusBytes(weight, 4 * i, p.channels);
+  float sums[kTile.rows * kHaloRun];
+  for (float& sum : sums) sum = p.epilogue.bias[min(channel, p.channels - 1)];
+  const int piece = threadIdx.x % kPieces;
+  const int first_channel = chunk * kHaloChannels + 4 * piece;
+  const Element* corner = static_cast<const Element*>(p.input) + image * p.geometry.image_step +
+                          top * down.step + left * across.step + first_channel;
+  WaitForEarlierKernels();
+  ReleaseNextKernel();
+
+#pragma unroll 1
+  for (int row = threadIdx.x / kPieces; row < kTile.Span(band_rows); row += blockDim.x / kPieces) {
+    const Element* from = corner + row * down.step;
+    const unsigned width =
+        static_cast<unsigned>(top + row) < down.in && first_channel < p.channels ? across.in : 0;
+    Piece pieces[kColumns];
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column, from += across.step) {
+      pieces[column] = static_cast<unsigned>(left + column) < width
+                           ? *reinterpret_cast<const Piece*>(from)
+                           : Piece{};
+    }
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) {
+      float values[4];
+      LoadFour(values, &pieces[column], kTile.is_half);
+      halo[(row * kColumns + column) * kPieces + piece] = {values[0], values[1], values[2],
+                                                           values[3]};
+    }
+  }
+  __syncthreads();
+
+  const int y = band * band_rows + warp * kTile.rows;
+  if (y >= down.out.value() || channel >= p.channels) return;
+  const float* window =
+      reinterpret_cast<const float*>(halo + warp * kTile.rows * kTile.stride * kColumns * kPieces) +
+      lane;
+#pragma unroll
+  for (int row = 0; row < kTile.Span(kTile.rows); ++row) {
+    float values[kColumns];
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column)
+      values[column] = window[(row * kColumns + column) * kHaloChannels];
+#pragma unroll
+    for (int tap = 0; tap < kTaps; ++tap) {
+#pragma unroll
+      for (int i = 0; i < kTile.rows * kHaloRun; ++i) {
+        const int tap_row = row - i / kHaloRun * kTile.stride;
+        if (tap_row < 0 || tap_row >= kTaps) continue;
+        sums[i] += values[i % kHaloRun * kTile.stride + tap] * weights[tap_row * kTaps + tap];
+      }
+    }
+  }
+
+  const auto for_results = [&, image = image](const PixelRows& tensor, auto visit) {
+#pragma unroll
+    for (int row = 0; row < kTile.rows; ++row) {
+      char* at = AddressOf(tensor, {image, (y + row) * across.out.value() + x}, channel);
+      const int pixels = y + row < down.out.value() ? across.out.value() - x : 0;
+#pragma unroll
+      for (int i = 0; i < kHaloRun; ++i, at += tensor.pixel_bytes) {
+        if (i < pixels) visit(sums[row * kHaloRun + i], at);
+      }
+    }
+  };
+  Finish<kTile.is_half>(sums, p.epilogue, [&] {
+    for_results(p.epilogue.residual,
+                [&](float& sum, const char* at) { sum += LoadOne(at, 0, kTile.is_half); });
+  });
+  for_results(p.epilogue.output, [&](float sum, char* at) { StoreOne(at, 0, kTile.is_half, sum); });
+}
+
 }  // namespace
 
 DepthwiseKernel DepthwiseKernelFor(int tile_index) {
   return KernelInRow<std::size(kDepthwiseTiles)>(
       tile_index, [](auto row) { return &DepthwiseConv<decltype(row)::value>; });
+}
+
+HaloKernel HaloKernelFor(int tile_index) {
+  return KernelInRow<std::size(kHaloTiles)>(
+      tile_index, [](auto row) { return &HaloDepthwiseConv<decltype(row)::value>; });
 }
 
 }  // namespace convlane::cuda::conv

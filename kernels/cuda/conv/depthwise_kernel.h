@@ -1,4 +1,4 @@
-// The depthwise kernel's arguments and tiles. depthwise_kernel.cu describes the kernel.
+// The depthwise kernels' arguments and tiles. depthwise_kernel.cu describes the kernels.
 #pragma once
 
 #include "kernels/cuda/conv/params.h"
@@ -16,9 +16,8 @@ struct DepthwiseTile {
 
 // Short runs give small layers enough threads; long ones read less.
 inline constexpr DepthwiseTile kDepthwiseTiles[] = {
-    {true, 3, 1, 1},  {true, 3, 1, 4},  {true, 3, 2, 1},  {true, 3, 2, 4},  {true, 5, 1, 1},
-    {true, 5, 1, 7},  {true, 5, 2, 1},  {true, 5, 2, 4},  {true, 7, 1, 2},  {true, 7, 1, 7},
-    {false, 3, 1, 4}, {false, 3, 2, 2}, {false, 5, 1, 4}, {false, 5, 2, 2}, {false, 7, 1, 4},
+    {true, 3, 1, 1}, {true, 3, 1, 4}, {true, 3, 2, 1},  {true, 3, 2, 4},  {true, 5, 1, 1},
+    {true, 5, 2, 1}, {true, 7, 1, 2}, {false, 3, 1, 4}, {false, 3, 2, 2},
 };
 
 struct DepthwiseParams {
@@ -33,5 +32,41 @@ struct DepthwiseParams {
 
 using DepthwiseKernel = void (*)(DepthwiseParams);
 DepthwiseKernel DepthwiseKernelFor(int tile_index);
+
+inline constexpr int kHaloChannels = 32;
+inline constexpr int kHaloRun = 7;  // Divides the sides of the usual classifiers' feature maps.
+inline constexpr int kHaloMostWarps = 7;
+
+struct HaloTile {
+  // The input pixels that `outputs` adjacent results read along an axis.
+  constexpr int Span(int outputs) const { return (outputs - 1) * stride + taps; }
+  constexpr int SharedBytes(int warps) const {
+    return Span(warps * rows) * Span(kHaloRun) * kHaloChannels * 4;
+  }
+
+  bool is_half;
+  int taps;    // On both axes.
+  int stride;  // Likewise.
+  int rows;    // Of results, for a warp.
+};
+
+inline constexpr HaloTile kHaloTiles[] = {
+    {true, 5, 1, 2},  {true, 5, 2, 1},  {true, 7, 1, 1},  {true, 7, 1, 2},
+    {false, 5, 1, 2}, {false, 5, 2, 1}, {false, 7, 1, 2},
+};
+
+struct HaloParams {
+  const void* input;
+  const float* weights;  // [tap, channel]
+  Epilogue epilogue;
+  Geometry geometry;
+  int channels;
+  Divisor chunks;  // Of kHaloChannels.
+  Divisor runs;    // In a row.
+  Divisor bands;   // Of a block's rows, in an image.
+};
+
+using HaloKernel = void (*)(HaloParams);
+HaloKernel HaloKernelFor(int tile_index);
 
 }  // namespace convlane::cuda::conv
