@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <iterator>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -61,38 +60,35 @@ absl::StatusOr<std::vector<Task>> CompileFrom(Program& program, int first,
       program.steps[first].op());
 }
 
-// Replaces the tasks of each squeeze-and-excite block's convolutions with one for the whole block.
-void FuseSqueezeExcites(Program& program, const Target& target, std::vector<Task>& tasks) {
+std::vector<Task> CompileSqueezeExcites(Program& program, const Target& target) {
+  std::vector<Task> tasks;
   for (int first = 0; first < std::ssize(program.steps); ++first) {
     const std::optional<std::vector<int>> steps = FindSqueezeExcite(program, first);
     if (!steps) continue;
-    const auto in_block = [&](int step) { return std::ranges::count(*steps, step) > 0; };
-    const auto within = [&](const Task& task) { return std::ranges::all_of(task.steps, in_block); };
-    const auto straddles = [&](const Task& task) {
-      return !within(task) && std::ranges::any_of(task.steps, in_block);
-    };
-    if (std::ranges::any_of(tasks, straddles)) continue;
-    std::erase_if(tasks, within);
     TaskBuilder task(program, *steps, target);
     OfferSqueezeExcite(task);
     tasks.push_back(std::move(task).Build());
   }
+  return tasks;
 }
 
 absl::StatusOr<std::vector<Task>> CompileTasks(Program& program, const Target& target) {
   for (const Step& step : program.steps) RETURN_IF_ERROR(CheckStrides(step));
-  ASSIGN_OR_RETURN(std::vector<Task> tasks, CompileConvs(program, target));
-  FuseSqueezeExcites(program, target, tasks);
+  RETURN_IF_ERROR(StageConvs(program, target));
+  std::vector<Task> tasks;
   std::vector<bool> taken(program.steps.size());
-  const auto take = [&](const Task& task) {
-    for (const int step : task.steps) taken[step] = true;
+  const auto add = [&](std::vector<Task> more) {
+    for (Task& task : more) {
+      for (const int step : task.steps) taken[step] = true;
+      tasks.push_back(std::move(task));
+    }
   };
-  std::ranges::for_each(tasks, take);
+  add(CompileSqueezeExcites(program, target));
+  add(CompileConvs(program, taken, target));
   for (int step = 0; step < std::ssize(program.steps); ++step) {
     if (taken[step]) continue;
     ASSIGN_OR_RETURN(std::vector<Task> more, CompileFrom(program, step, taken, target));
-    std::ranges::for_each(more, take);
-    std::ranges::move(more, std::back_inserter(tasks));
+    add(std::move(more));
   }
   std::ranges::stable_sort(tasks, {}, [](const Task& task) { return task.steps.front(); });
   return tasks;

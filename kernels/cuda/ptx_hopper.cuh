@@ -155,7 +155,8 @@ __device__ __forceinline__ void WaitForProducts() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending) : "memory");
 }
 
-// A matrix in shared memory: its address in 16-byte units, and the descriptor's upper word.
+// A matrix in shared memory, as its descriptor's words. The first holds its address in 16-byte
+// units.
 struct SharedMatrix {
   uint32_t address;
   uint32_t layout;
@@ -199,6 +200,18 @@ CONVLANE_MULTIPLY_HALF(64, 32, "%32, %33")
 CONVLANE_MULTIPLY_HALF(96, 48, "%48, %49")
 CONVLANE_MULTIPLY_HALF(128, 64, "%64, %65")
 CONVLANE_MULTIPLY_HALF(256, 128, "%128, %129")
+
+// The same, with a in registers.
+#define CONVLANE_MULTIPLY_HELD(n, count, operands)                                               \
+  __device__ __forceinline__ void GroupMultiplyHeld(float (&sum)[count], const uint32_t (&a)[4], \
+                                                SharedMatrix b) {                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {"                      \
+                 CONVLANE_SLOTS_##count "}, " operands ", 1, 1, 1, 0;"                           \
+                 : CONVLANE_SUMS_##count(0)                                                      \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.Descriptor()));             \
+  }
+CONVLANE_MULTIPLY_HELD(32, 16, "{%16, %17, %18, %19}, %20")
+CONVLANE_MULTIPLY_HELD(64, 32, "{%32, %33, %34, %35}, %36")
 
 // sum[64 x n] = a[64 x 8] * b[n x 8]' + (kAdd ? sum : 0), TF32 into FP32, with a in registers.
 #define CONVLANE_MULTIPLY_TF32(n, count, operands)                                               \

@@ -62,6 +62,42 @@ TEST_P(ChainTest, Bottlenecks) {
   ExpectMatch(test);
 }
 
+TEST_P(ChainTest, ProjectionShortcuts) {
+  for (const DType dtype : kFloats) {
+    for (const auto& [inner, outer, stride] : {std::tuple(64, 64, 1), {24, 40, 2}, {128, 200, 2}}) {
+      Case test;
+      const Operand x = test.Input(dtype, {3, outer, 13, 18}).last();
+      const Operand shortcut = test.Conv({.channels = 256, .strides = {stride}}).last();
+      test.From(x)
+          .Conv(Silu(inner, 3, stride))
+          .Conv(Plus({.channels = 256, .activation = kRelu}, kAddBefore, shortcut))
+          .Keep();
+      ExpectMatch(test.Conv({.channels = 72, .activation = kRelu}));
+    }
+  }
+}
+
+TEST_P(ChainTest, PointwiseOnPartOfTheLastResult) {
+  for (const auto& [channels, start, count] :
+       {std::tuple(24, 8, 16), {64, 0, 32}, {200, 96, 101}}) {
+    Case test;
+    const Operand x = test.Input(kFp16, {2, channels, 15, 17}).last();
+    const Operand sum = test.Conv(Plus(Silu(channels, 3), kAddAfter, x)).Keep().last();
+    const Operand head = test.Blank(kFp32, {2, 85, 15, 17}).last();
+    test.From(ChannelSlice(sum, start, count));
+    ExpectMatch(
+        test.Conv(Into({.channels = 85, .activation = {Activation::Kind::kSigmoid}}, head)));
+  }
+}
+
+TEST_P(ChainTest, ManyTilesOfABottlenecksEnd) {
+  Case test;
+  const Operand x = test.Input(kFp16, {6, 256, 56, 56}).last();
+  test.From(ChannelSlice(x, 0, 64))
+      .Conv(Plus({.channels = 256, .activation = kRelu}, kAddBefore, x));
+  ExpectMatch(test.Keep().Conv({.channels = 32, .activation = kRelu}));
+}
+
 TEST_P(ChainTest, DepthwiseThenPointwise) {
   for (const auto& [channels, taps, stride] :
        {std::tuple(16, 3, 2), {64, 3, 1}, {72, 5, 2}, {256, 3, 1}, {96, 7, 1}}) {

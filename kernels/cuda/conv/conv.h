@@ -1,18 +1,20 @@
 // Chooses kernels for a program's convolutions.
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "kernels/backend/task.h"
 #include "kernels/cuda/target.h"
 
 namespace convlane::cuda {
 
-// Rewrites the program so that its Conv steps have operands that the kernels take, and returns
-// tasks for all of those, and for any other steps that fuse with them. Each task runs in the place
-// of its first step.
-absl::StatusOr<std::vector<Task>> CompileConvs(Program& program, const Target& target);
+// Adds the copies that give every Conv step operands that its kernels take.
+absl::Status StageConvs(Program& program, const Target& target);
+
+// Tasks for a staged program's Conv steps that are not yet `taken`, and for any other steps that
+// fuse with them. Each task runs in the place of the first step that it lists.
+std::vector<Task> CompileConvs(const Program& program, std::vector<bool> taken,
+                               const Target& target);
 
 }  // namespace convlane::cuda

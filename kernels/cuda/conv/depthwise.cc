@@ -132,7 +132,7 @@ Choices MakeDepthwise(const Problem& problem, const Target& target) {
   Costed costed;
   AddRunKernels(problem, layout, target, costed);
   AddHaloKernels(problem, layout, target, costed);
-  return {PackingOf(problem, layout), Cheapest(std::move(costed), target.conv_choices)};
+  return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
 
 }  // namespace convlane::cuda::conv

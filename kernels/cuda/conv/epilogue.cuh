@@ -6,6 +6,9 @@
 
 namespace convlane::cuda::conv {
 
+// This thread's row in the upper or lower half of a chunk.
+__device__ __forceinline__ int RowOf(int half) { return half * 8 + threadIdx.x % 32 / 4; }
+
 // A warp's kSlices x kChunks chunks. In each, a thread holds 8 adjacent channels of two pixels,
 // lane / 4 and 8 + lane / 4. wgmma and mma.sync lay their sums out alike, so this serves both.
 template <int kSlices, int kChunks>
@@ -14,7 +17,7 @@ class WarpTile {
   using Sums = float[kSlices][kChunks * 16];
   static constexpr uint32_t kAllChunks = ~0U;
 
-  // `place_of(slice, row)` gives the pixel in a slice's row, 0 to 15.
+  // `place_of(slice, half)` gives the pixel in a slice's row RowOf(half).
   template <class PlaceOf>
   __device__ __forceinline__ WarpTile(const Epilogue& epilogue, const ChannelTile& channels,
                                       PlaceOf place_of)
@@ -23,7 +26,7 @@ class WarpTile {
         channel_count_(channels.end_out - channels.first_out) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      places_[row] = place_of(row / 2, row % 2 * 8 + Lane() / 4);
+      places_[row] = place_of(row / 2, row % 2);
       outputs_[row] = HalvesAt(epilogue.output, row);
       room_[row] = places_[row].pixel < 0 ? 0 : channel_count_ - LaneChannel();
     }
@@ -57,7 +60,7 @@ class WarpTile {
 
   // Stores the chunks whose bits are set. `scatter` is this warp's own kScatterBytes.
   // Ending::kVectors stands for kScattered too.
-  template <Ending kEnding>
+  template <Ending kEnding, bool kFromHalf = true>
   __device__ __forceinline__ void Finish(Sums& sums, float* scatter,
                                          uint32_t chunks = kAllChunks) const {
     using enum Activation::Kind;
@@ -70,11 +73,38 @@ class WarpTile {
         FinishQuick<kEnding, kKind>(sums, chunks);
       });
     } else {
-      FinishEachChunk(sums, scatter, chunks);
+      FinishEachChunk<kFromHalf>(sums, scatter, chunks);
     }
   }
 
+  // Finish, choosing the ending at run time. Without `kMayBeSlow` it must be a quick one.
+  template <bool kMayBeSlow = true>
+  __device__ __forceinline__ void FinishWithoutResidual(Sums& sums, float* scatter) const {
+    using enum Ending;
+    if (epilogue_.ending == kSilu) return Finish<kSilu>(sums, scatter);
+    if (epilogue_.ending == kClip) return Finish<kClip>(sums, scatter);
+    Finish<kMayBeSlow ? kVectors : kOtherActivation>(sums, scatter);
+  }
+
+  __device__ __forceinline__ Place PlaceOfHalf(int half) const { return places_[half]; }
+
+  // Finish for one slice and an ending before kOtherActivation, which also leaves the results as
+  // the left operands of another product, 16 channels each.
+  template <Ending kEnding>
+  __device__ __forceinline__ void FinishInto(uint32_t (&operands)[kChunks * 2][4], Sums& sums,
+                                             bool store) const {
+    constexpr bool kClips = kEnding == Ending::kClip || kEnding == Ending::kAddThenClip;
+    FinishQuick<kEnding, kClips ? Activation::Kind::kClip : Activation::Kind::kSilu>(
+        sums, store ? kAllChunks : 0, [&](int chunk, int row, int pair, uint32_t halves) {
+          operands[chunk * 2 + pair / 2][pair % 2 * 2 + row] = halves;
+        });
+  }
+
  private:
+  struct Discard {
+    __device__ __forceinline__ void operator()(int, int, int, uint32_t) const {}
+  };
+
   static constexpr int kRows = kSlices * 2;  // Pixels a thread.
 
   static __device__ __forceinline__ int Lane() { return threadIdx.x % 32; }
@@ -100,8 +130,8 @@ class WarpTile {
             PackHalves(v[6], v[7])};
   }
 
-  template <Ending kEnding, Activation::Kind kKind>
-  __device__ __forceinline__ void FinishQuick(Sums& sums, uint32_t chunks) const {
+  template <Ending kEnding, Activation::Kind kKind, class Keep = Discard>
+  __device__ __forceinline__ void FinishQuick(Sums& sums, uint32_t chunks, Keep keep = {}) const {
     const Activation& activation = epilogue_.activation;
     const __half2 low = __float2half2_rn(activation.alpha);
     const __half2 high = __float2half2_rn(activation.beta);
@@ -128,12 +158,14 @@ class WarpTile {
           result = __hmin2_nan(__hmax2_nan(result, low), high);
         }
         packed[pair] = reinterpret_cast<const uint32_t&>(result);
+        keep(chunk, row, pair, packed[pair]);
       }
       StoreIf(Stored(chunks, chunk, row), outputs_[row] + chunk * 4, packed);
     }
   }
 
   // One copy of the long code, fed a chunk at a time.
+  template <bool kFromHalf>
   __device__ __forceinline__ void FinishEachChunk(Sums& sums, float* scatter,
                                                   uint32_t chunks) const {
 #pragma unroll 1
@@ -153,11 +185,12 @@ class WarpTile {
           Pin(values[i]);
         }
       }
-      FinishAny(values, places, chunk * kChunkChannels, scatter);
+      FinishAny<kFromHalf>(values, places, chunk * kChunkChannels, scatter);
     }
   }
 
   // `values` is [2 pixels, 8 channels] of the chunk that starts `offset` channels into the tile.
+  template <bool kFromHalf>
   __device__ __forceinline__ void FinishAny(float (&values)[16], const Place (&places)[2],
                                             int offset, float* scatter) const {
     const int channel = first_channel_ + offset + LaneChannel();
@@ -177,7 +210,13 @@ class WarpTile {
       epilogue_.residual.is_half ? add_residual_of(__half{}) : add_residual_of(float{});
     };
     if (epilogue_.residual_before) add_residual();
-    ActivateAny(values, epilogue_.activation);
+    if (kFromHalf && epilogue_.activation.kind == Activation::Kind::kSigmoid) {
+      // Errs by far less than the FP16 input does. Detectors end with it, on many values.
+#pragma unroll
+      for (float& x : values) x = __fdividef(1, 1 + __expf(-x));
+    } else {
+      ActivateAny(values, epilogue_.activation);
+    }
     if (epilogue_.residual_after) add_residual();
 
     const PixelRows& output = epilogue_.output;

@@ -12,9 +12,9 @@
 
 namespace convlane::cuda::conv {
 
-// One packing, and the kernels that read it, the expected fastest first.
+// Packed constants, and the kernels that read them, the expected fastest first.
 struct Choices {
-  Packing packing;
+  std::vector<Packing> packings;
   std::vector<Kernel> kernels;
 };
 
@@ -23,6 +23,13 @@ const char* WgmmaRefusal(const Problem& problem, const Target& target);
 Choices MakeWgmma(const Problem& problem, const Target& target);
 const char* MmaRefusal(const Problem& problem);
 Choices MakeMma(const Problem& problem, const Target& target);
+
+// What the Hopper kernel fuses, for problems that it takes one by one. MakeWgmma takes a problem
+// with a shortcut; a pair is a problem and a tail, offered both fused and one after the other.
+const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut);
+const char* TailRefusal(const Problem& first, const Problem& tail);
+Choices MakeWgmmaPair(const Problem& first, const Problem& tail, bool keeps_first,
+                      const Target& target);
 
 // MakeStem also takes the FP32 tensor from which an FP16 input was to be made.
 const char* StemRefusal(const Problem& problem, const Target& target);

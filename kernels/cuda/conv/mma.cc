@@ -72,7 +72,7 @@ Choices MakeMma(const Problem& problem, const Target& target) {
                                                      bindings.stream);
                                }});
   }
-  return {PackingOf(problem, layout), Cheapest(std::move(costed), target.conv_choices)};
+  return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
 
 }  // namespace convlane::cuda::conv

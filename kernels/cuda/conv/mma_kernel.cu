@@ -235,8 +235,8 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
 
   Tile output(p.epilogue,
               {.first_out = channels.first_out + seat.first_channel, .end_out = channels.end_out},
-              [&](int slice, int row) {
-                return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + row,
+              [&](int slice, int half) {
+                return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + RowOf(half),
                                p.geometry);
               });
   __syncthreads();  // The stages' memory is used again below.

@@ -88,6 +88,16 @@ Geometry Problem::geometry() const {
   return geometry;
 }
 
+bool Problem::IsPointwise() const {
+  return groups() == 1 && std::ranges::all_of(op.windows, [](const Window& window) {
+           return window.taps() == 1 && window.pad_before() == 0 && window.pad_after() == 0;
+         });
+}
+
+bool Problem::HasUnitStrides() const {
+  return std::ranges::all_of(op.windows, [](const Window& window) { return window.stride() == 1; });
+}
+
 bool HasPixelRows(const View& view) {
   return (view.shape[1] == 1 || view.strides[1] == 1) && Flattened(view).has_value();
 }

@@ -1,8 +1,8 @@
 // A Conv step as the kernels see it.
 #pragma once
 
+#include <memory>
 #include <optional>
-#include <string>
 
 #include "kernels/backend/task.h"
 #include "kernels/cuda/conv/params.h"
@@ -23,6 +23,8 @@ struct Problem {
   int group_out_channels() const { return out_channels() / groups(); }
   int spatial_axes() const { return static_cast<int>(op.windows.size()); }
   Geometry geometry() const;
+  bool IsPointwise() const;  // One tap, no padding and one group, at any stride.
+  bool HasUnitStrides() const;
 
   Conv op;
   Operand input;
@@ -30,6 +32,8 @@ struct Problem {
   std::optional<Operand> residual;
   int weights = 0;  // Buffer indices.
   int bias = 0;
+  // A 1x1 convolution of another input, whose result is added to the sums.
+  std::shared_ptr<const Problem> shortcut;
   // Walk the pixels last to first, to meet what the previous layer left in the cache.
   bool reverse = false;
 };

@@ -64,7 +64,7 @@ Choices MakeSimt(const Problem& problem, const Target& target) {
                         KernelOf(absl::StrCat("simt ", tile.pixels, "x", tile.channels),
                                  SimtKernelFor(index), blocks, params, problem, layout, target));
   }
-  return {PackingOf(problem, layout), Cheapest(std::move(costed), target.conv_choices)};
+  return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
 
 Choices MakeDirect(const Problem& problem, const Target& target) {
@@ -74,7 +74,7 @@ Choices MakeDirect(const Problem& problem, const Target& target) {
                          problem.in_channels() % 4 == 0 &&
                          PixelsAlign(problem.input.view, 4 * problem.element_bytes());
   const int64_t threads = int64_t{params.geometry.pixels} * params.channel_tiles.value();
-  return {PackingOf(problem, layout),
+  return {{PackingOf(problem, layout)},
           {KernelOf("direct", DirectKernel(), CeilDiv(threads, kSimtThreads), params, problem,
                     layout, target)}};
 }

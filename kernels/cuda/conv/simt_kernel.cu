@@ -159,28 +159,48 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
   if (place.pixel < 0) return;
 
   float sums[4] = {};
-  // Loads do not depend on the sums, so unrolling puts several terms' loads in flight.
-#pragma unroll 4
-  for (int term = 0; term < p.terms; ++term) {
-    const auto [tap, in_channel] = p.group_in_channels.Divide(term);
-    const Position<4> reach = ReachOf<4>(tap, geometry);
-    const int64_t offset = corner.offset + reach.offset + in_channel * geometry.channel_step;
-    float weights[4];
-    LoadFour(weights, p.weights + int64_t{term} * p.sections.packed_rows + channel, false);
-    float values[4] = {};
-    if (IsInside(corner, reach, geometry)) {
-      if (p.input_vectors) {
-        LoadFour(values,
-                 static_cast<const char*>(p.input) + (offset + channel) * (p.input_is_half ? 2 : 4),
-                 p.input_is_half);
-      } else {
+  const auto add_all = [&]<class T>(const T* input, auto load) {
+    const Axis& across = geometry.axes[0];
+    const float* weights = p.weights + channel;
+    const int tap_pitch = p.group_in_channels.value() * p.sections.packed_rows;
+    for (int row = 0; row < geometry.taps; row += across.taps.value()) {
+      Position<4> reach = ReachOf<4>(row, geometry);
+#pragma unroll 3
+      for (int tap = 0; tap < across.taps.value(); ++tap, weights += tap_pitch) {
+        const bool inside = IsInside(corner, reach, geometry);
+        const T* pixel = input + corner.offset + reach.offset;
+        reach.at[0] += across.dilation, reach.offset += across.dilation * across.step;
+#pragma unroll 3
+        for (int c = 0; c < p.group_in_channels.value(); ++c) {
+          float values[4] = {};
+          float factors[4];
+          if (inside) load(values, pixel + c * geometry.channel_step);
+          LoadFour(factors, weights + c * p.sections.packed_rows, false);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          values[i] = LoadOne(p.input, offset + groups[i], p.input_is_half);
+          for (int i = 0; i < 4; ++i) sums[i] += values[i] * factors[i];
+        }
       }
     }
+  };
+  const auto add_from = [&]<class T>(const T* input) {
+    if (p.input_vectors) {
+      add_all(input + channel,
+              [](float (&values)[4], const T* from) { LoadFour(values, from, sizeof(T) == 2); });
+    } else if (p.group_out_channels.value() == p.sections.all_out_channels) {
+      add_all(input, [](float (&values)[4], const T* from) {
+        values[0] = values[1] = values[2] = values[3] = *from;
+      });
+    } else {
+      add_all(input, [&](float (&values)[4], const T* from) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += values[i] * weights[i];
+        for (int i = 0; i < 4; ++i) values[i] = from[groups[i]];
+      });
+    }
+  };
+  if (p.input_is_half) {
+    add_from(static_cast<const __half*>(p.input));
+  } else {
+    add_from(static_cast<const float*>(p.input));
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) sums[i] += bias[i];

@@ -25,12 +25,8 @@ int64_t PatchSide(const Window& window) {
                            kStemMostPixels + 1);
 }
 
-int64_t PackedBytes(const WeightLayout& layout) {
-  return layout.weights_offset() + layout.steps() * layout.rows() * kStemStepTaps * kStemPixelBytes;
-}
-
 int64_t SharedBytes(const WeightLayout& layout) {
-  return int64_t{2} * kStemPatchBytes + PackedBytes(layout) + layout.steps() * kStemStepTaps * 4;
+  return int64_t{2} * kStemPatchBytes + layout.bytes() + layout.steps() * kStemStepTaps * 4;
 }
 
 }  // namespace
@@ -69,7 +65,7 @@ Choices MakeStem(const Problem& problem, const Target& target) {
       .patch_pixels = static_cast<int>(PatchSide(windows[0]) * PatchSide(windows[1])),
       .steps = static_cast<int>(layout.steps()),
       .weights_offset = static_cast<int>(layout.weights_offset()),
-      .packed_bytes = static_cast<int>(PackedBytes(layout))};
+      .packed_bytes = static_cast<int>(layout.bytes())};
   const int blocks = std::min(params.tiles, kStemBlocksPerMultiprocessor * target.multiprocessors);
   const Grid grid{.blocks = static_cast<unsigned>(blocks),
                   .threads = kStemThreads,
@@ -81,7 +77,7 @@ Choices MakeStem(const Problem& problem, const Target& target) {
     bound.epilogue = Bound(params.epilogue, problem, bindings);
     return LaunchKernel(StemKernelFor(problem.is_half()), grid, bound, target, bindings.stream);
   };
-  return {PackingOf(problem, layout), {{"stem", run}}};
+  return {{PackingOf(problem, layout)}, {{"stem", run}}};
 }
 
 }  // namespace convlane::cuda::conv

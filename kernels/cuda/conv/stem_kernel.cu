@@ -133,19 +133,13 @@ __device__ __forceinline__ void ComputeTile(const StemParams& p, const char* pat
       }
     }
     const Tile output(p.epilogue, {.first_out = first, .end_out = p.sections.out_channels},
-                      [&](int slice, int row) {
-                        const int x = origin.x + row;
+                      [&](int slice, int half) {
+                        const int x = origin.x + RowOf(half);
                         const int y = origin.y + 2 * warp + slice;
                         const bool inside = x < across.out.value() && y < down.out.value();
                         return Place{origin.image, inside ? y * across.out.value() + x : -1};
                       });
-    if (p.epilogue.ending == Ending::kSilu) {
-      output.Finish<Ending::kSilu>(sums, nullptr);
-    } else if (p.epilogue.ending == Ending::kClip) {
-      output.Finish<Ending::kClip>(sums, nullptr);
-    } else {
-      output.Finish<Ending::kOtherActivation>(sums, nullptr);
-    }
+    output.FinishWithoutResidual<false>(sums, nullptr);
   }
 }
 

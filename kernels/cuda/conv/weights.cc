@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda::conv {
@@ -22,6 +23,10 @@ constexpr std::array<int, kChunkChannels> kColumnOfChannel = [] {
   return columns;
 }();
 
+int64_t ColumnOf(int64_t channel) {
+  return channel - channel % kChunkChannels + kColumnOfChannel[channel % kChunkChannels];
+}
+
 float NearestTf32(float x) {
   constexpr uint32_t kKept = 0xFFFFE000;
   const auto bits = std::bit_cast<uint32_t>(x);
@@ -34,7 +39,8 @@ std::vector<int64_t> TermOffsets(const WeightLayout& layout) {
   const int64_t step_pitch = layout.planes() * layout.rows() * layout.step_elements;
   std::vector<int64_t> offsets;
   offsets.reserve(int64_t{layout.sections.in_channels} * layout.taps);
-  for (int channel = 0; channel < layout.sections.in_channels; ++channel) {
+  for (int source = 0; source < layout.sections.in_channels; ++source) {
+    const int64_t channel = layout.follows_product ? ColumnOf(source) : source;
     for (int64_t tap = 0; tap < layout.taps; ++tap) {
       const int64_t slab = channel / layout.slab_channels;
       const int64_t term =
@@ -45,12 +51,12 @@ std::vector<int64_t> TermOffsets(const WeightLayout& layout) {
   return offsets;
 }
 
-void Pack(const WeightLayout& layout, int groups, const Tensor& weights, const Tensor& bias,
-          std::span<std::byte> packed) {
-  std::ranges::fill(packed, std::byte{0});
+// Writes the weights, and adds to the bias.
+void Pack(const WeightLayout& layout, int groups, int first_channel, const Tensor& weights,
+          const Tensor& bias, std::span<std::byte> packed) {
   const Sections& sections = layout.sections;
   const std::vector<int64_t> offsets = TermOffsets(layout);
-  const int64_t group_in_channels = sections.all_in_channels / groups;
+  const int64_t group_in_channels = weights.shape()[1];
   const int64_t terms = group_in_channels * layout.taps;
   const int64_t plane_pitch = layout.rows() * layout.step_elements;
   auto* biases = reinterpret_cast<float*>(packed.data());
@@ -61,13 +67,14 @@ void Pack(const WeightLayout& layout, int groups, const Tensor& weights, const T
                   channel % sections.out_channels;
     const float channel_bias = bias.values<float>()[channel];
     if (layout.kind == WeightLayout::Kind::kFloat) {
-      biases[row] = channel_bias;
+      biases[row] += channel_bias;
     } else {
-      row += kColumnOfChannel[row % kChunkChannels] - row % kChunkChannels;
-      biases[BiasOfRow(row)] = biases[BiasOfRow(row) + 2] = channel_bias;
+      row = ColumnOf(row);
+      biases[BiasOfRow(row)] = biases[BiasOfRow(row) + 2] += channel_bias;
     }
     const int group = channel / (sections.all_out_channels / groups);
-    const int64_t* to = &offsets[group * group_in_channels % sections.in_channels * layout.taps];
+    const int64_t* to =
+        &offsets[(first_channel + group * group_in_channels % sections.in_channels) * layout.taps];
     const float* from = weights.values<float>().data() + channel * terms;
     Half* halves = reinterpret_cast<Half*>(matrix) + row * layout.step_elements;
     float* floats = reinterpret_cast<float*>(matrix) + row * layout.step_elements;
@@ -97,20 +104,37 @@ int64_t WeightLayout::weights_offset() const {
                  kBufferAlignment);
 }
 
+int64_t WeightLayout::bytes() const {
+  return weights_offset() + steps() * planes() * rows() * step_elements * element_bytes();
+}
+
 Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
   const Sections& sections = layout.sections;
-  const int64_t rows = layout.steps() * layout.planes() * layout.rows() + kSpareRows;
-  return {.format = absl::StrCat("cuda conv ", static_cast<int>(layout.kind), " ", problem.groups(),
-                                 " ", sections.in_channels, " ", sections.out_channels, " ",
-                                 sections.packed_rows, " ", layout.slab_channels, " ",
-                                 layout.step_elements),
-          .constants = {problem.weights, problem.bias},
-          .bytes = layout.weights_offset() + rows * layout.step_elements * layout.element_bytes(),
-          .pack = [layout, groups = problem.groups()](std::span<const Tensor> constants,
-                                                      std::span<std::byte> packed) {
-            Pack(layout, groups, constants[0], constants[1], packed);
-            return absl::OkStatus();
-          }};
+  Packing packing{
+      .format = absl::StrCat(
+          "cuda conv ",
+          absl::StrJoin({static_cast<int>(layout.kind), problem.groups(), sections.in_channels,
+                         sections.out_channels, sections.packed_rows, layout.slab_channels,
+                         layout.step_elements, layout.first_channel, layout.first_shortcut_channel,
+                         static_cast<int>(layout.follows_product)},
+                        " ")),
+      .constants = {problem.weights, problem.bias},
+      .bytes =
+          layout.bytes() + int64_t{kSpareRows} * layout.step_elements * layout.element_bytes()};
+  if (problem.shortcut) {
+    packing.constants.insert(packing.constants.end(),
+                             {problem.shortcut->weights, problem.shortcut->bias});
+  }
+  packing.pack = [layout, groups = problem.groups()](std::span<const Tensor> constants,
+                                                     std::span<std::byte> packed) {
+    std::ranges::fill(packed, std::byte{0});
+    Pack(layout, groups, layout.first_channel, constants[0], constants[1], packed);
+    if (constants.size() > 2) {
+      Pack(layout, groups, layout.first_shortcut_channel, constants[2], constants[3], packed);
+    }
+    return absl::OkStatus();
+  };
+  return packing;
 }
 
 }  // namespace convlane::cuda::conv

@@ -23,6 +23,11 @@ struct WeightLayout {
   int taps = 1;
   int slab_channels = 1;
   int step_elements = 1;
+  // Where among a section's input channels the weights start, and a shortcut's.
+  int first_channel = 0;
+  int first_shortcut_channel = 0;
+  // The input is an earlier product's sums, whose channels are in ChannelOfColumn's order.
+  bool follows_product = false;
 
   int element_bytes() const { return kind == Kind::kHalf ? 2 : 4; }
   int planes() const { return kind == Kind::kSplitTf32 ? 2 : 1; }
@@ -30,6 +35,7 @@ struct WeightLayout {
   int slabs() const;
   int64_t steps() const;
   int64_t weights_offset() const;  // In bytes.
+  int64_t bytes() const;           // Of the bias and the weights.
 };
 
 Packing PackingOf(const Problem& problem, const WeightLayout& layout);

@@ -19,15 +19,16 @@ __device__ __forceinline__ Place OutputPlace(const WgmmaParams& p, int subtile, 
   return {patch.w, inside ? y * width + x : -1};
 }
 
-template <WgmmaTile kTile, Ending kEnding>
+template <WgmmaTile kTile, Ending kEnding, bool kTail>
 class Computer {
  public:
-  __device__ __forceinline__ Computer(const WgmmaParams& p, const Share& share, int warp)
-      : p_(p),
+  __device__ __forceinline__ Computer(const WgmmaArguments& arguments, const Share& share, int warp)
+      : p_(arguments.params),
+        tail_(arguments.tail),
         share_(share),
         warp_(warp),
-        input_(p.input_stages, share.memory),
-        weights_(p.weight_stages, share.memory) {}
+        input_(p_.input_stages, share.memory),
+        weights_(p_.weight_stages, share.memory) {}
 
   __device__ __forceinline__ void Run() {
     const int group = warp_ / 4;
@@ -41,8 +42,8 @@ class Computer {
 #pragma unroll 1
     for (int tile = blockIdx.z + turn * gridDim.z; tile < p_.tiles; tile += walk) {
       const int subtile = FirstSubtile(p_, tile) + own_subtile;
-      Tile output(p_.epilogue, share_.channels, [&](int slice, int row) {
-        return OutputPlace(p_, subtile + slice, warp_ % 4 * kChunkPixels + row);
+      Tile output(p_.epilogue, share_.channels, [&](int slice, int half) {
+        return OutputPlace(p_, subtile + slice, warp_ % 4 * kChunkPixels + RowOf(half));
       });
       Sums sums;
       WaitForPhase(share_.memory.Barrier(kBiasFull), 0);
@@ -61,31 +62,71 @@ class Computer {
       Multiply(sums, own_subtile * p_.subtile_units);
       PinAll(sums);
 
-      if constexpr (kTile.CanSplit()) {
+      if constexpr (kSplits) {
         if (gridDim.x > 1) AddOtherBlocks(sums[0], chunks);
       }
-      char* scatter = wgmma_shared + p_.scatter_offset + warp_ * kScatterBytes;
-      output.template Finish<kEnding>(sums, reinterpret_cast<float*>(scatter), chunks);
+      if constexpr (kTail) {
+        FinishWithTail(output, sums);
+      } else {
+        output.template Finish<kEnding, kTile.is_half>(sums, Scatter(), chunks);
+      }
       if (p_.alternate) SkipTile();
     }
   }
 
  private:
   static constexpr int kChunks = kTile.channels / kChunkChannels;
+  static constexpr bool kSplits = kTile.CanSplit() && !kTail;
   using Tile = WarpTile<kTile.subtiles, kChunks>;
   using Sums = typename Tile::Sums;
 
   // Without this, ptxas waits for each product before it starts the next.
-  static __device__ __forceinline__ void PinAll(Sums& sums) {
+  template <class Slices>
+  static __device__ __forceinline__ void PinAll(Slices& sums) {
 #pragma unroll
     for (auto& slice : sums) {
 #pragma unroll
-      for (float& sum : slice) Pin(sum);
+      for (auto& sum : slice) Pin(sum);
     }
   }
 
   static __device__ __forceinline__ void Signal(uint32_t barrier) {
     if (threadIdx.x % 32 == 0) Arrive(barrier);
+  }
+
+  __device__ __forceinline__ float* Scatter() const {
+    return reinterpret_cast<float*>(wgmma_shared + p_.scatter_offset + warp_ * kScatterBytes);
+  }
+
+  // The tail's weights lie unswizzled, as [8 channels, row]: 128 bytes from one group of 8 rows to
+  // the next, and a descriptor's second field gives the step to the next 8 channels.
+  __device__ __forceinline__ void FinishWithTail(const Tile& first, Sums& first_sums) const {
+    uint32_t operands[kChunks * 2][4];
+    first.template FinishInto<kEnding>(operands, first_sums, tail_.keeps_input);
+    PinAll(operands);
+    using TailTile = WarpTile<1, kTile.TailChannels() / kChunkChannels>;
+    const auto* bias = reinterpret_cast<const float*>(wgmma_shared + TailOffset(kTile));
+    const uint32_t weights =
+        (share_.memory.FirstUnit() + (TailOffset(kTile) + tail_.weights_offset) / 16) | tail_.rows
+                                                                                            << 16;
+#pragma unroll 1
+    for (int row = 0; row < tail_.rows; row += kTile.TailChannels()) {
+      typename TailTile::Sums sums;
+      TailTile::Start(sums, bias + BiasOfRow(row));
+      PinAll(sums);
+      BeginProducts();
+#pragma unroll
+      for (int part = 0; part < kChunks * 2; ++part) {
+        GroupMultiplyHeld(sums[0], operands[part],
+                          {weights + row + 2 * part * tail_.rows, 128 / 16});
+      }
+      CommitProducts();
+      WaitForProducts<0>();
+      PinAll(sums);
+      const TailTile output(tail_.epilogue, {.first_out = row, .end_out = tail_.channels},
+                            [&](int, int half) { return first.PlaceOfHalf(half); });
+      output.FinishWithoutResidual(sums, Scatter());
+    }
   }
 
   __device__ __forceinline__ void SkipTile() {
@@ -162,7 +203,7 @@ class Computer {
   }
 
   __device__ __forceinline__ uint32_t OwnChunks() const {
-    if (!kTile.CanSplit() || gridDim.x == 1) return Tile::kAllChunks;
+    if (!kSplits || gridDim.x == 1) return Tile::kAllChunks;
     uint32_t chunks = 0;
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -206,6 +247,7 @@ class Computer {
   }
 
   const WgmmaParams& p_;
+  const Tail& tail_;
   const Share& share_;
   int warp_;
   InputCursor input_;

@@ -10,6 +10,7 @@ namespace convlane::cuda::conv {
 namespace {
 
 // Clocks, from a least-squares fit to timings of every schedule of 200 layers on an H100.
+constexpr double kLaunch = 1708;
 constexpr double kBurstGap = 81;        // Tensor cores idle, unless another warpgroup fills in.
 constexpr double kSplitTermGap = 438;   // Splitting an FP32 term's input, and adding its product.
 constexpr double kEndingPerColumn = 4;  // Of a subtile.
@@ -23,8 +24,11 @@ constexpr double kSplitSum = 640;
 constexpr double kSplitSumPerColumn = 7.1;
 constexpr double kCrowdedClusters = 333;
 constexpr double kLateStart = 1113;  // No room to start beside the previous layer.
+constexpr double kFirstStagePerByte = 0.0043;
 constexpr double kPerBlock = 6.1;
 constexpr double kCacheBytesPerClock = 8000;  // For the whole GPU.
+
+constexpr double kTailPassGap = 200;
 
 // Limits that lie close together add up to more than the greatest.
 double SoftMaximum(std::initializer_list<double> limits) {
@@ -39,6 +43,17 @@ int TermClocks(const WgmmaTile& tile, int row_bytes) {
   const int shared_reads = 16 + tile.channels / 4;
   return row_bytes / 32 * tile.subtiles *
          (tile.is_half ? std::max(arithmetic, shared_reads) : 3 * arithmetic);
+}
+
+double EndingClocks(int channels, const Epilogue& epilogue) {
+  return channels * kEndingPerColumn * (IsQuick(epilogue.ending) ? 1 : kSlowEndingFactor);
+}
+
+double TailClocks(const WgmmaSchedule& schedule) {
+  const WgmmaTile& tile = schedule.tile();
+  const Tail& tail = schedule.tail;
+  return tail.rows * (tile.channels / 32.0 + kTailPassGap / tile.TailChannels()) +
+         EndingClocks(RoundUp(tail.channels, kChunkChannels), tail.epilogue);
 }
 
 // Loads through a short queue wait out their latency.
@@ -62,8 +77,8 @@ double EstimateClocks(const WgmmaSchedule& schedule, const Target& target) {
   const double burst = p.terms_per_weight_stage * TermClocks(tile, p.row_bytes);
   const double gap = kBurstGap + (tile.is_half ? 0 : p.terms_per_weight_stage * kSplitTermGap);
   const double products = bursts * std::max(sharers * burst, burst + gap);
-  const double ending = tile.subtiles * tile.channels * kEndingPerColumn *
-                        (IsQuick(p.epilogue.ending) ? 1 : kSlowEndingFactor);
+  const double ending =
+      tile.subtiles * EndingClocks(tile.channels, p.epilogue) + TailClocks(schedule);
   const double between = ending + kTileGap;
   const double own_tiles = p.alternate ? std::ceil(tiles / 2) : tiles;
   const double warpgroup = std::max(tiles * products, own_tiles * (products + between) - between);
@@ -86,8 +101,9 @@ double EstimateClocks(const WgmmaSchedule& schedule, const Target& target) {
                 LatencyBound(p.weight_stages, weight_loads))});
   const double split_sum = kSplitSum + kSplitSumPerColumn * tile.channels +
                            (4 * blocks > 3 * target.multiprocessors ? kCrowdedClusters : 0);
-  return busiest + together * sharers * ending + together * p.input_stages.bytes / 234 +
-         (splits > 1 ? split_sum : 0) + (starts_early ? 0 : kLateStart) + kPerBlock * blocks;
+  return kLaunch + busiest + together * sharers * ending +
+         together * p.input_stages.bytes * kFirstStagePerByte + (splits > 1 ? split_sum : 0) +
+         (starts_early ? 0 : kLateStart) + kPerBlock * blocks;
 }
 
 }  // namespace convlane::cuda::conv

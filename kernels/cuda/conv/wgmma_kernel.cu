@@ -1,54 +1,10 @@
-// Implicit-GEMM convolution on wgmma and TMA: FP16 with FP32 sums, or FP32 as three TF32 products.
-// sm_90a.
-// Block:  one warp loads input, one loads weights, one or two warpgroups compute. It keeps one tile
-//         of channels and walks over tiles of pixels. A cluster may split one tile's sum.
-// Path:   input -TMA-> shared -> wgmma -> registers -> epilogue -> output. With a halo, a tap is
-//         the same patch with its descriptor shifted; the swizzle follows absolute addresses.
-// Order:  weights load before the wait for earlier kernels; the input only after it.
-// Limits: see WgmmaRefusal.
+// The Hopper kernel for each tile and ending.
 #include <array>
 
 #include "kernels/cuda/conv/kernel_table.cuh"
-#include "kernels/cuda/conv/wgmma_kernel.h"
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "kernels/cuda/conv/wgmma_compute.cuh"
-#include "kernels/cuda/conv/wgmma_load.cuh"
-#endif
+#include "kernels/cuda/conv/wgmma_kernel.cuh"
 
 namespace convlane::cuda::conv {
-namespace {
-
-template <int kIndex, Ending kEnding>
-__global__ void __launch_bounds__(kWgmmaTiles[kIndex].Threads(2),
-                                  kWgmmaTiles[kIndex].IsSmall() ? 2 : 1)
-    WgmmaConv(const __grid_constant__ WgmmaArguments arguments) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  constexpr WgmmaTile kTile = kWgmmaTiles[kIndex];
-  const WgmmaParams& p = arguments.params;
-  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // Known to be uniform, this way.
-  if (warp < 2 && ElectOne()) PrefetchTensorMap(warp == 0 ? &arguments.input : &arguments.weights);
-  const SharedMemory memory;
-  SetUpBarriers(p, memory, warp, 4 * kTile.channels / kChunkChannels);
-  const Share share(p, memory, kTile.channels);
-  const int loader = warp - 4 * p.warpgroups;
-  if (loader >= 0) {
-    if constexpr (kTile.IsLarge()) ShrinkRegisters<40>();
-    if (loader == 0) {
-      if (ElectOne()) LoadInput<kTile>(&arguments.input, p, share);
-    } else if (loader == 1) {
-      if (ElectOne()) LoadWeights<kTile>(&arguments.weights, p, share);
-    }
-  } else {
-    if constexpr (kTile.IsLarge()) GrowRegisters<232>();
-    Computer<kTile, kEnding>(p, share, warp).Run();
-  }
-#else
-  __trap();
-#endif
-}
-
-}  // namespace
 
 WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending) {
   return KernelInRow<std::size(kWgmmaTiles)>(tile_index, [&](auto tile) {
@@ -57,7 +13,7 @@ WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending) {
       constexpr int kIndex = decltype(tile)::value;
       constexpr auto kEnding = static_cast<Ending>(decltype(row)::value);
       return &WgmmaConv < kIndex,
-             kWgmmaTiles[kIndex].is_half && IsQuick(kEnding) ? kEnding : Ending::kVectors > ;
+             kWgmmaTiles[kIndex].is_half && IsQuick(kEnding) ? kEnding : Ending::kVectors, false > ;
     });
   });
 }

@@ -1,4 +1,4 @@
-// The Hopper convolution kernel's arguments and tiles. wgmma_kernel.cu describes the kernel.
+// The Hopper convolution kernel's arguments and tiles. wgmma_kernel.cuh describes the kernel.
 #pragma once
 
 #include <cuda.h>
@@ -44,6 +44,10 @@ struct WgmmaTile {
   // Two blocks of two warpgroups fit a multiprocessor.
   constexpr bool IsSmall() const { return is_half && subtiles == 1 && channels <= 64; }
   constexpr bool CanSplit() const { return subtiles == 1 && !IsLarge(); }
+  // Whether a second convolution can follow on its sums, and how many channels of that it makes
+  // at a time.
+  constexpr bool TakesTail() const { return is_half && subtiles == 1 && channels != 96; }
+  constexpr int TailChannels() const { return channels < 64 ? channels : 64; }
   constexpr bool Has(const Burst& burst) const {
     if (IsLarge()) return burst.terms == 1 && burst.row_bytes == 128;
     return is_half || burst.terms == 1 || burst.terms == 3;
@@ -58,6 +62,7 @@ inline constexpr WgmmaTile kWgmmaTiles[] = {
 
 enum class Load : uint8_t {
   kRows,      // The input is a plain matrix of pixels.
+  kShortcut,  // Those, and then a second input's pixels at a stride.
   kHalo,      // A patch and its surroundings arrive once, for all taps.
   kIm2col2d,  // The copy engine gathers each tap's pixels.
   kIm2col3d,
@@ -78,6 +83,11 @@ enum WgmmaBarrier : uint8_t {
 // Shared memory starts with the barriers and the bias.
 inline constexpr int kBiasOffset = 1024;
 static_assert(kBarrierCount * 8 <= kBiasOffset);
+
+constexpr int BiasBytes(const WgmmaTile& tile) {
+  return static_cast<int>(BiasOfRow(tile.channels)) * 4;
+}
+constexpr int TailOffset(const WgmmaTile& tile) { return kBiasOffset + BiasBytes(tile); }
 
 // A chunk of partial sums on its way to another block.
 inline constexpr int kPartialBytes = kChunkPixels * kChunkChannels * 4;
@@ -129,6 +139,7 @@ struct WgmmaParams {
   int terms_per_step = 0;
   int terms_per_weight_stage = 0;
   int slab_channels = 0;
+  int first_shortcut_channel = 0;
   int row_bytes = 0;
   int group_pitch = 0;  // Between a subtile's groups of 8 pixels.
   int inbox_offset = 0;
@@ -138,13 +149,27 @@ struct WgmmaParams {
   Geometry geometry;
 };
 
+// A 1x1 convolution of a block's own results, which stay in registers for it.
+struct Tail {
+  int bytes = 0;  // Of its packed bias and weights, which go to shared memory at TailOffset.
+  int weights_offset = 0;
+  int rows = 0;
+  int channels = 0;
+  bool keeps_input = false;  // Something else reads the first result, so it is stored too.
+  Epilogue epilogue;
+};
+
 struct WgmmaArguments {
   CUtensorMap input;
   CUtensorMap weights;
+  CUtensorMap shortcut;
   WgmmaParams params;
+  Tail tail;
 };
 
 using WgmmaKernel = void (*)(WgmmaArguments);
 WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending);
+// For a tile that TakesTail, and an ending before kOtherActivation.
+WgmmaKernel WgmmaTailKernelFor(int tile_index, Ending ending);
 
 }  // namespace convlane::cuda::conv

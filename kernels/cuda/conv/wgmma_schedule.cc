@@ -50,6 +50,10 @@ WgmmaParams CommonParams(const Problem& problem, const WeightLayout& layout, Loa
                 .row_bytes = layout.slab_channels * layout.element_bytes(),
                 .epilogue = EpilogueOf(problem, layout.sections),
                 .geometry = problem.geometry()};
+  if (problem.shortcut) {
+    p.first_shortcut_channel = layout.first_shortcut_channel;
+    p.geometry = problem.shortcut->geometry();  // The first input needs none.
+  }
   const Axis& across = p.geometry.axes[0];
   const Axis& down = p.geometry.axes[1];
   if (load == Load::kHalo) {
@@ -133,10 +137,10 @@ bool CountStages(WgmmaParams& p, int tiles_per_walker, int room) {
   return true;
 }
 
-std::optional<WgmmaSchedule> ScheduleOf(const Choice& choice, const WgmmaParams& common,
+std::optional<WgmmaSchedule> ScheduleOf(const Choice& choice, WgmmaSchedule schedule,
                                         const WeightLayout& layout, bool reverse,
                                         const Target& target) {
-  WgmmaSchedule schedule{.tile_index = choice.tile_index, .params = common};
+  schedule.tile_index = choice.tile_index;
   const WgmmaTile& tile = schedule.tile();
   WgmmaParams& p = schedule.params;
   p.warpgroups = choice.team == Team::kAlone ? 1 : 2;
@@ -160,15 +164,15 @@ std::optional<WgmmaSchedule> ScheduleOf(const Choice& choice, const WgmmaParams&
 
   const int chunks = 4 * tile.channels / kChunkChannels;
   const int inbox_bytes = CeilDiv(chunks, choice.splits) * (choice.splits - 1) * kPartialBytes;
+  const Ending last_ending = (schedule.tail.bytes > 0 ? schedule.tail.epilogue : p.epilogue).ending;
   const int scatter_bytes =
-      p.epilogue.ending == Ending::kScattered ? 4 * p.warpgroups * kScatterBytes : 0;
+      last_ending == Ending::kScattered ? 4 * p.warpgroups * kScatterBytes : 0;
   const int budget =
       (target.shared_bytes_per_block + kReservedSharedBytes) / choice.residency.fitting -
       kReservedSharedBytes;
-  const int header_bytes =
-      RoundUp(kBiasOffset + static_cast<int>(BiasOfRow(tile.channels)) * 4, kSwizzleAlignment);
+  const int header_bytes = RoundUp(TailOffset(tile) + schedule.tail.bytes, kSwizzleAlignment);
   const int room = budget - header_bytes - inbox_bytes - scatter_bytes;
-  if (!CutIntoSteps(p, tile, layout) || !CountStages(p, tiles_per_walker, room))
+  if (room <= 0 || !CutIntoSteps(p, tile, layout) || !CountStages(p, tiles_per_walker, room))
     return std::nullopt;
 
   const auto end_units = [](const Stages& stages) {
@@ -200,12 +204,13 @@ void AddTeams(Choice choice, std::vector<Choice>& choices) {
   }
 }
 
-std::vector<Choice> ChoicesFor(const WeightLayout& layout) {
+std::vector<Choice> ChoicesFor(const WeightLayout& layout, std::optional<int> only_tile) {
   std::vector<Choice> choices;
   for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {
     const WgmmaTile& tile = kWgmmaTiles[index];
     if (tile.is_half != (layout.kind == WeightLayout::Kind::kHalf)) continue;
-    if (2 * tile.channels > 3 * layout.sections.packed_rows) continue;
+    if (only_tile ? index != *only_tile : 2 * tile.channels > 3 * layout.sections.packed_rows)
+      continue;
     for (int burst = 0; burst < kBurstCount; ++burst) {
       const bool fits = kBursts[burst].row_bytes == layout.slab_channels * layout.element_bytes();
       if (fits && tile.Has(kBursts[burst]))
@@ -218,28 +223,46 @@ std::vector<Choice> ChoicesFor(const WeightLayout& layout) {
 }  // namespace
 
 std::string WgmmaSchedule::Name() const {
-  constexpr std::array kLoads = {"rows", "halo", "im2col", "im2col"};
+  constexpr std::array kLoads = {"rows", "shortcut", "halo", "im2col", "im2col"};
   const int splits = params.splits.value();
   return absl::StrCat("wgmma ", kLoads[static_cast<int>(params.load)], " ",
                       params.subtiles_per_tile * kSubtilePixels, "x", tile().channels,
                       params.warpgroups == 1 ? "" : (params.alternate ? " alternating" : " shared"),
                       splits > 1 ? absl::StrCat(" split ", splits) : "", ", ",
                       walkers * channel_tiles * splits, " blocks of ", CeilDiv(shared_bytes, 1024),
-                      " KiB, bursts of ", params.terms_per_weight_stage);
+                      " KiB, bursts of ", params.terms_per_weight_stage,
+                      tail.bytes > 0 ? ", with a tail" : "");
 }
 
 WeightLayout WgmmaWeightLayout(const Problem& problem) {
-  const Sections sections = JoinedSections(problem);
+  Sections sections = JoinedSections(problem);
+  const int shortcut_channels = problem.shortcut ? problem.shortcut->in_channels() : 0;
+  const auto padded = [&](int row_bytes) {
+    return RoundUp(int64_t{sections.in_channels} * problem.element_bytes(), row_bytes) +
+           RoundUp(int64_t{shortcut_channels} * problem.element_bytes(), row_bytes);
+  };
   // Narrower slabs load less efficiently, so they must save much padding.
-  const int bytes = sections.in_channels * problem.element_bytes();
   int row_bytes = 128;
-  while (row_bytes > 32 && 4 * RoundUp(bytes, row_bytes / 2) <= 3 * RoundUp(bytes, row_bytes))
-    row_bytes /= 2;
+  while (row_bytes > 32 && 4 * padded(row_bytes / 2) <= 3 * padded(row_bytes)) row_bytes /= 2;
+  const int slab_channels = row_bytes / problem.element_bytes();
+  const int first_shortcut_channel =
+      problem.shortcut ? RoundUp(sections.in_channels, slab_channels) : 0;
+  if (problem.shortcut) sections.in_channels = first_shortcut_channel + shortcut_channels;
   return {.kind = problem.is_half() ? WeightLayout::Kind::kHalf : WeightLayout::Kind::kSplitTf32,
           .sections = sections,
           .taps = problem.geometry().taps,
-          .slab_channels = row_bytes / problem.element_bytes(),
-          .step_elements = row_bytes / problem.element_bytes()};
+          .slab_channels = slab_channels,
+          .step_elements = slab_channels,
+          .first_shortcut_channel = first_shortcut_channel};
+}
+
+std::optional<int> TileForTail(const Problem& problem) {
+  if (!problem.is_half() || problem.groups() > 1) return std::nullopt;
+  for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {
+    const WgmmaTile& tile = kWgmmaTiles[index];
+    if (tile.TakesTail() && tile.channels >= problem.out_channels()) return index;
+  }
+  return std::nullopt;
 }
 
 int HaloSide(const Axis& axis) { return kPatchSide + (axis.taps.value() - 1) * axis.dilation; }
@@ -248,11 +271,11 @@ std::vector<Load> PossibleLoads(const Problem& problem) {
   if (problem.spatial_axes() > 3) return {};
   const Windows& windows = problem.op.windows;
   const Geometry geometry = problem.geometry();
-  const bool unit_strides = std::ranges::all_of(windows, [](auto& w) { return w.stride() == 1; });
+  const bool unit_strides = problem.HasUnitStrides();
   const bool unpadded =
       std::ranges::all_of(windows, [](auto& w) { return w.pad_before() + w.pad_after() == 0; });
   if (geometry.taps == 1 && unit_strides && unpadded && problem.input.view.PixelStride()) {
-    return {Load::kRows};
+    return {problem.shortcut ? Load::kShortcut : Load::kRows};
   }
   std::vector<Load> loads;
   if (CanLoadIm2col(problem))
@@ -265,12 +288,15 @@ std::vector<Load> PossibleLoads(const Problem& problem) {
   return loads;
 }
 
-std::vector<WgmmaSchedule> RankWgmmaSchedules(const Problem& problem, const Target& target) {
+std::vector<WgmmaSchedule> RankWgmmaSchedules(const Problem& problem, const Target& target,
+                                              const Tail& tail) {
   const WeightLayout layout = WgmmaWeightLayout(problem);
   std::vector<WgmmaSchedule> schedules;
   for (const Load load : PossibleLoads(problem)) {
-    const WgmmaParams common = CommonParams(problem, layout, load);
-    for (const Choice& choice : ChoicesFor(layout)) {
+    const WgmmaSchedule common{.params = CommonParams(problem, layout, load), .tail = tail};
+    for (const Choice& choice :
+         ChoicesFor(layout, tail.bytes > 0 ? TileForTail(problem) : std::nullopt)) {
+      if (tail.bytes > 0 && choice.splits > 1) continue;
       const std::optional<WgmmaSchedule> schedule =
           ScheduleOf(choice, common, layout, problem.reverse, target);
       if (!schedule) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ inline constexpr int kReservedSharedBytes = 1024;  // The driver's, for each blo
 struct WgmmaSchedule {
   int tile_index = 0;
   WgmmaParams params;  // All but addresses.
+  Tail tail;           // Of no bytes, if there is none.
   int channel_tiles = 0;
   int walkers = 0;  // Blocks that share the pixels of one channel tile.
   int shared_bytes = 0;
@@ -28,6 +30,9 @@ struct WgmmaSchedule {
 
 WeightLayout WgmmaWeightLayout(const Problem& problem);
 
+// The one tile that holds all of the problem's output channels and takes a tail, if any does.
+std::optional<int> TileForTail(const Problem& problem);
+
 // The side of the input that a patch of outputs reads, at stride 1.
 int HaloSide(const Axis& axis);
 
@@ -35,6 +40,7 @@ int HaloSide(const Axis& axis);
 std::vector<Load> PossibleLoads(const Problem& problem);
 
 // Best first.
-std::vector<WgmmaSchedule> RankWgmmaSchedules(const Problem& problem, const Target& target);
+std::vector<WgmmaSchedule> RankWgmmaSchedules(const Problem& problem, const Target& target,
+                                              const Tail& tail = {});
 
 }  // namespace convlane::cuda::conv
