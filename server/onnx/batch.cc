@@ -189,14 +189,7 @@ std::optional<int64_t> RunAfter(const Graph& graph, const graph::Node& node, siz
   return std::nullopt;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<Value>> AddBatched(const Graph& single, int64_t frames, Graph& graph,
-                                              std::span<const Value> inputs) {
-  return Batcher(single, frames, graph).Add(inputs);
-}
-
-absl::Status CheckFramesApart(const Graph& graph, int64_t frames) {
+absl::Status FollowFrames(const Graph& graph, int64_t frames) {
   graph::ByValue<int64_t> runs(graph);  // 0 for a value that is the same for every frame.
   for (const Graph::Port& port : graph.inputs()) {
     runs[port.value] = graph.type(port.value).elements() / frames;
@@ -222,6 +215,47 @@ absl::Status CheckFramesApart(const Graph& graph, int64_t frames) {
     }
   }
   return absl::OkStatus();
+}
+
+// Whether constants made for two frames and for three are one, or one repeated for each frame.
+bool AreAlike(const Tensor* two, const Tensor* three) {
+  if (two == nullptr || three == nullptr) return two == three;
+  const std::span<const std::byte> a = two->bytes();
+  const std::span<const std::byte> b = three->bytes();
+  if (two->type() == three->type()) return a.data() == b.data() || std::ranges::equal(a, b);
+  if (a.size() * 3 != b.size() * 2 || a.empty()) return false;
+  const auto axis = std::ranges::mismatch(two->shape(), three->shape()).in1 - two->shape().begin();
+  const size_t outer = Product(Part(two->shape(), 0, axis));
+  const size_t frame = a.size() / outer / 2;
+  for (size_t i = 0; i < 3 * outer; ++i) {
+    if (!std::ranges::equal(b.subspan(i * frame, frame), a.subspan(i / 3 * 2 * frame, frame))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Value>> AddBatched(const Graph& single, int64_t frames, Graph& graph,
+                                              std::span<const Value> inputs) {
+  return Batcher(single, frames, graph).Add(inputs);
+}
+
+absl::Status CheckFramesApart(const Graph& two, const Graph& three) {
+  RETURN_IF_ERROR(FollowFrames(three, 3));
+  const auto values_alike = [&](Value a, Value b) {
+    return AreAlike(two.constant(a), three.constant(b));
+  };
+  const auto nodes_alike = [&](const graph::Node& a, const graph::Node& b) {
+    return a.name == b.name && std::ranges::equal(a.inputs, b.inputs, values_alike);
+  };
+  if (std::ranges::equal(two.nodes(), three.nodes(), nodes_alike) &&
+      std::ranges::equal(two.outputs(), three.outputs(), values_alike, &Graph::Port::value,
+                         &Graph::Port::value)) {
+    return absl::OkStatus();
+  }
+  return Invalid("a frame's result depends on the size of the batch, or on its place there");
 }
 
 }  // namespace convlane::onnx

@@ -21,8 +21,9 @@ absl::StatusOr<std::vector<graph::Value>> AddBatched(const graph::Graph& single,
                                                      graph::Graph& graph,
                                                      std::span<const graph::Value> inputs);
 
-// Follows axis 0 of the inputs, which counts `frames` (at least 2), through `graph`. OK if no node
-// combines or reorders frames, and they end on axis 0 of each output.
-absl::Status CheckFramesApart(const graph::Graph& graph, int64_t frames);
+// For a model with an open batch axis, lowered for two frames and for three. Follows that axis from
+// the inputs: OK if no node combines or reorders frames, they end on axis 0 of each output, and no
+// constant depends on their number or on a frame's place.
+absl::Status CheckFramesApart(const graph::Graph& two, const graph::Graph& three);
 
 }  // namespace convlane::onnx

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -48,15 +50,15 @@ class Builder {
   Result Activate(const Result& x, const Activation& activation);
   // `axes` rise, and stay at size 1.
   Result Reduce(const Result& x, Reduction reduction, const Dims& axes);
-  Result Convert(const Result& x, DType dtype);  // Integers saturate.
+  Result Convert(const Result& x, DType to);  // Integers saturate.
 
-  Result Reshape(const Result& x, const Dims& shape);
-  Result Broadcast(const Result& x, const Dims& shape);
+  Result Reshape(const Result& x, const Dims& to);
+  Result Broadcast(const Result& x, const Dims& to);
   Result Transpose(const Result& x, const Dims& order);
   Result Slice(const Result& x, int axis, int64_t start, int64_t count, int64_t step = 1);
   Result Concat(const std::vector<Result>& parts, int axis);
-  // x with `axis` replaced by the axes of `indices`, as NumPy's take.
-  Result Take(const Result& x, int axis, const Result& indices);
+  // `data` with `axis` replaced by the axes of `indices`, as NumPy's take.
+  Result Take(const Result& data, int axis, const Result& indices);
   // The same for known indices, each within the axis. A few even runs of them become slices.
   Result Take(const Result& x, int axis, std::span<const int64_t> indices);
 

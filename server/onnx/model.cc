@@ -17,7 +17,6 @@ using graph::Graph;
 using graph::Value;
 
 // What a load tries for the sizes that a model leaves open.
-constexpr int64_t kTrialFrames = 3;
 constexpr int64_t kTrialSides[] = {224, 256, 64};
 
 std::string Describe(const Port& port) {
@@ -75,6 +74,7 @@ absl::Status CheckBatchAxis(std::span<const Port> inputs) {
       return Invalid("the input ", Quoted(port.name), ", ", Describe(port),
                      ", has no batch axis of size 1 or of any size");
     }
+    if (port.shape[0] != inputs[0].shape[0]) return Invalid("the inputs' batch axes differ");
   }
   return absl::OkStatus();
 }
@@ -146,22 +146,19 @@ absl::Status Model::Probe() {
     outputs_[i].shape = type.shape();
   }
   if (open_sides) OpenSizesThatVary(*source_, Trial(*source_, 1, 2 * side), outputs_);
-  absl::StatusOr<Graph> several;
+  absl::StatusOr<Graph> two;
   if (open_frames) {
-    several = Trial(*source_, kTrialFrames, side);
-    OpenSizesThatVary(*source_, several, outputs_);
+    two = Trial(*source_, 2, side);
+    OpenSizesThatVary(*source_, two, outputs_);
   }
 
   batchable_ = CheckBatchAxis(inputs_);
-  if (!batchable_.ok()) return absl::OkStatus();
-  if (several.ok()) {
-    batchable_ = std::ranges::all_of(inputs_, open_batch)
-                     ? CheckFramesApart(*several, kTrialFrames)
-                     : Invalid("only some inputs have a batch axis of any size");
-  } else {
-    // Also where the batch axis is declared open but the nodes take only one frame.
-    batchable_ = TryBatching(*single);
-    single_frame_ = batchable_.ok();
+  if (batchable_.ok()) batchable_ = TryBatching(*single);
+  // Also where the batch axis is declared open, but the nodes take only one frame.
+  single_frame_ = batchable_.ok() && !two.ok();
+  if (batchable_.ok() && two.ok()) {
+    const absl::StatusOr<Graph> three = Trial(*source_, 3, side);
+    batchable_ = three.ok() ? CheckFramesApart(*two, *three) : three.status();
   }
   return absl::OkStatus();
 }

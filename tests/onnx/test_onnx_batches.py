@@ -45,6 +45,12 @@ BATCHABLE = {
     "attention": model(ONE, ATTENTION, {"split": [1, 8, 2, 9]} | PARTS),
     "two_inputs": model(f"{ONE}, float[1,6] z", "y = Mul (x, z)"),
     "open_attention": model(ANY, ATTENTION, {"split": [0, 8, 2, 9]} | PARTS),
+    "open_with_token": model(
+        ANY,
+        "n = Shape <end=1> (x) s = Concat <axis=0> (n, ones) e = Expand (t, s)"
+        " y = Concat <axis=1> (e, x)",
+        {"t": (1, 1, 6, 6), "ones": [1, 1, 1]},
+    ),
     "open_windows": model(
         ANY,
         "r = Reshape (x, a) s = Softmax (r) y = Reshape (s, b)",
@@ -73,7 +79,18 @@ def test_each_frame_gets_its_own_result(tmp_path, backend):
         (model(ANY, "m = ReduceMean (x) y = Sub (x, m)"), 'node "m" works across the frames'),
         (model(ANY, "f = Flatten (x) y = Gemm <transB=1> (f, f)"), "works across the frames"),
         (model(ANY, "y = Reshape (x, s)", {"s": [1, -1]}), "does not count the frames"),
-        (model(ANY, "y = Transpose <perm=[1,0,2,3]> (x)"), "does not count the frames"),
+        (model(ANY, "y = Transpose <perm=[1,0,2,3]> (x)"), "is not a batch of 1"),
+        (model(ANY, "y = Squeeze (x)"), "is not a batch of 1"),
+        (model(ANY, "n = Size (x) f = Cast <to=1> (n) y = Div (x, f)"), "the size of the batch"),
+        (
+            model(
+                "float[n,1] x",
+                "s = Shape (x) o = ConstantOfShape <value=float[1] {1}> (s) c = CumSum (o, zero)"
+                " y = Add (x, c)",
+                {"zero": np.array(0)},
+            ),
+            "its place there",
+        ),
         (model(ONE, "y = Squeeze (x)"), "is not a batch of 1"),
         (model("float[2,4] x", "y = Relu (x)"), "has no batch axis"),
     ],

@@ -10,7 +10,7 @@ from small_models import inputs_for, model, save
 
 
 class RandomGraph:
-    """Each step adds nodes after a recent value of 4 axes, and gives the result's name and shape."""
+    """Each step adds nodes after a recent 4-D value, and gives the result's name and shape."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)

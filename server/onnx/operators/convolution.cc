@@ -9,7 +9,7 @@ namespace {
 
 absl::StatusOr<Dims> PerAxis(const Call& call, std::string_view name, size_t count,
                              int64_t fallback) {
-  const Dims values = call.Ints(name);
+  Dims values = call.Ints(name);
   if (values.empty()) return Dims(count, fallback);
   if (values.size() == count) return values;
   return Invalid(name, " has ", values.size(), " values; it must have ", count);

@@ -53,7 +53,7 @@ Result Gemm(Call& call) {
   const auto scaled = [&](const Result& x, float factor) {
     return factor == 1 ? x : call.Map(kMul, {x, call.Scalar(factor)});
   };
-  const Result product =
+  Result product =
       scaled(Multiply(call, operand(0, "transA"), operand(1, "transB")), call.Float("alpha", 1));
   const float beta = call.Float("beta", 1);
   if (!call.has_input(2) || beta == 0) return product;
@@ -95,8 +95,8 @@ Term Contracted(Builder& builder, const Term& a, const Term& b, const std::strin
   const std::string inner = Among(shared, kept, false);
   const std::string rows = Among(Among(a.labels, shared, false), kept);
   const std::string columns = Among(Among(b.labels, shared, false), kept);
-  const Term left = Arranged(builder, a, batch + rows + inner);
-  const Term right = Arranged(builder, b, batch + inner + columns);
+  Term left = Arranged(builder, a, batch + rows + inner);
+  Term right = Arranged(builder, b, batch + inner + columns);
   if (!left.value.ok()) return left;
   if (!right.value.ok()) return right;
 
