@@ -49,7 +49,8 @@ class PackedReader {
   CONVLANE_HOST_DEVICE Pixel operator()(int x, int y) const {
     const auto* row = reinterpret_cast<const Sample*>(data_ + int64_t{y} * pitch_bytes_);
     const int at = x * channels_;
-    return {static_cast<float>(row[at + red_]), static_cast<float>(row[at + channels_ / 2]),
+    const int green = channels_ / 2;
+    return {static_cast<float>(row[at + red_]), static_cast<float>(row[at + green]),
             static_cast<float>(row[at + channels_ - 1 - red_])};
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -13,7 +14,8 @@
 namespace convlane::models {
 namespace {
 
-// The best are picked on the host: that is quicker than a launch, and any k has the same plan.
+// Softmax and ranking run on the host: that is as quick as a launch, any k has the same plan, and
+// classes whose probabilities underflow keep their order.
 class Classifier : public Answerer {
  public:
   Classifier(int classes, int top_k, bool softmax, Labels labels)
@@ -38,9 +40,6 @@ class Classifier : public Answerer {
     const int64_t frames = graph.type(table).dim(0);
     ASSIGN_OR_RETURN(graph::Value scores, graph.Reshaped(network_outputs[0], {frames, classes_}));
     ASSIGN_OR_RETURN(scores, graph.Converted(scores, DType::kFloat32));
-    if (softmax_) {
-      ASSIGN_OR_RETURN(scores, graph.Apply(Softmax{.axis = 1}, {scores}));
-    }
     graph.AddOutput("scores", scores);
     return absl::OkStatus();
   }
@@ -55,8 +54,12 @@ class Classifier : public Answerer {
       const auto all = results[0].values<float>().subspan(frame * classes_, classes_);
       if (!std::ranges::all_of(all, [](float x) { return std::isfinite(x); }))
         return NonFinite(frame);
-      for (const int index : BestOf(all, question.top_k)) {
-        scores.push_back(all[index]);
+      const std::vector<int> best = BestOf(all, question.top_k);
+      const auto weight = [&](float logit) { return std::exp(logit - all[best[0]]); };
+      const double total =
+          softmax_ ? std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), weight) : 1;
+      for (const int index : best) {
+        scores.push_back(softmax_ ? static_cast<float>(weight(all[index]) / total) : all[index]);
         classes.push_back(index);
         labels.push_back(LabelOf(labels_, index));
       }

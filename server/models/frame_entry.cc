@@ -102,7 +102,7 @@ class FrameEntry::Job : public BatchJob {
   absl::Status Prepare() override {
     const auto start = std::chrono::steady_clock::now();
     for (size_t i = 0; i < frames_.size(); ++i) {
-      const absl::Status status = Decode(frames_[i]);
+      absl::Status status = Decode(frames_[i]);
       if (status.ok()) continue;
       if (frames_.size() == 1) return status;
       return {status.code(), absl::StrCat("frame ", i, ": ", status.message())};

@@ -136,8 +136,8 @@ absl::StatusOr<Tensor> FrameFitting::TestInput(const PrepareFrame& op, DType dty
       T* values = &input.mutable_values<T>()[row / op.height * to[0] + y * to[2]];
       for (int64_t x = 0; x < op.width; ++x) {
         // Two ramps and a chequerboard.
-        const Pixel rgb = {static_cast<float>(x * 255 / op.width),
-                           static_cast<float>(y * 255 / op.height),
+        const Pixel rgb = {static_cast<float>(x * 255) / op.width,
+                           static_cast<float>(y * 255) / op.height,
                            (x / 32 + y / 32) % 2 == 0 ? 64.0F : 192.0F};
         const Pixel pixel = Normalised(op, rgb, 1);
         for (int c = 0; c < channels; ++c) values[c * to[1] + x * to[3]] = static_cast<T>(pixel[c]);

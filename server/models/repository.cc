@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -40,8 +41,15 @@ struct Sighting {
 struct Watched {
   Sighting loaded;                  // By the last attempt, whether or not it succeeded.
   std::optional<Sighting> changed;  // By the last Refresh, if it differed.
+  bool has_settings = false;
   bool is_unloaded = false;
 };
+
+// -1 if there is no such file.
+int64_t SettingsBytes(const Location& location) {
+  std::error_code ignored;
+  return static_cast<int64_t>(std::filesystem::file_size(location.settings, ignored));
+}
 
 absl::Status UnknownModel(std::string_view name) {
   return absl::NotFoundError(
@@ -161,7 +169,14 @@ class FolderRepository : public Repository {
         continue;
       }
       if (has_settled && now != watched.loaded && !watched.is_unloaded) {
-        Reload(name, *now.location).IgnoreError();
+        if (watched.has_settings && SettingsBytes(*now.location) == 0) {
+          // It would load, but a copy that stalled or failed is likelier than a wish for no
+          // settings.
+          LOG_EVERY_N_SEC(WARNING, 60) << "model " << name << ": waiting for its settings file, "
+                                       << "which is now empty, to be written or removed";
+        } else {
+          Reload(name, *now.location).IgnoreError();
+        }
       }
       ++next;
     }
@@ -226,7 +241,7 @@ class FolderRepository : public Repository {
   }
 
   absl::Status Reload(const std::string& name, const Location& location) {
-    Watched watched{.loaded = {.location = location}};
+    Watched watched{.loaded = {.location = location}, .has_settings = SettingsBytes(location) > 0};
     absl::StatusOr<Served> read = ReadVersions(name, location, watched.loaded.files);
     watched_[name] = std::move(watched);
     Served served;

@@ -155,6 +155,9 @@ TEST_P(FramesTest, Classifies) {
   EXPECT_EQ(all.shape("classes"), (Dims{2, 3}));
   EXPECT_EQ(all.numbers("classes"), (Floats{0, 2, 1, 0, 2, 1}));
 
+  ASSERT_OK(Load(Onnx(logits + "Identity(mean) }"), "classify {}"));
+  EXPECT_EQ(Infer(Frame({4, 4, 3}, {250, 10, 20})).numbers("classes"), (Floats{0, 2, 1}));
+
   ASSERT_OK(Load(Onnx(logits + "Sqrt(mean) }"), settings));
   EXPECT_TRUE(Says(Infer(Frame({4, 4}, {0})).status(), "not finite", absl::StatusCode::kInternal));
 }

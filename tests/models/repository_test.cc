@@ -124,6 +124,16 @@ TEST_F(RepositoryTest, ABadReplacementLeavesTheOldOneServing) {
   EXPECT_EQ(repository().Index()[0].reason, "");
 }
 
+TEST_F(RepositoryTest, SettingsThatWereEmptiedCountAsHalfCopied) {
+  ASSERT_OK(Load(Scaler(2), "max_batch_size: 3"));
+  Write("m.pbtxt", "");
+  Settle();
+  EXPECT_EQ((*repository().Find("m"))->tensors().max_batch_size, 3);
+  fs::remove(folder() / "m.pbtxt");
+  Settle();
+  EXPECT_EQ((*repository().Find("m"))->tensors().max_batch_size, 32);
+}
+
 TEST_F(RepositoryTest, AHalfCopiedVersionLeavesTheLastOneServing) {
   Write("m/1/model.onnx", Scaler(2));
   repository();
