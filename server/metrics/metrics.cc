@@ -48,6 +48,7 @@ int ReasonOf(const Observation& observation) {
 struct ModelRecord {
   ModelTotals totals;
   std::array<int64_t, kReasons.size()> failures{};
+  int64_t waiting = 0;
 
   void Add(const Observation& observation) {
     totals.last_unix_ms = std::chrono::duration_cast<std::chrono::milliseconds>(
@@ -77,7 +78,8 @@ using ModelRecords = std::map<std::pair<std::string, std::string>, ModelRecord>;
 void AppendTritonFamilies(const ModelRecords& records, std::vector<MetricFamily>& families) {
   const auto sample = [](const auto& key, double value) {
     return prometheus::ClientMetric{.label = {{"model", key.first}, {"version", key.second}},
-                                    .counter = {value}};
+                                    .counter = {value},
+                                    .gauge = {value}};
   };
   const auto add = [&](const char* name, const char* help, auto field) {
     MetricFamily& family = families.emplace_back(name, help, MetricType::Counter);
@@ -94,6 +96,12 @@ void AppendTritonFamilies(const ModelRecords& records, std::vector<MetricFamily>
       &ModelTotals::input_us);
   add("nv_inference_compute_infer_duration_us", "Time computing.", &ModelTotals::compute_us);
   add("nv_inference_compute_output_duration_us", "Time downloading.", &ModelTotals::output_us);
+
+  MetricFamily& waiting = families.emplace_back("nv_inference_pending_request_count",
+                                                "Requests that wait to run.", MetricType::Gauge);
+  for (const auto& [key, record] : records) {
+    waiting.metric.push_back(sample(key, static_cast<double>(record.waiting)));
+  }
 
   MetricFamily& failures = families.emplace_back("nv_inference_request_failure",
                                                  "Requests that failed.", MetricType::Counter);
@@ -175,6 +183,12 @@ class PrometheusMetrics : public Metrics {
     for (size_t stage = 0; stage < kStages.size(); ++stage) {
       series.stages[stage]->Increment(timing.*kStages[stage].second * kSecondsPerMicro);
     }
+  }
+
+  void AddWaiting(const Labels& labels, int requests) override {
+    if (labels.model.empty()) return;
+    const std::scoped_lock lock(mutex_);
+    models_[{labels.model, labels.version}].waiting += requests;
   }
 
   ModelTotals TotalsOf(const std::string& model, const std::string& version) const override {

@@ -71,6 +71,8 @@ class Metrics {
   virtual ~Metrics() = default;
 
   virtual void Observe(const Labels& labels, const Observation& observation) = 0;
+  // Changes the count of a model's requests that wait to run.
+  virtual void AddWaiting(const Labels& labels, int requests) = 0;
   virtual ModelTotals TotalsOf(const std::string& model, const std::string& version) const = 0;
 
   // `address` is HOST:PORT, where port 0 picks a free one. The endpoint must go before this does.

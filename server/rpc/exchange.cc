@@ -33,6 +33,8 @@ void Exchange::Submit(std::unique_ptr<Exchange> self, const Wishes& wishes,
                       .call = self->call_,
                       .deadline = wishes.deadline,
                       .newest_wins = wishes.newest_wins};
+  self->SetWaiting(true);
+  work.starting = [exchange = self.get()] { exchange->SetWaiting(false); };
   work.done = [self = std::move(self)](schedule::BatchPlace batch) {
     self->Finish(self->job_->status, batch);
   };
@@ -47,7 +49,13 @@ absl::StatusOr<schedule::Scheduler*> Exchange::Place(const absl::StatusOr<const 
   return runtime_.SchedulerOf(backend_->device());
 }
 
+void Exchange::SetWaiting(bool waiting) {
+  if (std::exchange(waiting_, waiting) == waiting) return;
+  runtime_.metrics().AddWaiting(labels(), waiting ? 1 : -1);
+}
+
 void Exchange::Finish(const absl::Status& status, schedule::BatchPlace batch) {
+  SetWaiting(false);
   const double total_us = schedule::Micros(schedule::Clock::now() - arrival_);
   absl::StatusOr<absl::Cord> message = status.ok() ? EncodeResult(total_us) : status;
   Reply reply{.status = {message.status().code(), Sendable(message.status().message())},

@@ -58,6 +58,7 @@ class Exchange {
   static void Submit(std::unique_ptr<Exchange> self, const Wishes& wishes,
                      const absl::StatusOr<const Backend*>& wished);
   absl::StatusOr<schedule::Scheduler*> Place(const absl::StatusOr<const Backend*>& wished);
+  void SetWaiting(bool waiting);
   void Finish(const absl::Status& status, schedule::BatchPlace batch = {});
 
   Runtime& runtime_;
@@ -66,6 +67,7 @@ class Exchange {
   std::unique_ptr<schedule::Admission::Ticket> ticket_;
   Respond respond_;
   int64_t request_bytes_ = 0;
+  bool waiting_ = false;
   schedule::Job* job_ = nullptr;
   const Backend* backend_ = nullptr;
 };

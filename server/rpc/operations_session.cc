@@ -1,5 +1,6 @@
 // Operations.Run and Operations.RunStream.
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -21,32 +22,65 @@ constexpr int kOperations = v1::RunRequest::kOperationsFieldNumber;
 constexpr int kData = v1::Tensor::kDataFieldNumber;
 constexpr size_t kMaxHeaderBytes = size_t{64} << 10;
 
-template <class Message>
-absl::Status Merge(const absl::Cord& bytes, Message& message) {
-  if (bytes.size() > kMaxHeaderBytes) {
-    return operations::Invalid("besides its data and operations, the request has ", bytes.size(),
+// Parsing may blow a message up many times, but for its tensors' data: so the rest is bounded.
+class HeaderBudget {
+ public:
+  absl::Status Spend(size_t bytes) {
+    spent_ += bytes;
+    if (spent_ <= kMaxHeaderBytes) return absl::OkStatus();
+    return operations::Invalid("besides its tensors' data, the request has at least ", spent_,
                                " bytes; the limit is ", kMaxHeaderBytes);
   }
-  if (message.MergeFromString(bytes)) return absl::OkStatus();
-  return operations::Invalid("the request is not a valid RunRequest");
-}
+
+  // Level 0 is an Operation, 1 its Convolve or Filter, and 2 a Tensor of that.
+  absl::Status SpendOnOperation(const absl::Cord& message, int level = 0) {
+    static_assert(v1::Operation::kConvolveFieldNumber == 1 &&
+                  v1::Operation::kFilterFieldNumber == 2);
+    static_assert(v1::Convolve::kWeightsFieldNumber == 1 && v1::Convolve::kBiasFieldNumber == 2 &&
+                  v1::Filter::kTapsFieldNumber == 1);
+    const bool is_tensor = level == 2;
+    ASSIGN_OR_RETURN(const SplitMessage split,
+                     is_tensor ? Split(message, {kData}) : Split(message, {1, 2}));
+    RETURN_IF_ERROR(Spend(split.rest.size()));
+    for (const auto& [number, parts] : split.lifted) {
+      RETURN_IF_ERROR(Spend(parts.size()));
+      if (is_tensor) continue;
+      for (const absl::Cord& part : parts) RETURN_IF_ERROR(SpendOnOperation(part, level + 1));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  size_t spent_ = 0;
+};
 
 absl::Status ReadRequest(const absl::Cord& bytes, operations::Request& request) {
+  HeaderBudget budget;
+  const auto merge = [&](const absl::Cord& part, auto& message) -> absl::Status {
+    RETURN_IF_ERROR(budget.Spend(part.size()));
+    if (message.MergeFromString(part)) return absl::OkStatus();
+    return operations::Invalid("the request is not a valid RunRequest");
+  };
   ASSIGN_OR_RETURN(SplitMessage split, Split(bytes, {kInput, kOperations}));
-  RETURN_IF_ERROR(Merge(split.rest, request.header));
   request.operations = std::move(split.lifted[kOperations]);
+  RETURN_IF_ERROR(merge(split.rest, request.header));
+  for (const absl::Cord& operation : request.operations) {
+    RETURN_IF_ERROR(budget.SpendOnOperation(operation));
+  }
   // As protobuf would: a message that comes twice is merged, and the last bytes count.
   for (const absl::Cord& part : split.lifted[kInput]) {
     ASSIGN_OR_RETURN(SplitMessage input, Split(part, {kData}));
-    RETURN_IF_ERROR(Merge(input.rest, *request.header.mutable_input()));
+    RETURN_IF_ERROR(merge(input.rest, *request.header.mutable_input()));
     if (!input.lifted.empty()) request.data = std::move(input.lifted[kData].back());
-    if (request.header.input().shape_size() > kMaxRank) {
-      return operations::Invalid("input.shape has ", request.header.input().shape_size(),
-                                 " axes; the limit is ", kMaxRank);
-    }
   }
   return absl::OkStatus();
 }
+
+// A stream's latest list of operations. Its bytes count as admitted for as long as it is kept.
+struct KeptOperations {
+  std::vector<absl::Cord> list;
+  std::optional<schedule::Admission::Ticket> ticket;
+};
 
 absl::Cord Encode(const Tensor& tensor) {
   v1::Tensor header;
@@ -61,26 +95,38 @@ absl::Cord Encode(const Tensor& tensor) {
 
 class OperationsExchange : public Exchange {
  public:
-  // `latest_operations` is the session's, and is used only while parsing.
-  OperationsExchange(Runtime& runtime, std::shared_ptr<const Call> call,
-                     std::vector<absl::Cord>& latest_operations)
-      : Exchange(runtime, std::move(call)), latest_operations_(latest_operations) {}
+  // `kept` is the session's, and is used only while parsing.
+  OperationsExchange(Runtime& runtime, std::shared_ptr<const Call> call, KeptOperations& kept)
+      : Exchange(runtime, std::move(call)), kept_(kept) {}
 
  private:
   absl::StatusOr<Wishes> Parse(const absl::Cord& bytes) override {
     const absl::Status read = ReadRequest(bytes, request_);
     id_ = request_.header.id();
-    if (request_.operations.empty()) {
-      request_.operations = latest_operations_;
-    } else if (call().streaming) {
-      // Copies, since the request's pieces keep whole network buffers alive. They are kept even if
-      // this frame is refused: the next must not run the list before it.
-      latest_operations_ = request_.operations;
-      for (absl::Cord& operation : latest_operations_) operation = std::string(operation);
+    // Even if this request is refused, the next must not run the list before it.
+    const bool has_own_list = !request_.operations.empty();
+    if (has_own_list || !read.ok()) {
+      kept_.list.clear();
+      kept_.ticket.reset();
     }
     RETURN_IF_ERROR(read);
+    if (!has_own_list) request_.operations = kept_.list;
+    if (has_own_list && call().streaming) {
+      RETURN_IF_ERROR(KeepOperations());
+    }
     return Wishes{.backend = request_.header.backend(),
                   .newest_wins = request_.header.newest_wins()};
+  }
+
+  absl::Status KeepOperations() {
+    int64_t bytes = 0;
+    for (const absl::Cord& operation : request_.operations) bytes += operation.size();
+    RETURN_IF_ERROR(kept_.ticket.emplace(runtime().admission(), call().account).Reserve(bytes));
+    // Copies, since the request's pieces keep whole network buffers alive.
+    for (const absl::Cord& operation : request_.operations) {
+      kept_.list.emplace_back(std::string(operation));
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<PlacedJob> MakeJob(const Backend& wished) override {
@@ -128,7 +174,7 @@ class OperationsExchange : public Exchange {
     return job_ != nullptr ? metrics::Labels{.operation = job_->label()} : metrics::Labels{};
   }
 
-  std::vector<absl::Cord>& latest_operations_;
+  KeptOperations& kept_;
   operations::Request request_;
   std::string id_;
   std::unique_ptr<operations::Job> job_;
@@ -140,14 +186,14 @@ class OperationsSession : public Session {
       : runtime_(runtime), call_(std::move(call)) {}
 
   void Handle(const absl::Cord& request, Respond respond) override {
-    Exchange::Start(std::make_unique<OperationsExchange>(runtime_, call_, latest_operations_),
-                    request, std::move(respond));
+    Exchange::Start(std::make_unique<OperationsExchange>(runtime_, call_, kept_), request,
+                    std::move(respond));
   }
 
  private:
   Runtime& runtime_;
   std::shared_ptr<const Call> call_;
-  std::vector<absl::Cord> latest_operations_;
+  KeptOperations kept_;
 };
 
 }  // namespace

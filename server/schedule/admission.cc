@@ -43,7 +43,7 @@ absl::Status Admission::Ticket::Admit(int64_t bytes) {
 absl::Status Admission::Ticket::Reserve(int64_t more_bytes) {
   const std::scoped_lock lock(admission_.mutex_);
   RETURN_IF_ERROR(CheckBytes(more_bytes));
-  Hold({.requests = 1, .bytes = held_.bytes + more_bytes});
+  Hold({.requests = held_.requests, .bytes = held_.bytes + more_bytes});
   return absl::OkStatus();
 }
 

@@ -44,7 +44,8 @@ class Admission {
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
 
-    // Both are RESOURCE_EXHAUSTED past a limit, which the message names.
+    // Both are RESOURCE_EXHAUSTED past a limit, which the message names. Without Admit, a ticket
+    // holds bytes but no request's place.
     absl::Status Admit(int64_t bytes);
     absl::Status Reserve(int64_t more_bytes);
     // Gives up the request's place, and holds that of its reply.

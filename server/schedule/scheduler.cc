@@ -100,7 +100,8 @@ void Scheduler::RunBatches(int lane) {
     if (batch.empty()) return;
     std::vector<Job*> jobs;
     int items = 0;
-    for (const Work& work : batch) {
+    for (Work& work : batch) {
+      if (work.starting) work.starting();
       jobs.push_back(work.job);
       items += work.job->items();
     }

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "kernels/ops/arithmetic.h"
 
 namespace convlane::schedule {
 namespace {
 
 constexpr int64_t kPieceBytes = int64_t{1} << 20;
+constexpr int64_t kPieceAlignment = 256;
 constexpr int64_t kPinnedBytes = 8 * kPieceBytes;
 
 void Gather(const absl::Cord& from, std::byte* to) {
@@ -40,7 +42,7 @@ absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
       used_ = 0;
     }
     std::byte* piece = pinned_.get() + used_;
-    used_ += bytes;
+    used_ += RoundUp(bytes, kPieceAlignment);
     Gather(from.Subcord(start, bytes), piece);
     RETURN_IF_ERROR(queue_->Copy(to + start, piece, bytes));
   }

@@ -37,6 +37,7 @@ struct Work {
   Clock::time_point deadline = Clock::time_point::max();  // Besides the call's.
   // Of two such jobs of one call that wait at the same stage, the older ends as ABORTED.
   bool newest_wins = false;
+  absl::AnyInvocable<void()> starting;  // If set, called just before the job runs.
   // Called once, on any thread, with the outcome in the job's status.
   absl::AnyInvocable<void(BatchPlace)> done;
 

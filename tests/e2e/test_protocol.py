@@ -256,6 +256,7 @@ def test_statistics_and_tritons_metrics(serving, tritonclient):
     assert serving.metric("nv_inference_request_success", **labels) == 3
     assert serving.metric("nv_inference_request_failure", **labels, reason="OTHER") == 1
     assert serving.metric("nv_inference_count", **labels) == 6
+    assert 'nv_inference_pending_request_count{model="means",version="1"} 0\n' in serving.scrape()
     assert "chosen-by-a-client" not in serving.scrape()
 
 

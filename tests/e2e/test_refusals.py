@@ -39,7 +39,7 @@ INVALID = {
     r"input.shape is \[2, 0, 1\]": request(stated(2, 0, 1), FOCUS),
     "input.shape.*negative": request(stated(2, -2, 1), FOCUS),
     "input.shape.*4294967296": request(stated(2**32, 2**32, 1), FOCUS),
-    "input.shape has 9 axes": request(stated(*[1] * 9), FOCUS),
+    "input.shape.*9 axes": request(stated(*[1] * 9), FOCUS),
     r"input.shape is \[4\].*expected 3 axes": request(ones(4), FOCUS),
     "input.data has 15 bytes; expected 16": request(stated(2, 2, 1, data=bytes(15)), FOCUS),
     "input.data has 17 bytes; expected 16": request(stated(2, 2, 1, data=bytes(17)), FOCUS),
@@ -82,6 +82,7 @@ INVALID = {
     "expected odd": pool(kernel=[2]),
     "less than the kernel": pool(kernel=[3], pads=[3]),
     "the limit is 65536": request(IMAGE, FOCUS, id="x" * 70_000),
+    "besides its tensors' data": convolve(bias=stated(*[1] * 70_000)),
 }
 
 EXHAUSTED = {

@@ -171,9 +171,22 @@ def test_a_client_that_never_reads_harms_only_itself(tmp_path, unix):
 
         assert "--max-unsent" in refusal(deaf.run, IMAGE, FOCUS).details()
         assert server.connect(address).run(IMAGE, FOCUS).shape == (4, 4, 4)
-        assert server.metric("convlane_admitted_bytes") == 0
+        assert server.metric("convlane_requests_in_flight") == 0
         unread.cancel()
         wait_until(lambda: server.metric("convlane_unsent_bytes") == 0)
+
+
+def test_the_weights_that_a_stream_keeps_count_as_admitted():
+    weights = np.ones((100_000, 1, 1, 1), np.float32)
+    first = request(IMAGE[:1, :1], {"convolve": {"weights": tensor(weights)}})
+    with Server("--backend=cpu") as server:
+        frames = queue.Queue()
+        replies = server.connect().stream(iter(frames.get, None))
+        frames.put(first)
+        assert next(replies).code == 0
+        assert server.metric("convlane_admitted_bytes") == pytest.approx(weights.nbytes, abs=100)
+        frames.put(None)
+        wait_until(lambda: server.metric("convlane_admitted_bytes") == 0)
 
 
 def test_sigterm_finishes_what_was_admitted_and_ends_idle_streams():

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 Run = dict[str, Any]  # One run of `convlane load --json`.
@@ -151,6 +153,28 @@ def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
             show(f"overload: twice that, {half} half", run, f"{server.resident_mb():.0f} MB ")
 
 
+def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
+    flags = "yolox --size 640x640 --concurrency 1"
+    show("neighbours: none", server.load(seconds, flags))
+    neighbour = ["convlane", "load", "--server", server.address, "--duration", seconds + 5]
+
+    deaf = [*neighbour, "--op", "upsample --scales 100", "--size", "20x20", "--stream", "-c", 100]
+    with running(deaf, stdout=subprocess.DEVNULL) as process:
+        time.sleep(1)
+        process.send_signal(signal.SIGSTOP)
+        run = server.load(seconds, flags)
+        show("neighbours: 100 that never read", run, f"{server.resident_mb():.0f} MB ")
+        process.kill()
+
+    (scratch / "shapes").mkdir()
+    for index in range(4000):
+        frame = np.zeros((8 + index // 60, 8 + index % 60, 3), np.uint8)
+        np.save(scratch / f"shapes/{index}.npy", frame)
+    fickle = [*neighbour, "--op", "maxpool --kernel 3", "--input", scratch / "shapes", "-c", 4]
+    with running(fickle, stdout=subprocess.DEVNULL):
+        show("neighbours: one with ever new shapes", server.load(seconds, flags))
+
+
 def measure_operation(server: Server, seconds: float) -> None:
     for dtype, size in (("uint8", 1), ("fp32", 4)):
         flags = f"--op focus --size 1920x1080 --dtype {dtype} --concurrency 1"
@@ -160,10 +184,14 @@ def measure_operation(server: Server, seconds: float) -> None:
 
 
 def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
-    (scratch / "yolox.onnx").symlink_to(arguments.model.resolve())
-    (scratch / "yolox.pbtxt").write_text('preset: "yolox" precision: FP16')
-    with convlane(scratch, *arguments.server_flags.split()) as server:
+    models = scratch / "models"
+    models.mkdir()
+    (models / "yolox.onnx").symlink_to(arguments.model.resolve())
+    (models / "yolox.pbtxt").write_text('preset: "yolox" precision: FP16')
+    with convlane(models, *arguments.server_flags.split()) as server:
         measure_model(server, arguments.seconds, arguments.rows)
+        if "neighbours" in arguments.rows:
+            measure_neighbours(server, arguments.seconds, scratch)
         if "operation" in arguments.rows:
             measure_operation(server, arguments.seconds)
 
@@ -189,7 +217,7 @@ def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    rows = ["latency", "saturated", "cameras", "overload", "operation"]
+    rows = ["latency", "saturated", "cameras", "overload", "neighbours", "operation"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
