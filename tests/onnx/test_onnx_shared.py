@@ -1,10 +1,17 @@
 """Other people's exports, and the regression cases, from the shared folder."""
 
+import copy
+import itertools
+import math
+
 import numpy as np
+import onnx
 import pytest
 from backend_cases import assert_pass, every_backend, reference, shared, write_data
 from PIL import Image
+from small_models import save
 
+FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 PHOTOS = ["astronaut", "coffee", "chelsea"]
 every_precision = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
 
@@ -40,22 +47,54 @@ def letterbox(name, side, fill):
     return square, scale
 
 
+def rounding_to_fp16(path):
+    """The model as a plain FP16 runtime computes it: FP32 sums, and every value rounded."""
+    proto = onnx.load(path)
+    nodes = []
+    for number, node in enumerate(proto.graph.node):
+        # The other inputs of these are shapes and the like.
+        count = 1 if node.op_type in ("Reshape", "Resize", "Slice") else len(node.input)
+        for index in range(count):
+            half, wide = f"half_{number}_{index}", f"wide_{number}_{index}"
+            nodes.append(onnx.helper.make_node("Cast", [node.input[index]], [half], to=FLOAT16))
+            nodes.append(onnx.helper.make_node("Cast", [half], [wide], to=FLOAT))
+            node.input[index] = wide
+        nodes.append(copy.deepcopy(node))
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    return proto
+
+
+def distance(results, expected):
+    pairs = zip(itertools.chain(*results), itertools.chain(*expected), strict=True)
+    return math.hypot(*(np.linalg.norm(a - b) for a, b in pairs))
+
+
 def infer(name, inputs, folder, backend, fp16):
     """Our outputs for each input, which have been compared with ONNX Runtime's."""
-    (folder / "model.onnx").symlink_to(shared(f"data/models/{name}.onnx"))
-    expected = [reference(folder / "model.onnx", [x]) for x in inputs]
+    path = folder / "model.onnx"
+    path.symlink_to(shared(f"data/models/{name}.onnx"))
+    expected = [reference(path, [x]) for x in inputs]
     for index, x in enumerate(inputs):
         write_data(folder, [x], expected[index], index)
-    flags = ["--fp16", "--peak_tol=3e-2"] if fp16 else ["--peak_tol=1e-4"]
+    flags = ["--fp16", "--atol=inf"] if fp16 else ["--peak_tol=1e-4"]
     (outcome,) = assert_pass([folder], backend, "--write", *flags)
     assert "; batchable" in outcome.details
-    return [
+    results = [
         [
             np.fromfile(folder / f"test_data_set_{index}/actual_{i}.bin", y.dtype).reshape(y.shape)
             for i, y in enumerate(outputs)
         ]
         for index, outputs in enumerate(expected)
     ]
+    if fp16:
+        # No fixed bound fits: rounding alone moves some of YOLOX-Nano's background boxes by 0.4.
+        plain = save(rounding_to_fp16(path), folder / "plain")
+        error = distance(results, expected)
+        plain_error = distance([reference(plain, [x]) for x in inputs], expected)
+        print(f"{name}: the error is {error / plain_error:.2f} of plain FP16's")
+        assert error <= 1.5 * plain_error
+    return results
 
 
 def cells(side):
@@ -153,6 +192,8 @@ def test_ppocr(tmp_path, backend, fp16):
         crop = image[: image.shape[0] // 32 * 32, : image.shape[1] // 32 * 32, ::-1]
         inputs.append(planes((crop / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]))
     results = infer("ppocrv3_det", inputs, tmp_path, backend, fp16)
+    if fp16:
+        return  # The figures below are of stray responses on the sigmoid's slope.
     for (y,), (peak, count) in zip(results, [(0.8737, 8), (0, 0), (1, 742)], strict=True):
-        assert y.max() == pytest.approx(peak, abs=3e-2 if fp16 else 2e-4)
-        assert (y > 0.3).sum() == pytest.approx(count, rel=0.02 if fp16 else 0)
+        assert y.max() == pytest.approx(peak, abs=2e-4)
+        assert (y > 0.3).sum() == count
