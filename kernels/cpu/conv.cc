@@ -1,7 +1,6 @@
 // Conv on oneDNN, in FP32 with channels last and no gaps: on a slice of channels, or with channels
 // first on one side only, oneDNN drops to its reference code.
 #include <algorithm>
-#include <array>
 #include <string_view>
 
 #include "absl/status/status_macros.h"
@@ -10,6 +9,7 @@
 #include "kernels/cpu/planners.h"
 #include "kernels/cpu/taps.h"
 #include "kernels/host/loops.h"
+#include "kernels/host/parallel.h"
 
 namespace convlane::cpu {
 namespace {
@@ -40,6 +40,11 @@ Fusion Fuse(const Conv& conv, const Layout& result) {
   if (conv.residual == kBeforeActivation) add_residual();
   if (const std::optional<Eltwise> eltwise = EltwiseFor(conv.activation)) {
     fusion.post_ops.append_eltwise(eltwise->algorithm, eltwise->alpha, eltwise->beta);
+  } else if (conv.activation.kind == Activation::Kind::kRelu) {
+    // A ReLU that keeps NaN: x * clip(2^127 x, 0, 1), and then the sign taken off -0. Minus
+    // infinity gives NaN too.
+    fusion.post_ops.append_eltwise(dnnl::algorithm::eltwise_hardswish, 0x1p127F, 0);
+    fusion.post_ops.append_eltwise(dnnl::algorithm::eltwise_abs, 0, 0);
   } else if (conv.activation.kind != Activation::Kind::kNone) {
     fusion.rest = {conv.activation, conv.residual == kAfterActivation ? kAfterActivation : kNone};
     return fusion;
@@ -48,19 +53,30 @@ Fusion Fuse(const Conv& conv, const Layout& result) {
   return fusion;
 }
 
+// Finishes `count` of the result's values, from `first` on.
+void FinishRun(const Epilogue& epilogue, const Step& step, const Bindings& bindings, int64_t first,
+               int64_t count) {
+  float* values = bindings.Address<float>(step.output()) + first;
+  const auto add_residual = [&] {
+    const float* residual = bindings.Address<float>(step.input(Conv::kResidual)) + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] += residual[i];
+  };
+  if (epilogue.residual == kBeforeActivation) add_residual();
+  host::ActivateRows({values}, {.columns = static_cast<int>(count)}, epilogue.activation);
+  if (epilogue.residual == kAfterActivation) add_residual();
+}
+
 void Finish(const Epilogue& epilogue, const Step& step, const Bindings& bindings) {
+  if (epilogue.activation.kind == Activation::Kind::kNone && epilogue.residual == kNone) return;
   const int64_t count = step.output().view.elements();
-  const auto flat = [&](const Operand& operand) {
-    return host::Array{bindings.Address(operand), {.shape = {count}, .strides = {1}}};
-  };
-  const host::Array result = flat(step.output());
-  const auto add_residual = [&](const Activation& activation) {
-    host::Compute(Elementwise{Function::kAdd, activation},
-                  std::array{result, flat(step.input(Conv::kResidual))}, {&result, 1});
-  };
-  if (epilogue.residual == kBeforeActivation) return add_residual(epilogue.activation);
-  host::ActivateAll({result.data<float>(), static_cast<size_t>(count)}, epilogue.activation);
-  if (epilogue.residual == kAfterActivation) add_residual({});
+  // Runs start on cache lines, and the second pass over one finds it in the first-level cache.
+  constexpr int64_t kRun = host::kTileElements;
+  host::ParallelFor(CeilDiv(count, kRun), count, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kRun; first < end * kRun; first += kRun) {
+      FinishRun(epilogue, step, bindings, first, std::min(kRun, count - first));
+    }
+  });
 }
 
 // oneDNN wants the groups as an axis of their own.
@@ -118,8 +134,10 @@ Task PlanOwnDepthwise(const Step& step, const Conv& conv) {
                   .x = bindings.Address<float>(step.input()),
                   .weights = reinterpret_cast<const float*>(bindings.packed[0]),
                   .bias = bindings.Address<float>(step.input(Conv::kBias)),
-                  .result = bindings.Address<float>(step.output())});
-    Finish({conv.activation, conv.residual}, step, bindings);
+                  .result = bindings.Address<float>(step.output())},
+                 [&](int64_t first, int64_t count) {
+                   FinishRun({conv.activation, conv.residual}, step, bindings, first, count);
+                 });
     return absl::OkStatus();
   };
   Operand weights = step.input(Conv::kWeights);

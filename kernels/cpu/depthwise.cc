@@ -9,56 +9,85 @@
 namespace convlane::cpu {
 namespace {
 
-struct Pixel {
-  int64_t image;
-  int64_t y;
-  int64_t x;
-  Range rows;
-  Range columns;
-  float* result;
+// The taps of one output pixel that fall on the input. Steps count floats.
+struct Patch {
+  const float* values = nullptr;
+  const float* weights = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_step = 0;
+  int64_t column_step = 0;
+  int64_t weight_row_step = 0;
+  int64_t channels = 0;
 };
 
-// Sums blocks of channels from `channel` on, in registers, and returns the first that is left.
 template <int kBlock>
-int64_t SumChannels(const Depthwise& p, const Pixel& pixel, int64_t channel) {
-  for (; channel + kBlock <= p.channels; channel += kBlock) {
-    std::array<float, kBlock> sums;
-    std::copy_n(p.bias + channel, kBlock, sums.begin());
-    for (int64_t row = pixel.rows.begin; row < pixel.rows.end; ++row) {
-      const int64_t line = pixel.image * p.rows.in() + InputOf(p.rows, pixel.y, row);
-      for (int64_t column = pixel.columns.begin; column < pixel.columns.end; ++column) {
-        const int64_t at = line * p.columns.in() + InputOf(p.columns, pixel.x, column);
-        const float* values = p.x + at * p.channels + channel;
-        const float* weights = p.weights + (row * p.columns.taps() + column) * p.channels + channel;
-#pragma GCC unroll 32
-        for (int i = 0; i < kBlock; ++i) sums[i] += values[i] * weights[i];
-      }
+void SumBlock(const Patch& patch, int64_t channel, const float* bias, float* result) {
+  std::array<float, kBlock> sums;
+#pragma GCC unroll 64
+  for (int i = 0; i < kBlock; ++i) sums[i] = bias[channel + i];
+  for (int64_t row = 0; row < patch.rows; ++row) {
+    const float* values = patch.values + row * patch.row_step + channel;
+    const float* weights = patch.weights + row * patch.weight_row_step + channel;
+    for (int64_t column = 0; column < patch.columns; ++column) {
+#pragma GCC unroll 64
+      for (int i = 0; i < kBlock; ++i) sums[i] += values[i] * weights[i];
+      values += patch.column_step;
+      weights += patch.channels;
     }
-    std::ranges::copy(sums, pixel.result + channel);
   }
-  return channel;
+#pragma GCC unroll 64
+  for (int i = 0; i < kBlock; ++i) result[channel + i] = sums[i];
+}
+
+// The last block overlaps the one before it.
+template <int kBlock>
+void SumPixel(const Patch& patch, const float* bias, float* result) {
+  for (int64_t channel = 0; channel < patch.channels; channel += kBlock) {
+    SumBlock<kBlock>(patch, std::min(channel, patch.channels - kBlock), bias, result);
+  }
+}
+
+// Outputs [begin, end) of one row, counted through the images.
+template <int kBlock>
+void SumRow(const Depthwise& p, int64_t row, int64_t begin, int64_t end) {
+  const int64_t y = row % p.rows.out();
+  const Range rows = TapsInside(p.rows, y);
+  const int64_t line = row / p.rows.out() * p.rows.in() + InputOf(p.rows, y, rows.begin);
+  Patch patch = {.rows = rows.size(),
+                 .row_step = p.channels * p.columns.in() * p.rows.dilation(),
+                 .column_step = p.channels * p.columns.dilation(),
+                 .weight_row_step = p.channels * p.columns.taps(),
+                 .channels = p.channels};
+  for (int64_t x = begin; x < end; ++x) {
+    const Range columns = TapsInside(p.columns, x);
+    patch.columns = columns.size();
+    patch.values =
+        p.x + (line * p.columns.in() + InputOf(p.columns, x, columns.begin)) * p.channels;
+    patch.weights = p.weights + (rows.begin * p.columns.taps() + columns.begin) * p.channels;
+    SumPixel<kBlock>(patch, p.bias, p.result + (row * p.columns.out() + x) * p.channels);
+  }
 }
 
 }  // namespace
 
-void RunDepthwise(const Depthwise& problem) {
+void RunDepthwise(const Depthwise& problem, absl::FunctionRef<void(int64_t, int64_t)> finish) {
+  const int64_t channels = problem.channels;
+  auto sum_row = &SumRow<1>;
+  if (channels >= 8) sum_row = &SumRow<8>;
+  if (channels >= 16) sum_row = &SumRow<16>;
+  if (channels >= 32) sum_row = &SumRow<32>;
   const int64_t width = problem.columns.out();
-  const int64_t height = problem.rows.out();
-  const int64_t pixels = problem.images * height * width;
-  host::ParallelFor(pixels, pixels * problem.channels, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t y = i / width % height;
-      const Pixel pixel = {.image = i / width / height,
-                           .y = y,
-                           .x = i % width,
-                           .rows = TapsInside(problem.rows, y),
-                           .columns = TapsInside(problem.columns, i % width),
-                           .result = problem.result + i * problem.channels};
-      int64_t channel = SumChannels<32>(problem, pixel, 0);
-      channel = SumChannels<8>(problem, pixel, channel);
-      SumChannels<1>(problem, pixel, channel);
-    }
-  });
+  const int64_t pixels = problem.images * problem.rows.out() * width;
+  host::ParallelFor(pixels, pixels * channels * problem.columns.taps(),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t row = begin / width; row * width < end; ++row) {
+                        const int64_t first = std::max(begin, row * width);
+                        const int64_t last = std::min(end, (row + 1) * width);
+                        sum_row(problem, row, first - row * width, last - row * width);
+                        finish(first * channels, (last - first) * channels);
+                      }
+                    });
 }
 
 }  // namespace convlane::cpu

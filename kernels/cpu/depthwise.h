@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/ops/window.h"
 
 namespace convlane::cpu {
@@ -19,6 +20,7 @@ struct Depthwise {
   float* result = nullptr;
 };
 
-void RunDepthwise(const Depthwise& problem);
+// Calls `finish(first, count)` on each run of results, while it is still in the cache.
+void RunDepthwise(const Depthwise& problem, absl::FunctionRef<void(int64_t, int64_t)> finish);
 
 }  // namespace convlane::cpu

@@ -18,6 +18,7 @@ struct Range {
 
 // The i in [0, count) for which first + i * step is in [0, size).
 inline Range Inside(int64_t first, int64_t step, int64_t count, int64_t size) {
+  if (first >= 0 && first + (count - 1) * step < size) return {0, count};
   return {first < 0 ? CeilDiv(-first, step) : 0,
           first < size ? std::min(count, CeilDiv(size - first, step)) : 0};
 }

@@ -2,7 +2,6 @@
 #include <array>
 
 #include "kernels/host/loops.h"
-#include "kernels/host/parallel.h"
 #include "kernels/host/vector_math.h"
 #include "kernels/ops/formulas.h"
 
@@ -25,19 +24,6 @@ void ApplyToRows(Rows<T> out, const Inputs<T>& in, Extent extent) {
   }
 }
 
-void ActivateRows(Rows<float> rows, Extent extent, const Activation& activation) {
-  if (activation.kind == Activation::Kind::kNone) return;
-  VisitActivation(activation.kind, [&]<Activation::Kind kKind>() {
-    const float alpha = activation.alpha;
-    const float beta = activation.beta;
-    for (int row = 0; row < extent.rows; ++row) {
-      float* values = rows[row];
-#pragma omp simd
-      for (int i = 0; i < extent.columns; ++i) values[i] = Activate<kKind>(values[i], alpha, beta);
-    }
-  });
-}
-
 template <class T>
 void ApplyToArrays(const Elementwise& op, Arrays arrays) {
   const auto apply =
@@ -57,10 +43,16 @@ void ApplyToArrays(const Elementwise& op, Arrays arrays) {
 
 }  // namespace
 
-void ActivateAll(std::span<float> values, const Activation& activation) {
+void ActivateRows(Rows<float> rows, Extent extent, const Activation& activation) {
   if (activation.kind == Activation::Kind::kNone) return;
-  ParallelFor(std::ssize(values), std::ssize(values), [&](int64_t begin, int64_t end) {
-    ActivateRows({&values[begin]}, {.columns = static_cast<int>(end - begin)}, activation);
+  VisitActivation(activation.kind, [&]<Activation::Kind kKind>() {
+    const float alpha = activation.alpha;
+    const float beta = activation.beta;
+    for (int row = 0; row < extent.rows; ++row) {
+      float* values = rows[row];
+#pragma omp simd
+      for (int i = 0; i < extent.columns; ++i) values[i] = Activate<kKind>(values[i], alpha, beta);
+    }
   });
 }
 

@@ -26,6 +26,6 @@ void Compute(const TopK& op, Arrays inputs, Arrays outputs);
 void FindBest(const Array& x, int axis, bool largest, const Array& indices);
 
 // In place.
-void ActivateAll(std::span<float> values, const Activation& activation);
+void ActivateRows(Rows<float> rows, Extent extent, const Activation& activation);
 
 }  // namespace convlane::host

@@ -1,25 +1,28 @@
 #include "kernels/host/totals.h"
 
-#include <algorithm>
+#include <omp.h>
 
-#include "kernels/host/parallel.h"
-#include "kernels/ops/arithmetic.h"
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 namespace convlane::host {
 
-void AccumulateAll(const Array& x, const Array& totals, TileVisitor accumulate) {
-  const Array spread = totals.BroadcastTo(x.view.shape);
-  const Dims& kept = totals.view.shape;
-  if (totals.view.elements() == 1) return ForEachTileInOrder(std::array{x, spread}, accumulate);
-  const int axis = static_cast<int>(std::ranges::max_element(kept) - kept.begin());
-  // Threads that shared a cache line would take turns at it.
-  const int64_t grain = x.view.strides[axis] == 1 ? 16 : 1;
-  ParallelFor(CeilDiv(kept[axis], grain), x.view.elements(), [&](int64_t begin, int64_t end) {
-    const int64_t start = begin * grain;
-    const int64_t count = std::min(end * grain, kept[axis]) - start;
-    ForEachTileInOrder(std::array{x.Sliced(axis, start, count), spread.Sliced(axis, start, count)},
-                       accumulate);
-  });
+// The outermost long one, so that a thread reads what it wrote in the step before. Dividing an axis
+// that is reduced leaves a set of totals from each thread to join, so those must be few.
+int AxisToShare(const View& x, const View& totals) {
+  constexpr int64_t kLongAxis = 7;
+  const int64_t many_terms = 32 * int64_t{omp_get_max_threads()};
+  const bool few_totals = totals.elements() == 1 || x.elements() / totals.elements() >= many_terms;
+  const auto merit = [&](int axis) {
+    const int64_t size = (few_totals ? x : totals).shape[axis];
+    return std::pair(std::min(size, kLongAxis), std::abs(x.strides[axis]));
+  };
+  int best = 0;
+  for (int axis = 1; axis < x.rank(); ++axis) {
+    if (merit(axis) > merit(best)) best = axis;
+  }
+  return best;
 }
 
 }  // namespace convlane::host

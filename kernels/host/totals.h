@@ -3,10 +3,14 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "kernels/host/array.h"
+#include "kernels/host/parallel.h"
 #include "kernels/ops/formulas.h"
 
 namespace convlane::host {
@@ -99,15 +103,40 @@ class Totals {
   std::vector<T> values_;
 };
 
-// Visits the tiles of x and of `totals` broadcast to it. Each total has one thread as its writer.
-void AccumulateAll(const Array& x, const Array& totals, TileVisitor accumulate);
+// The axis along which threads divide x.
+int AxisToShare(const View& x, const View& totals);
 
 template <class Way>
 Totals<typename Way::Total> ReduceBy(const Array& x, const Dims& axes) {
-  Totals<typename Way::Total> totals(x.view, axes, Way::kIdentity);
-  AccumulateAll(x, totals.array(), [](std::span<const Tile> tiles, Extent extent) {
-    Accumulate<Way>(tiles[0], tiles[1], extent);
+  using Results = Totals<typename Way::Total>;
+  Results totals(x.view, axes, Way::kIdentity);
+  const auto accumulate = [](const Array& part, const Array& into) {
+    ForEachTileInOrder(std::array{part, into.BroadcastTo(part.view.shape)},
+                       [](std::span<const Tile> tiles, Extent extent) {
+                         Accumulate<Way>(tiles[0], tiles[1], extent);
+                       });
+  };
+  if (x.view.elements() == 1) {
+    accumulate(x, totals.array());
+    return totals;
+  }
+
+  const int axis = AxisToShare(x.view, totals.array().view);
+  const bool kept = totals.array().view.shape[axis] > 1;
+  std::mutex mutex;
+  std::map<int64_t, Results> partials;  // In order, so that every run rounds alike.
+  ParallelFor(x.view.shape[axis], x.view.elements(), [&](int64_t begin, int64_t end) {
+    const Array part = x.Sliced(axis, begin, end - begin);
+    // Threads that added into neighbouring totals would fight over cache lines.
+    Results partial(part.view, axes, Way::kIdentity);
+    accumulate(part, partial.array());
+    if (kept) return CopyArray(totals.array().Sliced(axis, begin, end - begin), partial.array());
+    const std::scoped_lock lock(mutex);
+    partials.emplace(begin, std::move(partial));
   });
+  for (auto& [begin, partial] : partials) {
+    for (int64_t i = 0; i < totals.size(); ++i) totals[i] = Way::Join(totals[i], partial[i]);
+  }
   return totals;
 }
 
