@@ -16,6 +16,9 @@ namespace {
 
 constexpr size_t kMaxCachedGraphs = 1024;
 constexpr int kMaxConfigs = 256;  // Of one ranking. Those without TF32 come last.
+// It takes any convolution, but is so slow on dense ones that even timing it costs.
+constexpr int64_t kPlainEngine = 0;
+constexpr size_t kEnoughWithoutPlain = 3;
 
 // Room to pad or transpose every tensor, but not to unfold the input.
 int64_t WorkspaceLimit(const Graph& graph) {
@@ -46,8 +49,8 @@ bool LosesAccuracy(cudnnBackendNumericalNote_t note, bool multiplies_fp32) {
 // Goes down cuDNN's rankings for one graph.
 class Search {
  public:
-  Search(const Graph& graph, const Options& options, cudnnHandle_t handle)
-      : graph_(graph), options_(options), handle_(handle) {
+  Search(const Graph& graph, const Options& options, bool last_resort, cudnnHandle_t handle)
+      : graph_(graph), options_(options), last_resort_(last_resort), handle_(handle) {
     operations_.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph.Describe())
         .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
         .Finalize();
@@ -79,6 +82,10 @@ class Search {
                      config.GetParts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR));
     if (parts.empty()) return absl::OkStatus();
     const Descriptor& engine = parts.front();
+    ASSIGN_OR_RETURN(const int64_t index, engine.GetInt(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+    if (index == kPlainEngine && (!last_resort_ || engines_.size() >= kEnoughWithoutPlain)) {
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const auto notes,
                      engine.Get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                              CUDNN_TYPE_NUMERICAL_NOTE,
@@ -101,7 +108,6 @@ class Search {
     ASSIGN_OR_RETURN(const int64_t workspace,
                      plan.GetInt(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
     if (workspace > WorkspaceLimit(graph_)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const int64_t index, engine.GetInt(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
     compiled_ += compiles ? 1 : 0;
     engines_.push_back(std::make_shared<Engine>(
         plan, absl::StrCat(compiles ? "compiled " : "", "engine ", index, " #", rank), workspace));
@@ -110,6 +116,7 @@ class Search {
 
   const Graph& graph_;
   const Options& options_;
+  bool last_resort_;
   cudnnHandle_t handle_;
   Descriptor operations_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   Engines engines_;
@@ -157,7 +164,7 @@ absl::StatusOr<Engines> EngineCache::Find(const Graph& graph, bool last_resort) 
   const std::scoped_lock lock(entry->mutex);
   if (!entry->engines) {
     ASSIGN_OR_RETURN(cudnnHandle_t handle, ThreadHandle());
-    Search search(graph, options_, handle);
+    Search search(graph, options_, last_resort, handle);
     RETURN_IF_ERROR(search.Try(CUDNN_HEUR_MODE_A));
     if (search.engines().empty() && last_resort) {
       RETURN_IF_ERROR(search.Try(CUDNN_HEUR_MODE_FALLBACK));

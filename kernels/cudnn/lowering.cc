@@ -56,7 +56,7 @@ View Model(const Step& step, const View& view, bool is_output) {
     return keeps_order ? ColumnMajor(type) : View::Dense(type);
   }
   if (!std::holds_alternative<Filter>(step.op())) return View::ChannelsLast(type);
-  // In FP32, for cuDNN's taps are of the image's type. Planes are faster, where they come so.
+  // In FP32, for cuDNN's taps are of the image's type. Planes stay planes.
   const TensorType fp32 = type.WithDType(DType::kFloat32);
   return step.input().view.IsDense() ? View::Dense(fp32) : View::ChannelsLast(fp32);
 }
@@ -114,7 +114,9 @@ Packing PackingAs(const Operand& constant, const View& view) {
           .pack = pack};
 }
 
-void Activate(Graph& graph, Graph::Id& x, const Activation& activation) {
+// False for what cuDNN does badly: its tanh is only good to 1e-5 in some engines, and gives NaN for
+// large inputs in another (9.19).
+bool Activate(Graph& graph, Graph::Id& x, const Activation& activation) {
   using enum Activation::Kind;
   const auto hard_sigmoid = [&](float alpha, float beta) {
     const Graph::Id scaled = graph.Apply(CUDNN_POINTWISE_MUL, x, graph.Scalar(alpha));
@@ -136,10 +138,11 @@ void Activate(Graph& graph, Graph::Id& x, const Activation& activation) {
     case kHardSigmoid: x = hard_sigmoid(alpha, beta); break;
     case kHardSwish:   x = graph.Apply(CUDNN_POINTWISE_MUL, hard_sigmoid(1.0F / 6, 0.5F), x); break;
     case kGelu:        x = graph.Apply(CUDNN_POINTWISE_GELU_FWD, x); break;
-    case kGeluTanh:    x = graph.Apply(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, x); break;
-    case kTanh:        x = graph.Apply(CUDNN_POINTWISE_TANH_FWD, x); break;
+    case kGeluTanh:
+    case kTanh:        return false;
   }
   // clang-format on
+  return true;
 }
 
 // Most engines take only equal pads. Raising them by whole strides gives more outputs, among
@@ -182,7 +185,7 @@ Lowering Lower(const Conv& conv, const Step& step) {
   LowerBare(step, conv.windows, weights, lowering);
 
   // The residual comes before the bias, as in the pattern of cuDNN's precompiled engines.
-  Graph& graph = lowering.whole.emplace();
+  Graph graph;
   Graph::Id x = graph.Input(Conv::kX, Image(step, step.input()));
   x = graph.Convolve(x, graph.Packed(0, weights), SweepOf(conv.windows),
                      Image(step, step.output()));
@@ -193,9 +196,10 @@ Lowering Lower(const Conv& conv, const Step& step) {
   };
   add_residual(Conv::Residual::kBeforeActivation);
   x = graph.Apply(CUDNN_POINTWISE_ADD, x, graph.Packed(1, bias));
-  Activate(graph, x, conv.activation);
+  if (!Activate(graph, x, conv.activation)) return lowering;
   add_residual(Conv::Residual::kAfterActivation);
   graph.Store(step.output().view.dtype);
+  lowering.whole = std::move(graph);
   return lowering;
 }
 

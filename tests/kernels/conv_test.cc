@@ -325,6 +325,15 @@ TEST_P(DepthwiseTest, KernelsAndStrides) {
   }
 }
 
+TEST_P(DepthwiseTest, EveryActivationInFp32) {
+  for (const Activation& activation : kActivations) {
+    ExpectMatch(
+        Case()
+            .Input(kFp32, {1, 12, 9, 9})
+            .Conv({.channels = 12, .taps = {3, 3}, .groups = 12, .activation = activation}));
+  }
+}
+
 TEST_P(DepthwiseTest, OddChannelsAndMultipliers) {
   for (const DType dtype : kFloats) {
     for (const auto& [channels, multiplier] : {std::pair(3, 1), {58, 1}, {5, 3}, {16, 2}}) {
