@@ -1,10 +1,10 @@
-if(NOT CONVLANE_CUDA)
-  return()
-endif()
 find_package(CLI11 CONFIG REQUIRED)
 
-convlane_library(bench
-  PUBLIC convlane::engine convlane::tester PRIVATE convlane::cudnn convlane::onnx)
+convlane_library(bench PUBLIC convlane::engine convlane::tester PRIVATE convlane::onnx)
+if(CONVLANE_CUDA)
+  target_link_libraries(convlane_bench PRIVATE convlane::cudnn)
+  set_source_files_properties(operations.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
+endif()
 
 # GCC takes the unused room in an absl::InlinedVector for uninitialised data.
 target_compile_options(convlane_bench PRIVATE -Wno-maybe-uninitialized)

@@ -18,7 +18,6 @@ namespace convlane::bench {
 namespace {
 
 constexpr size_t kWorkloadsAtOnce = 64;  // Their tensors are all in host memory.
-constexpr cudnn::Options kCudnnAtItsBest = {.engines = 12, .compiled_engines = 3};
 
 enum Column : uint8_t { kOurs, kBare, kFused, kColumns };
 using Times = std::array<std::optional<double>, kColumns>;
@@ -44,7 +43,8 @@ double FloorMicros(const Program& program, const Settings& settings) {
   engine::TaskSummary work;
   std::vector<TensorType> types;
   for (const Operand& input : step.inputs()) types.push_back(input.view.type());
-  work.operations = OperationCount(step.op(), types);
+  // A pool's windows share their work, so only its bytes bound it.
+  if (!std::holds_alternative<Pool>(step.op())) work.operations = OperationCount(step.op(), types);
   for (const Buffer& buffer : program.buffers) {
     work.bytes += buffer.constant ? buffer.constant->type().WithDType(dtype).bytes() : buffer.bytes;
   }
@@ -139,6 +139,15 @@ class Table {
   std::array<std::vector<double>, kColumns> speedups_;
 };
 
+absl::StatusOr<std::unique_ptr<Backend>> MakePeer([[maybe_unused]] Column column) {
+#ifdef CONVLANE_CUDA
+  // More engines than a server would wait for.
+  return cudnn::MakeBackend({.engines = 12, .compiled_engines = 3, .fuse = column == kFused});
+#else
+  return absl::UnavailableError("this build has no CUDA");
+#endif
+}
+
 using Contenders = std::array<const Backend*, kColumns>;
 
 Row Prepare(const Workload& workload, const Contenders& contenders, const Settings& settings,
@@ -170,9 +179,7 @@ absl::Status TimeOperations(std::span<const Workload> workloads, const Settings&
         !(column == kBare ? options.bare : options.fused)) {
       continue;
     }
-    cudnn::Options peer = kCudnnAtItsBest;
-    peer.fuse = column == kFused;
-    ASSIGN_OR_RETURN(peers.emplace_back(), cudnn::MakeBackend(peer));
+    ASSIGN_OR_RETURN(peers.emplace_back(), MakePeer(column));
     contenders[column] = peers.back().get();
   }
   out << "Microseconds on " << contenders[kOurs]->device().name() << "; ours is "
