@@ -28,6 +28,9 @@ Family FamilyOf(const Problem& problem, const Target& target) {
     const int64_t terms = int64_t{problem.group_in_channels()} * problem.geometry().taps;
     const bool too_small = narrow ? problem.group_in_channels() < (problem.is_half() ? 8 : 16)
                                   : !problem.is_half() && terms < 16;
+    // The copy engine spends a row on each tap of each pixel; mma.sync packs eight taps into one.
+    const bool packs_taps = problem.is_half() && problem.in_channels() <= 8 && terms > 80;
+    if (!too_small && packs_taps && MmaRefusal(problem) == nullptr) return {MakeMma, 16};
     if (!too_small && WgmmaRefusal(problem, target) == nullptr) return {MakeWgmma, 16};
     if (!too_small && MmaRefusal(problem) == nullptr) return {MakeMma, 16};
   }

@@ -42,6 +42,14 @@ bool CanLoadIm2col(const Problem& problem) {
   });
 }
 
+bool CanLoadHalo(const Problem& problem) {
+  const Windows& windows = problem.op.windows;
+  const Geometry geometry = problem.geometry();
+  return windows.size() == 2 && problem.HasUnitStrides() && geometry.taps > 1 &&
+         geometry.taps <= kMaxHaloTaps && std::max(windows[0].span(), windows[1].span()) < 64 &&
+         HaloSide(geometry.axes[0]) * HaloSide(geometry.axes[1]) * 128 <= kMostHaloBytes;
+}
+
 // The parts of the arguments that follow from the problem and the load alone.
 WgmmaParams CommonParams(const Problem& problem, const WeightLayout& layout, Load load) {
   WgmmaParams p{.load = load,
@@ -241,9 +249,12 @@ WeightLayout WgmmaWeightLayout(const Problem& problem) {
     return RoundUp(int64_t{sections.in_channels} * problem.element_bytes(), row_bytes) +
            RoundUp(int64_t{shortcut_channels} * problem.element_bytes(), row_bytes);
   };
-  // Narrower slabs load less efficiently, so they must save much padding.
+  // The copy engine takes as long over a short row as a long one, so narrower slabs must be no more
+  // in number, unless a halo makes loads rare and they save many products.
+  const int64_t most_quarters = CanLoadHalo(problem) ? 3 : 2;
   int row_bytes = 128;
-  while (row_bytes > 32 && 4 * padded(row_bytes / 2) <= 3 * padded(row_bytes)) row_bytes /= 2;
+  while (row_bytes > 32 && 4 * padded(row_bytes / 2) <= most_quarters * padded(row_bytes))
+    row_bytes /= 2;
   const int slab_channels = row_bytes / problem.element_bytes();
   const int first_shortcut_channel =
       problem.shortcut ? RoundUp(sections.in_channels, slab_channels) : 0;
@@ -270,21 +281,17 @@ int HaloSide(const Axis& axis) { return kPatchSide + (axis.taps.value() - 1) * a
 std::vector<Load> PossibleLoads(const Problem& problem) {
   if (problem.spatial_axes() > 3) return {};
   const Windows& windows = problem.op.windows;
-  const Geometry geometry = problem.geometry();
-  const bool unit_strides = problem.HasUnitStrides();
   const bool unpadded =
       std::ranges::all_of(windows, [](auto& w) { return w.pad_before() + w.pad_after() == 0; });
-  if (geometry.taps == 1 && unit_strides && unpadded && problem.input.view.PixelStride()) {
+  if (problem.geometry().taps == 1 && problem.HasUnitStrides() && unpadded &&
+      problem.input.view.PixelStride()) {
     return {problem.shortcut ? Load::kShortcut : Load::kRows};
   }
   std::vector<Load> loads;
-  if (CanLoadIm2col(problem))
+  if (CanLoadIm2col(problem)) {
     loads.push_back(windows.size() == 3 ? Load::kIm2col3d : Load::kIm2col2d);
-  if (windows.size() == 2 && unit_strides && geometry.taps > 1 && geometry.taps <= kMaxHaloTaps &&
-      std::max(windows[0].span(), windows[1].span()) < 64 &&
-      HaloSide(geometry.axes[0]) * HaloSide(geometry.axes[1]) * 128 <= kMostHaloBytes) {
-    loads.push_back(Load::kHalo);
   }
+  if (CanLoadHalo(problem)) loads.push_back(Load::kHalo);
   return loads;
 }
 
