@@ -1,7 +1,8 @@
 #include "server/schedule/transfer.h"
 
 #include <algorithm>
-#include <cstring>
+#include <string_view>
+#include <thread>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -10,28 +11,26 @@
 namespace convlane::schedule {
 namespace {
 
-constexpr int64_t kPieceBytes = int64_t{1} << 20;
+constexpr int64_t kPieceBytes = int64_t{2} << 20;
 constexpr int64_t kPieceAlignment = 256;
-constexpr int64_t kPinnedBytes = 8 * kPieceBytes;
+constexpr int64_t kPinnedBytes = 4 * kPieceBytes;
 
-void Gather(const absl::Cord& from, std::byte* to) {
-  for (const std::string_view chunk : from.Chunks()) {
-    std::memcpy(to, chunk.data(), chunk.size());
-    to += chunk.size();
-  }
+// Three lanes' crews then leave most of the cores to gRPC, most of the time.
+int CopyHelpers() {
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4 - 1, 0, 3);
 }
 
 }  // namespace
 
 absl::StatusOr<Transfer> Transfer::Make(Device& device, Queue& queue) {
-  if (device.is_host()) return Transfer(queue, nullptr);
+  if (device.is_host()) return Transfer(queue, nullptr, 0);
   ASSIGN_OR_RETURN(Memory pinned, device.AllocatePinned(kPinnedBytes));
-  return Transfer(queue, std::move(pinned));
+  return Transfer(queue, std::move(pinned), CopyHelpers());
 }
 
 absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
   if (pinned_ == nullptr) {
-    Gather(from, to);
+    crew_->Copy(from, to);
     return absl::OkStatus();
   }
   const auto size = static_cast<int64_t>(from.size());
@@ -43,7 +42,7 @@ absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
     }
     std::byte* piece = pinned_.get() + used_;
     used_ += RoundUp(bytes, kPieceAlignment);
-    Gather(from.Subcord(start, bytes), piece);
+    crew_->Copy(from.Subcord(start, bytes), piece);
     RETURN_IF_ERROR(queue_->Copy(to + start, piece, bytes));
   }
   return absl::OkStatus();
@@ -65,7 +64,8 @@ absl::Status Transfer::Download(const std::byte* from, std::span<std::byte> to) 
     if (const int64_t next = start + kPieceBytes; next < size) {
       RETURN_IF_ERROR(queue_->Copy(piece(next), from + next, bytes(next)));
     }
-    std::memcpy(to.data() + start, piece(start), bytes(start));
+    const std::string_view arrived(reinterpret_cast<const char*>(piece(start)), bytes(start));
+    crew_->Copy(absl::MakeCordFromExternal(arrived, [] {}), to.data() + start);
   }
   return absl::OkStatus();
 }

@@ -3,12 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "kernels/backend/device.h"
+#include "server/schedule/copy_crew.h"
 
 namespace convlane::schedule {
 
@@ -24,9 +26,11 @@ class Transfer {
   absl::Status Download(const std::byte* from, std::span<std::byte> to);
 
  private:
-  Transfer(Queue& queue, Memory pinned) : queue_(&queue), pinned_(std::move(pinned)) {}
+  Transfer(Queue& queue, Memory pinned, int helpers)
+      : queue_(&queue), crew_(std::make_unique<CopyCrew>(helpers)), pinned_(std::move(pinned)) {}
 
   Queue* queue_;
+  std::unique_ptr<CopyCrew> crew_;
   Memory pinned_;     // Null on the host.
   int64_t used_ = 0;  // By uploads that may not have finished.
 };

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "server/schedule/admission.h"
+#include "server/schedule/copy_crew.h"
 #include "server/schedule/fair_queue.h"
 #include "server/schedule/scheduler.h"
 #include "server/schedule/transfer.h"
@@ -398,23 +399,39 @@ TEST_F(AdmissionTest, UnreadRepliesCountAgainstTheirOwnConnection) {
   EXPECT_EQ(admission_.usage().unsent_bytes, 0);
 }
 
+// Bytes that differ with their place and with `size`, in pieces of an odd length.
+absl::Cord Counting(size_t size) {
+  std::vector<uint32_t> counting(size / 4 + 1);
+  std::iota(counting.begin(), counting.end(), size);
+  const std::string_view bytes(reinterpret_cast<char*>(counting.data()), size);
+  absl::Cord pieces;
+  for (size_t at = 0; at < size; at += 65'521) pieces.Append(std::string(bytes.substr(at, 65'521)));
+  return pieces;
+}
+
+TEST(CopyCrewTest, CopiesAllAndNoMoreAtAnyAlignment) {
+  CopyCrew crew(3);
+  for (size_t guard = 1; guard < 100; ++guard) {
+    const absl::Cord from = Counting(65'521 * (guard % 20) + guard);
+    std::string to(from.size() + 2 * guard, '-');
+    crew.Copy(from, reinterpret_cast<std::byte*>(&to[guard]));
+    const std::string dashes(guard, '-');
+    ASSERT_TRUE(to == dashes + std::string(from) + dashes) << guard;
+  }
+}
+
 TEST(TransferTest, BytesSurviveAtEverySize) {
   FakeGpu gpu;
   FakeQueue queue;
   Transfer transfer = Transfer::Make(gpu, queue).value();
-  for (const size_t size : {1, 1 << 20, (1 << 20) + 1, 19'000'003}) {
-    std::vector<uint32_t> counting(size / 4 + 1);
-    std::iota(counting.begin(), counting.end(), size);
-    const std::string_view bytes(reinterpret_cast<char*>(counting.data()), size);
-    absl::Cord pieces;
-    for (size_t at = 0; at < size; at += 65'521) pieces.Append(bytes.substr(at, 65'521));
-
+  for (const size_t size : {1, 2 << 20, (2 << 20) + 1, 19'000'003}) {
+    const absl::Cord pieces = Counting(size);
     std::string device(size, 0);
     std::string back(size, 0);
     auto* address = reinterpret_cast<std::byte*>(device.data());
     ASSERT_TRUE(transfer.Upload(pieces, address).ok());
     ASSERT_TRUE(transfer.Download(address, std::as_writable_bytes(std::span(back))).ok());
-    EXPECT_TRUE(back == bytes) << size;
+    EXPECT_TRUE(pieces == back) << size;
   }
 }
 

@@ -162,6 +162,7 @@ def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
     with running(deaf, stdout=subprocess.DEVNULL) as process:
         time.sleep(1)
         process.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)  # Their last requests run.
         run = server.load(seconds, flags)
         show("neighbours: 100 that never read", run, f"{server.resident_mb():.0f} MB ")
         process.kill()
