@@ -3,6 +3,7 @@ project(convlane VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CONVLANE_CUDA "Build the cuda and cudnn back ends" ON)
 option(CONVLANE_TESTS "Build the tests and benchmarks" ON)
+option(CONVLANE_PRECOMPILE "Precompile the common headers" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
@@ -10,6 +11,9 @@ include(cmake/targets.cmake)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
+if(CONVLANE_PRECOMPILE)
+  include(cmake/precompiled.cmake)
+endif()
 
 add_subdirectory(proto)
 add_subdirectory(kernels/ops)

@@ -16,8 +16,7 @@ WORKDIR /src
 COPY . .
 
 FROM source AS build-cpu
-RUN --mount=type=cache,target=/root/.cache/ccache \
-    ./dev package cpu \
+RUN ./dev package cpu \
     && ./dev run tar --extract --file build/convlane-cpu.tar.zst --one-top-level=/out
 
 FROM source AS build-cuda

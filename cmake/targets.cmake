@@ -10,6 +10,9 @@ function(convlane_library name)
   add_library(convlane::${name} ALIAS convlane_${name})
   target_include_directories(convlane_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(convlane_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  if(CONVLANE_PRECOMPILE)
+    target_precompile_headers(convlane_${name} REUSE_FROM convlane_precompiled)
+  endif()
 endfunction()
 
 # convlane_test(NAME libs...) makes the program NAME-test from this folder's *_test.cc.

@@ -4,8 +4,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 convlane_library(command
   PUBLIC convlane::draw convlane::files convlane::load PRIVATE nlohmann_json::nlohmann_json)
 # Parsing flags and printing results take no time to run, but long to optimise.
-target_compile_options(convlane_command PRIVATE -O1)
-set_source_files_properties(main.cc json.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(convlane main.cc)
 target_link_libraries(convlane PRIVATE convlane::command CLI11::CLI11)
