@@ -116,13 +116,14 @@ class Run:
         return _wire.array_of(payloads[-1], dtype.name.removeprefix("DATA_TYPE_"), output.shape)
 
 
-def _parameter(value: Any) -> dict[str, Any]:
+def _parameter(value: Any) -> _wire.Message:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | set | range):
         value = ",".join(map(str, value))
     kinds = {bool: "bool_param", int: "int64_param", float: "double_param"}
-    return {kinds.get(type(value), "string_param"): value}
+    kind = kinds.get(type(value), "string_param")
+    return _wire.MESSAGES["inference.InferParameter"](**{kind: value})
 
 
 class Infer:
