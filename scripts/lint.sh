@@ -6,7 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 if (($#)); then
   files=$(realpath -e --relative-to="$root" -- "$@")
 else
-  files=$(git -C "$root" ls-files --cached --others --exclude-standard)
+  files=$(git -C "$root" ls-files --cached --others --exclude-standard |
+    grep -vxFf <(git -C "$root" ls-files --deleted))
 fi
 cd "$root"
 failed=()
