@@ -15,11 +15,28 @@
 
 namespace convlane::cuda {
 
-// Index arithmetic goes before this call, where it overlaps the kernel ahead; buffers come after.
-__device__ __forceinline__ void AwaitInputs() {
-  WaitForEarlierKernels();
+// Buffers are touched only after this call. The offsets and pointers that it is given are computed
+// before the wait, while the kernel ahead still runs.
+template <class... Addresses>
+__device__ __forceinline__ void AwaitInputs(Addresses... addresses) {
+  if constexpr (sizeof...(addresses) == 0) {
+    WaitForEarlierKernels();
+  } else {
+    const auto bits = []<class T>(T address) {
+      if constexpr (std::is_pointer_v<T>) {
+        return reinterpret_cast<uintptr_t>(address);
+      } else {
+        return address;
+      }
+    };
+    WaitForEarlierKernelsAfter((static_cast<uint32_t>(bits(addresses)) ^ ...));
+  }
   ReleaseNextKernel();
 }
+
+// Between a warp's loads and their first use, where ptxas would save registers by waiting for a few
+// loads at a time. All the warp's threads must call it.
+__device__ __forceinline__ void KeepLoadsTogether() { __syncwarp(); }
 
 // This thread's item out of `count`. Spare threads get the last one, and must store nothing.
 struct Item {
@@ -175,12 +192,13 @@ __device__ __forceinline__ void StoreFloats(const Array& array, int64_t offset,
     }
   } else if (array.dtype == DType::kFloat16) {
     const auto pair = [&](int i) { return BitCast<uint32_t>(__floats2half2_rn(v[i], v[i + 1])); };
-    *reinterpret_cast<uint4*>(Elements<__half>(array) + offset) = {pair(0), pair(2), pair(4),
-                                                                   pair(6)};
+    // The intrinsic keeps the compiler from merging the two branches into narrow stores.
+    __stwb(reinterpret_cast<uint4*>(Elements<__half>(array) + offset),
+           uint4{pair(0), pair(2), pair(4), pair(6)});
   } else {
     auto* packs = reinterpret_cast<float4*>(Elements<float>(array) + offset);
-    packs[0] = {v[0], v[1], v[2], v[3]};
-    packs[1] = {v[4], v[5], v[6], v[7]};
+    __stwb(packs, float4{v[0], v[1], v[2], v[3]});
+    __stwb(packs + 1, float4{v[4], v[5], v[6], v[7]});
   }
 }
 

@@ -20,15 +20,10 @@ struct Shape {
 };
 
 // Best first. The last of each fits 64 KiB with any taps, once its chunk is a single channel.
-constexpr std::array kLightShapes = std::to_array<Shape>(
-    {{256, 1, true}, {128, 1, true}, {256, 2, true}, {128, 2, true}, {64, 1, false}});
-constexpr std::array kHeavyShapes = std::to_array<Shape>({{256, 2, false},
-                                                          {256, 1, false},
-                                                          {256, 1, true},
-                                                          {256, 2, true},
-                                                          {128, 2, false},
-                                                          {128, 1, false},
-                                                          {64, 1, false}});
+constexpr std::array kLightShapes =
+    std::to_array<Shape>({{256, 1, true}, {128, 1, true}, {64, 1, false}});
+constexpr std::array kHeavyShapes =
+    std::to_array<Shape>({{256, 1, false}, {256, 1, true}, {128, 1, false}, {64, 1, false}});
 
 Packing PackTaps(const Operand& taps, const FilterParams& params) {
   const int64_t sets = taps.view.shape[0];
@@ -90,18 +85,21 @@ void OfferKernels(const Filter& op, TaskBuilder& task) {
 
   const bool light = taps[1] * taps[2] <= kMostLightTaps;
   for (const Shape& shape : light ? std::span<const Shape>(kLightShapes) : kHeavyShapes) {
-    const std::optional<FilterParams> params = Tiled(common, shape, task);
+    std::optional<FilterParams> params = Tiled(common, shape, task);
     if (!params) continue;
-    task.Offer(task.Launching(
-        absl::StrCat("filter ", params->strips.tile_columns, "x", params->strips.tile_rows),
-        FilterKernel(params->is_short()),
-        {.blocks = dim3(TileCount(params->strips, step.output().view)),
-         .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read, 32))),
-         .shared_bytes = params->shared_bytes()},
-        *params, [step](FilterParams& bound, const Bindings& bindings) {
-          BindXY(step.input(), step.output())(bound, bindings);
-          bound.taps = reinterpret_cast<const float*>(bindings.packed[0]);
-        }));
+    for (int ahead : {0, 128, 256, 448}) {
+      params->prefetch_rows = ahead;
+      task.Offer(task.Launching(
+          absl::StrCat("filter ", params->strips.tile_columns, "+", ahead),
+          FilterKernel(params->is_short()),
+          {.blocks = dim3(TileCount(params->strips, step.output().view)),
+           .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read, 32))),
+           .shared_bytes = params->shared_bytes()},
+          *params, [step](FilterParams& bound, const Bindings& bindings) {
+            BindXY(step.input(), step.output())(bound, bindings);
+            bound.taps = reinterpret_cast<const float*>(bindings.packed[0]);
+          }));
+    }
   }
 }
 

@@ -97,8 +97,7 @@ __device__ __forceinline__ void Accumulate(const FilterParams& p, int tap_rows, 
 }
 
 template <bool kShort>
-__global__ void __launch_bounds__(FilterParams::kMaxThreads, 4)
-    Filter(const __grid_constant__ FilterParams p) {
+__global__ void __maxnreg__(kShort ? 48 : 64) Filter(const __grid_constant__ FilterParams p) {
   extern __shared__ RowQuad rows[];
   Quad* columns = reinterpret_cast<Quad*>(rows + p.quads_read);
   const Strips& strips = p.strips;
@@ -126,6 +125,9 @@ __global__ void __launch_bounds__(FilterParams::kMaxThreads, 4)
     }
     const int64_t x = OffsetOf(source, tile.top, p.x_strides);
     VisitPixelType(p.x.dtype, [&]<class T>(T) {
+      const int ahead = p.prefetch_rows + threadIdx.x % kRun;
+      if (p.prefetch_rows > 0 && ahead < strips.height - tile.top)
+        PrefetchToL2(Elements<T>(p.x) + x + int64_t{ahead} * p.x_strides.row);
       LoadColumn<kShort>(p, Elements<T>(p.x) + x, meets_edge ? rows : nullptr, column);
     });
   }

@@ -33,6 +33,9 @@ struct FilterParams {
   int columns_read = 0;  // The tile's, with the halo. A quad is four rows of a column.
   int quads_read = 0;    // At least one fetch.
   int column_quads = 0;  // In shared memory. Odd, so that adjacent columns lie in different banks.
+  // A block asks L2 for the tile this far below its own, so that memory stays busy while it
+  // computes.
+  int prefetch_rows = 0;
   Border border = Border::kZero;
   Strips strips;
   ImageStrides x_strides, y_strides;

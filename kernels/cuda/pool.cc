@@ -110,7 +110,8 @@ std::optional<Kernel> SlidingKernel(const Pool& op, const TaskBuilder& task) {
 // The radius of a step that the nested kernel takes.
 std::optional<int> NestedRadius(const Step& step) {
   const auto* op = std::get_if<Pool>(&step.op());
-  if (!op || !Slides(*op) || LanesOf(step) == 1) return std::nullopt;
+  if (!op || op->kind != Pool::Kind::kMax || !Slides(*op) || LanesOf(step) == 1)
+    return std::nullopt;
   const int radius = op->windows[0].taps() / 2;
   const bool centred = std::ranges::all_of(op->windows, [&](const Window& window) {
     return window.taps() == 2 * radius + 1 && window.pad_before() == radius &&
@@ -128,44 +129,47 @@ class Pyramid {
   bool Add(const Step& step) {
     std::optional<int> radius = NestedRadius(step);
     if (!radius || levels_.size() == NestedMaxParams::kMaxResults) return false;
-    if (!levels_.empty()) {
-      const Step& first = *levels_.front().step;
-      if (std::get<Pool>(step.op()).kind != std::get<Pool>(first.op()).kind) return false;
-      if (step.input() != first.input()) {
-        const auto below = std::ranges::find(
-            levels_, step.input(), [](const Level& level) { return level.step->output(); });
-        if (below == levels_.end()) return false;
-        *radius += below->radius;
-      }
+    if (levels_.empty()) input_ = step.input();
+    if (step.input() != input_) {
+      const auto below = std::ranges::find(levels_, step.input(),
+                                           [](const Level& level) { return level.step->output(); });
+      if (below == levels_.end()) return false;
+      *radius += below->radius;
     }
-    if (*radius > NestedMaxParams::kMaxRadius) return false;
+    if (*radius > NestedMaxParams::kMaxRadius ||
+        std::ranges::count(levels_, *radius, &Level::radius) > 0)
+      return false;
     levels_.push_back({&step, *radius});
+    std::ranges::sort(levels_, {}, &Level::radius);
     return true;
   }
 
   Kernel ToKernel(const TaskBuilder& task) const {
-    const Step& first = *levels_.front().step;
-    const int lanes = LanesOf(first);
-    const View x = ChannelPacks(first.input(), lanes);
+    const int lanes = LanesOf(*levels_.front().step);
+    const View x = ChannelPacks(input_, lanes);
     const int chunk = static_cast<int>(std::min<int64_t>(x.shape[1], kPacksPerChunk));
     const int threads = static_cast<int>(x.shape[3]) * chunk;
+    // Rows in one block share their reads through the cache; every multiprocessor keeps two blocks.
+    const int rows = static_cast<int>(
+        std::clamp<int64_t>(x.elements() / threads / (2 * task.target().multiprocessors), 1,
+                            std::min(4, NestedMaxParams::kMaxThreads / threads)));
     NestedMaxParams params{
-        .minimum = std::get<Pool>(first.op()).kind == Pool::Kind::kMin,
-        .strips = MakeStrips(x, x, {.chunk = chunk, .rows = 1, .columns = threads}),
+        .result_count = static_cast<int>(levels_.size()),
+        .strips = MakeStrips(x, x, {.chunk = chunk, .rows = rows, .columns = threads}),
         .x_strides = StridesOf(x)};
     std::vector<Operand> outputs;
     for (const auto& [step, radius] : levels_) {
       params.results[outputs.size()] = {.strides = StridesOf(ChannelPacks(step->output(), lanes)),
                                         .radius = radius};
-      params.radius = std::max(params.radius, radius);
+      params.radii |= 1U << radius;
       outputs.push_back(step->output());
     }
     return task.Launching(
         absl::StrCat("nested max x", outputs.size()), NestedMaxKernel(x.dtype),
         {.blocks = dim3(TileCount(params.strips, x)),
-         .threads = dim3(threads),
-         .shared_bytes = static_cast<int>(outputs.size()) * threads * kPackBytes},
-        params, [input = first.input(), outputs](NestedMaxParams& bound, const Bindings& bindings) {
+         .threads = dim3(threads, rows),
+         .shared_bytes = params.result_count * rows * threads * kPackBytes},
+        params, [input = input_, outputs](NestedMaxParams& bound, const Bindings& bindings) {
           bound.x = ArrayOf(input, bindings);
           for (size_t i = 0; i < outputs.size(); ++i) {
             bound.results[i].y = ArrayOf(outputs[i], bindings);
@@ -179,6 +183,7 @@ class Pyramid {
     int radius;
   };
 
+  Operand input_;
   std::vector<Level> levels_;
 };
 

@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
   float totals[kLanes];
   for (float& total : totals) total = p.averages ? 0 : -INFINITY;
 
-  AwaitInputs();
+  AwaitInputs(x, y, taps[2], taps[3]);
   if (item.spare) return;
 #pragma unroll 1
   for (int i = 0; i < taps[0]; ++i) {
@@ -58,8 +58,8 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
         Pack<T, kLanes> packs[kTapsInFlight];
 #pragma unroll
         for (int k = 0; k < kTapsInFlight; ++k) {
-          if (k >= left) break;
-          packs[k] = *reinterpret_cast<const Pack<T, kLanes>*>(tap);
+          if (kLanes == 1 && k >= left) break;
+          if (k < left) packs[k] = *reinterpret_cast<const Pack<T, kLanes>*>(tap);
           across = across + 1 == taps[3] ? 0 : across + 1;
           tap += across == 0 ? next_row : steps[3];
         }
@@ -239,46 +239,52 @@ __global__ void __launch_bounds__(NestedMaxParams::kMaxThreads)
     NestedMax(const __grid_constant__ NestedMaxParams p) {
   using C = Cell<T, 4>;
   constexpr int kRadius = NestedMaxParams::kMaxRadius;
-  constexpr int kResults = NestedMaxParams::kMaxResults;
+  constexpr int kRows = 2 * kRadius + 1;
   extern __shared__ uint4 shared[];
-  C* tall = reinterpret_cast<C*>(shared) + threadIdx.x;  // [result][column]
+  C* tall =
+      reinterpret_cast<C*>(shared) + threadIdx.y * blockDim.x + threadIdx.x;  // [result][thread]
+  const int threads = blockDim.x * blockDim.y;
 
   const Strips& strips = p.strips;
   const Strips::Tile tile = strips.TileOf(blockIdx.x);
   const Strips::Column column = strips.ColumnOf(tile, threadIdx.x);
-  const Strips::Column source{column.image, min(column.channel, strips.channels - 1), column.pixel};
+  const int row = tile.top + threadIdx.y;
+  const T* x[kRows];
+  ForEachRow<kRows>(Elements<T>(p.x), p.x_strides, strips.height,
+                    {column.image, min(column.channel, strips.channels - 1), column.pixel},
+                    row - kRadius, [&](int i, const T* at) { x[i] = at; });
 
-  AwaitInputs();
-  C values[2 * kRadius + 1] = {};
-  ForEachRow<2 * kRadius + 1>(Elements<T>(p.x), p.x_strides, strips.height, source,
-                              tile.top - kRadius, [&](int i, const T* x) {
-                                if (abs(i - kRadius) <= p.radius) values[i] = C::Read(x);
-                              });
-  C best = Max(C::Lowest(), values[kRadius].NegatedIf(p.minimum));
+  AwaitInputs(x[0], x[kRadius], x[kRows - 1]);
+  C values[kRows] = {};
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (abs(i - kRadius) <= p.results[p.result_count - 1].radius) values[i] = C::Read(x[i]);
+  }
+  KeepLoadsTogether();
+  C best = Max(C::Lowest(), values[kRadius]);
+  int done = 0;
 #pragma unroll
   for (int i = 1; i <= kRadius; ++i) {
-    best = Max(best, Max(values[kRadius - i].NegatedIf(p.minimum),
-                         values[kRadius + i].NegatedIf(p.minimum)));
-#pragma unroll
-    for (int result = 0; result < kResults; ++result) {
-      if (i == p.results[result].radius) tall[result * blockDim.x] = best;
-    }
+    best = Max(best, Max(values[kRadius - i], values[kRadius + i]));
+    if ((p.radii >> i & 1) != 0) tall[done++ * threads] = best;
   }
   __syncthreads();
 
-  if (column.channel >= strips.channels) return;
+  if (column.channel >= strips.channels || row >= strips.height) return;
+  int neighbours[kRadius][2];
+  for (int i = 0; i < kRadius; ++i) {
+    neighbours[i][0] = -min(i + 1, column.pixel) * strips.chunk.value();
+    neighbours[i][1] = min(i + 1, strips.width - 1 - column.pixel) * strips.chunk.value();
+  }
 #pragma unroll 1
-  for (int result = 0; result < kResults; ++result, tall += blockDim.x) {
+  for (int result = 0; result < p.result_count; ++result, tall += threads) {
     const auto& [y, strides, radius] = p.results[result];
-    if (radius == 0) break;
     best = tall[0];
 #pragma unroll
-    for (int i = 1; i <= kRadius; ++i) {
-      const int left = min(min(i, radius), column.pixel);
-      const int right = min(min(i, radius), strips.width - 1 - column.pixel);
-      best = Max(best, Max(tall[-left * strips.chunk.value()], tall[right * strips.chunk.value()]));
+    for (int i = 0; i < kRadius; ++i) {
+      if (i < radius) best = Max(best, Max(tall[neighbours[i][0]], tall[neighbours[i][1]]));
     }
-    best.NegatedIf(p.minimum).Write(Elements<T>(y) + OffsetOf(column, tile.top, strides));
+    best.Write(Elements<T>(y) + OffsetOf(column, row, strides));
   }
 }
 

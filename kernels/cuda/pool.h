@@ -57,7 +57,7 @@ struct SlidingMaxParams {
 auto SlidingMaxKernel(DType dtype, bool packs, int tap_rows) -> void (*)(SlidingMaxParams);
 
 // Several centred, square maxima of one feature map, as in a spatial pyramid.
-// Tile:   one whole row of a chunk of packs; a thread for each column.
+// Tile:   whole rows of a chunk of packs; a thread for each column of each.
 // Path:   all the rows of the largest window, at once -> a maximum for each radius -> shared ->
 //         maximum across.
 // Limits: 16-byte packs of floats, and those below.
@@ -69,15 +69,15 @@ struct NestedMaxParams {
   struct Result {
     Array y;
     ImageStrides strides;
-    int radius = 0;  // 0 if unused.
+    int radius = 0;
   };
 
   Array x;
-  bool minimum = false;
-  int radius = 0;  // The largest.
+  int result_count = 0;
+  unsigned radii = 0;  // A bit for each result's.
   Strips strips;
   ImageStrides x_strides;
-  std::array<Result, kMaxResults> results;
+  std::array<Result, kMaxResults> results;  // By rising radius, none repeated.
 };
 
 // Takes a pack of shared memory for each thread and result.

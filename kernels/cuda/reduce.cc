@@ -89,11 +89,11 @@ class Crew {
     return crew;
   }
 
-  // A member for each value.
-  Crew OneEach() const {
+  // With a member for every `values` values.
+  Crew Holding(int values) const {
     Crew crew = *this;
     crew.teams_.interleave_bits = 0;
-    crew.teams_.member_bits = CeilLog2(teams_.values.count);
+    crew.teams_.member_bits = CeilLog2(CeilDiv(teams_.values.count, values));
     return crew;
   }
 
@@ -206,11 +206,18 @@ void OfferKernels(const Normalize& op, TaskBuilder& task) {
                           });
   };
 
-  if (FloatLanes(parts.along) > 1 && Crew<4>::KeepsPacksAligned(parts.others) &&
+  if (parts.along[0].rank() == 1 && FloatLanes(parts.along) > 1 &&
+      Crew<4>::KeepsPacksAligned(parts.others) &&
       parts.along[0].elements() <= int64_t{kMaxTeamThreads} * kFloatLanes) {
     const Crew<4> crew({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},
                        /*packs=*/false, task.target());
-    return task.Offer(launch("normalize in registers", NormalizePacksKernel(), crew.OneEach()));
+    const bool busy = parts.others[0].elements() * crew.teams().values.count >
+                      int64_t{task.target().multiprocessors} * kBusyThreads / 4;
+    for (const int packs : {busy ? kLoadsInFlight : 1, busy ? 1 : kLoadsInFlight}) {
+      task.Offer(launch(absl::StrCat("normalize in registers x", packs),
+                        NormalizePacksKernel(packs), crew.Holding(packs)));
+    }
+    return;
   }
   const Crew<4> crew(parts, /*packs=*/true, task.target());
   const auto kernel = NormalizeKernel(crew.lanes());

@@ -57,7 +57,8 @@ auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(Reduc
 auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams);
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams);
 
-// For layer normalisation: `values` counts packs, and each member keeps one in its registers.
-auto NormalizePacksKernel() -> void (*)(NormalizeParams);
+// For layer normalisation: a group is contiguous and `values` counts its packs. Each member keeps
+// up to `packs` of them, 1 or kLoadsInFlight, in its registers.
+auto NormalizePacksKernel(int packs) -> void (*)(NormalizeParams);
 
 }  // namespace convlane::cuda

@@ -117,7 +117,8 @@ std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int fi
     return std::nullopt;
   }
   const int64_t units = hidden.output().view.shape[1];
-  const bool fits = units <= Params::kThreads && x.shape[0] <= kMostImages &&
+  const bool fits = x.dtype == scale.output().view.dtype && units <= Params::kThreads &&
+                    x.shape[0] <= kMostImages &&
                     x.shape[0] * x.shape[1] * units <= kMostWeightsRead && PixelStrides(x) &&
                     PixelStrides(scale.output().view);
   return fits ? std::optional(steps) : std::nullopt;
@@ -139,6 +140,7 @@ void OfferSqueezeExcite(TaskBuilder& task) {
                 .pixels = static_cast<int>(x.view.shape[2] * x.view.shape[3]),
                 .hidden_activation = std::get<Conv>(task.step(kHidden).op()).activation,
                 .gate_activation = std::get<Conv>(task.step(kGate).op()).activation};
+  params.pixel_share = 1 / static_cast<float>(params.pixels);
   params.weight_count = int64_t{params.hidden} * params.padded_channels;
   task.AddPacking(PackWeights(task.step(kHidden), task.step(kGate), params));
 
@@ -157,9 +159,9 @@ void OfferSqueezeExcite(TaskBuilder& task) {
     params.span = CeilDiv(params.pixels, spans);
     const Grid grid{.blocks = dim3(chunks, CeilDiv(params.pixels, params.span), images),
                     .threads = dim3(Params::kThreads)};
-    task.Offer(Then(task.Launching(absl::StrCat("squeeze split ", grid.blocks.y), SqueezeKernel(),
-                                   grid, params, bind),
-                    task.Launching("excite", ExciteKernel(), grid, params, bind)));
+    task.Offer(Then(task.Launching(absl::StrCat("squeeze split ", grid.blocks.y),
+                                   SqueezeKernel(x.view.dtype), grid, params, bind),
+                    task.Launching("excite", ExciteKernel(x.view.dtype), grid, params, bind)));
   };
   offer(resident);
   if (most > resident) offer(most);

@@ -15,42 +15,53 @@ constexpr int kInFlight = Params::kPixelsInFlight;
 constexpr int kPixelStep = Params::kThreads / kPacks;
 static_assert(Params::kChunk == kWarp, "a lane stands for a channel");
 
-// One pack of channels, in every kPixelStep-th pixel of the block's span.
+// A pack of channels, in every kPixelStep-th pixel of the block's span.
+template <class T>
 class Pixels {
  public:
-  __device__ __forceinline__ explicit Pixels(const Params& p) : p_(p) {
+  __device__ __forceinline__ explicit Pixels(const Params& p)
+      : x_step_(kPixelStep * int64_t{p.x_strides.pixel}),
+        y_step_(kPixelStep * int64_t{p.y_strides.pixel}) {
     const int channel = blockIdx.x * Params::kChunk + threadIdx.x % kPacks * kFloatLanes;
     const int pixel = blockIdx.y * p.span + threadIdx.x / kPacks;
     const Strips::Column first{static_cast<int>(blockIdx.z), channel, pixel};
-    x_ = OffsetOf(first, 0, p.x_strides);
-    y_ = OffsetOf(first, 0, p.y_strides);
+    x_ = Elements<T>(p.x) + OffsetOf(first, 0, p.x_strides);
+    y_ = Elements<T>(p.y) + OffsetOf(first, 0, p.y_strides);
     left_ = channel < p.channels ? min(p.span, p.pixels - blockIdx.y * p.span) : 0;
     left_ -= threadIdx.x / kPacks;
   }
 
+  __device__ const T* x() const { return x_; }
+  __device__ const T* y() const { return y_; }
+
   __device__ __forceinline__ void FetchRound() {
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i, x_ += int64_t{kPixelStep} * p_.x_strides.pixel) {
-      if (i * kPixelStep < left_) fetched_[i] = Fetch<kFloatLanes>(p_.x, x_);
+    for (int i = 0; i < kInFlight; ++i, x_ += x_step_) {
+      fetched_[i] = {};
+      if (i * kPixelStep < left_) fetched_[i] = Fetch<kFloatLanes>({x_, kDType}, 0);
     }
   }
 
-  // Calls `use(values, offset in y)` for the round that was fetched, and for all the rest.
+  // Calls `use(values, their place in y)` for the round that was fetched, and for all the rest.
   template <class Use>
   __device__ __forceinline__ void ForEach(Use use) {
-    while (left_ > 0) {
+    while (true) {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i, y_ += int64_t{kPixelStep} * p_.y_strides.pixel) {
-        if (i * kPixelStep < left_) use(Unpack(fetched_[i], p_.x.dtype), y_);
+      for (int i = 0; i < kInFlight; ++i, y_ += y_step_) {
+        if (i * kPixelStep < left_) use(Unpack(fetched_[i], kDType), Array{y_, kDType});
       }
       left_ -= Params::kPixelsPerRound;
-      if (left_ > 0) FetchRound();
+      if (left_ <= 0) return;
+      FetchRound();
     }
   }
 
  private:
-  const Params& p_;
-  int64_t x_, y_;
+  static constexpr DType kDType = std::is_same_v<T, float> ? DType::kFloat32 : DType::kFloat16;
+
+  int64_t x_step_, y_step_;
+  T* x_;
+  T* y_;
   int left_;
   Fetched<kFloatLanes> fetched_[kInFlight];
 };
@@ -79,6 +90,7 @@ class WarpWeights {
   Quad quads_[kWarp / 4];
 };
 
+template <class T>
 __global__ void __launch_bounds__(Params::kThreads) Squeeze(const __grid_constant__ Params p) {
   __shared__ float warp_sums[kWarps][Params::kChunk];
   const int lane = threadIdx.x % kWarp;
@@ -87,14 +99,14 @@ __global__ void __launch_bounds__(Params::kThreads) Squeeze(const __grid_constan
   if (unit < p.hidden) {
     weights.Load(p, [&](int i) { return p.HiddenWeight(unit, blockIdx.x * Params::kChunk + i); });
   }
-  Pixels pixels(p);
-  const float share = 1 / static_cast<float>(p.pixels);
+  Pixels<T> pixels(p);
+
   const int64_t block = (int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 
-  AwaitInputs();
+  AwaitInputs(pixels.x(), block);
   Lanes sums{};
   pixels.FetchRound();
-  pixels.ForEach([&](const Lanes& values, int64_t) {
+  pixels.ForEach([&](const Lanes& values, const Array&) {
     for (int i = 0; i < kFloatLanes; ++i) sums[i] += values[i];
   });
   // Each exchange halves a thread's channels, until it has the warp's sum for one.
@@ -113,10 +125,11 @@ __global__ void __launch_bounds__(Params::kThreads) Squeeze(const __grid_constan
   if (unit >= p.hidden) return;
   float sum = 0;
   for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[warp][lane];
-  const float part = weights.Dot(sum * share);
+  const float part = weights.Dot(sum * p.pixel_share);
   if (unit < 4 << p.quad_bits) p.parts[(block * 4 << p.quad_bits) + unit] = part;
 }
 
+template <class T>
 __global__ void __launch_bounds__(Params::kThreads, 2) Excite(const __grid_constant__ Params p) {
   constexpr int kPartsInFlight = 8;
   __shared__ Quad added[Params::kThreads];  // [adder][quad]
@@ -131,28 +144,30 @@ __global__ void __launch_bounds__(Params::kThreads, 2) Excite(const __grid_const
     hidden = p.constants[p.HiddenBias(unit)];
   }
   float gate = p.constants[p.GateBias(channel)];
-  Pixels pixels(p);
+  Pixels<T> pixels(p);
   const int part_count = gridDim.x * gridDim.y;
   const int adders = min(min(Params::kThreads >> p.quad_bits, Params::kMaxAdders), part_count);
   const int adder = threadIdx.x >> p.quad_bits;
   const Quad* parts = reinterpret_cast<const Quad*>(p.parts) +
                       (int64_t{blockIdx.z} * part_count << p.quad_bits) + threadIdx.x;
+  int parts_left = adder < adders ? part_count - adder : 0;
 
-  AwaitInputs();
+  AwaitInputs(pixels.x(), pixels.y(), parts, parts_left);
+  pixels.FetchRound();  // They arrive while the gates are worked out.
   Quad sum{};
 #pragma unroll 1
-  for (int first = 0; adder < adders && first < part_count; first += kPartsInFlight * adders) {
+  do {
     Quad quads[kPartsInFlight] = {};
 #pragma unroll
-    for (int i = 0; i < kPartsInFlight; ++i) {
-      const int part = first + i * adders;
-      if (adder + part < part_count) quads[i] = parts[part << p.quad_bits];
+    for (Quad& quad : quads) {
+      if (parts_left > 0) quad = *parts;
+      parts_left -= adders;
+      parts += adders << p.quad_bits;
     }
     for (const Quad& quad : quads) {
       for (int j = 0; j < 4; ++j) sum.lanes[j] += quad.lanes[j];
     }
-  }
-  pixels.FetchRound();  // They arrive while the gates are worked out.
+  } while (parts_left > 0);
   added[threadIdx.x] = sum;
   __syncthreads();
 
@@ -173,15 +188,20 @@ __global__ void __launch_bounds__(Params::kThreads, 2) Excite(const __grid_const
   Lanes gates;
   for (int i = 0; i < kFloatLanes; ++i)
     gates[i] = __shfl_sync(~0U, gate, lane % kPacks * kFloatLanes + i);
-  pixels.ForEach([&](Lanes values, int64_t y) {
+  pixels.ForEach([&](Lanes values, const Array& y) {
     for (int i = 0; i < kFloatLanes; ++i) values[i] *= gates[i];
-    StoreFloats<kFloatLanes>(p.y, y, values);
+    StoreFloats<kFloatLanes>(y, 0, values);
   });
 }
 
 }  // namespace
 
-auto SqueezeKernel() -> void (*)(SqueezeExciteParams) { return Squeeze; }
-auto ExciteKernel() -> void (*)(SqueezeExciteParams) { return Excite; }
+auto SqueezeKernel(DType dtype) -> void (*)(SqueezeExciteParams) {
+  return dtype == DType::kFloat16 ? Squeeze<__half> : Squeeze<float>;
+}
+
+auto ExciteKernel(DType dtype) -> void (*)(SqueezeExciteParams) {
+  return dtype == DType::kFloat16 ? Excite<__half> : Excite<float>;
+}
 
 }  // namespace convlane::cuda

@@ -4,7 +4,7 @@
 //          its activation, so these parts can be added later.
 // Excite:  adds the image's parts, works out the gates of its own channels, and scales the tile.
 // Order:   a block's weights go to registers before the wait; no block reads them all.
-// Limits:  channels in aligned packs of kFloatLanes; at most kThreads hidden values.
+// Limits:  x and y of one type, in aligned packs of kFloatLanes; at most kThreads hidden values.
 #pragma once
 
 #include "kernels/cuda/strips.h"
@@ -40,11 +40,12 @@ struct SqueezeExciteParams {
   int quad_bits = 0;  // The hidden values that are not padding fit in 4 << quad_bits.
   int64_t weight_count = 0;
   int pixels = 0;
+  float pixel_share = 0;  // 1 / pixels
   int span = 0;
   Activation hidden_activation, gate_activation;
 };
 
-auto SqueezeKernel() -> void (*)(SqueezeExciteParams);
-auto ExciteKernel() -> void (*)(SqueezeExciteParams);
+auto SqueezeKernel(DType dtype) -> void (*)(SqueezeExciteParams);
+auto ExciteKernel(DType dtype) -> void (*)(SqueezeExciteParams);
 
 }  // namespace convlane::cuda

@@ -80,7 +80,7 @@ void AddHaloKernels(const Problem& problem, const WeightLayout& layout, const Ta
   for (int index = 0; index < std::ssize(kHaloTiles); ++index) {
     const HaloTile& tile = kHaloTiles[index];
     if (!Fits(tile, problem)) continue;
-    for (const int warps : {4, kHaloMostWarps}) {
+    for (const int warps : {kHaloLeastWarps, kHaloMostWarps}) {
       const HaloParams params{.channels = problem.in_channels(),
                               .chunks = Divisor(CeilDiv(problem.in_channels(), kHaloChannels)),
                               .runs = Divisor(CeilDiv(windows[1].out(), kHaloRun)),

@@ -162,34 +162,38 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
   float weights[kTaps * kTaps];
   const float* weight = p.weights + min(channel, p.channels - 1);
 #pragma unroll
-  for (int i = 0; i < kTaps * kTaps; ++i) weights[i] = *PlusBytes(weight, 4 * i, p.channels);
+  for (int i = 0; i < kTaps * kTaps; ++i, weight += p.channels) weights[i] = *weight;
   float sums[kTile.rows * kHaloRun];
   for (float& sum : sums) sum = p.epilogue.bias[min(channel, p.channels - 1)];
   const int piece = threadIdx.x % kPieces;
   const int first_channel = chunk * kHaloChannels + 4 * piece;
-  const Element* corner = static_cast<const Element*>(p.input) + image * p.geometry.image_step +
-                          top * down.step + left * across.step + first_channel;
-  WaitForEarlierKernels();
+  const int halo_row = threadIdx.x / kPieces;
+  const Element* from = static_cast<const Element*>(p.input) + image * p.geometry.image_step +
+                        (top + halo_row) * down.step + left * across.step + first_channel;
+  const bool fills = halo_row < kTile.Span(band_rows);
+  const unsigned width =
+      fills && static_cast<unsigned>(top + halo_row) < down.in && first_channel < p.channels
+          ? across.in
+          : 0;
+  WaitForEarlierKernelsAfter(reinterpret_cast<uintptr_t>(from) ^ width);
   ReleaseNextKernel();
 
-#pragma unroll 1
-  for (int row = threadIdx.x / kPieces; row < kTile.Span(band_rows); row += blockDim.x / kPieces) {
-    const Element* from = corner + row * down.step;
-    const unsigned width =
-        static_cast<unsigned>(top + row) < down.in && first_channel < p.channels ? across.in : 0;
-    Piece pieces[kColumns];
+  static_assert(kTile.Span(kHaloLeastWarps * kTile.rows) <= kHaloLeastWarps * 32 / kPieces);
+  Piece pieces[kColumns] = {};
 #pragma unroll
-    for (int column = 0; column < kColumns; ++column, from += across.step) {
-      pieces[column] = static_cast<unsigned>(left + column) < width
-                           ? *reinterpret_cast<const Piece*>(from)
-                           : Piece{};
-    }
+  for (int column = 0; column < kColumns; ++column) {
+    const Element* at = PlusBytes(from, column * sizeof(Element), across.step);
+    if (static_cast<unsigned>(left + column) < width)
+      pieces[column] = *reinterpret_cast<const Piece*>(at);
+  }
+  __syncwarp();  // Or ptxas waits for three loads at a time.
+  if (fills) {
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
       float values[4];
       LoadFour(values, &pieces[column], kTile.is_half);
-      halo[(row * kColumns + column) * kPieces + piece] = {values[0], values[1], values[2],
-                                                           values[3]};
+      halo[(halo_row * kColumns + column) * kPieces + piece] = {values[0], values[1], values[2],
+                                                                values[3]};
     }
   }
   __syncthreads();

@@ -16,8 +16,8 @@ struct DepthwiseTile {
 
 // Short runs give small layers enough threads; long ones read less.
 inline constexpr DepthwiseTile kDepthwiseTiles[] = {
-    {true, 3, 1, 1}, {true, 3, 1, 4}, {true, 3, 2, 1},  {true, 3, 2, 4},  {true, 5, 1, 1},
-    {true, 5, 2, 1}, {true, 7, 1, 2}, {false, 3, 1, 4}, {false, 3, 2, 2},
+    {true, 3, 1, 1}, {true, 3, 1, 4}, {true, 3, 2, 1},  {true, 3, 2, 4},
+    {true, 5, 1, 1}, {true, 5, 2, 1}, {false, 3, 1, 4}, {false, 3, 2, 2},
 };
 
 struct DepthwiseParams {
@@ -35,6 +35,7 @@ DepthwiseKernel DepthwiseKernelFor(int tile_index);
 
 inline constexpr int kHaloChannels = 32;
 inline constexpr int kHaloRun = 7;  // Divides the sides of the usual classifiers' feature maps.
+inline constexpr int kHaloLeastWarps = 4;
 inline constexpr int kHaloMostWarps = 7;
 
 struct HaloTile {
