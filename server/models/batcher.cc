@@ -144,9 +144,11 @@ bool Batcher::IsWarm(int items) const {
 }
 
 absl::Status Batcher::Warm(int items) {
-  if (IsWarm(items)) return absl::OkStatus();
-  const std::scoped_lock lock(build_mutex_);
-  return IsWarm(items) ? absl::OkStatus() : AddPlan(BucketFor(items));
+  const int bucket = BucketFor(items);
+  std::unique_lock lock(mutex_);
+  const Bucket& plans = buckets_[bucket];
+  changed_.wait(lock, [&] { return !plans.busy.empty() || !plans.building; });
+  return plans.busy.empty() ? AddPlan(bucket, lock) : absl::OkStatus();
 }
 
 absl::Status Batcher::WithPlan(absl::FunctionRef<absl::Status(engine::Plan&)> use) {
@@ -168,12 +170,8 @@ absl::StatusOr<engine::PlanLease> Batcher::Acquire(int bucket, int copy) {
                                                   build);
 }
 
-absl::Status Batcher::AddPlan(int bucket) {
-  std::unique_lock lock(mutex_);
-  std::vector<bool>& busy = buckets_[bucket].busy;
-  const auto copy = static_cast<int>(busy.size());
-  lock.unlock();
-  ASSIGN_OR_RETURN(engine::PlanLease plan, Acquire(bucket, copy));
+absl::StatusOr<int64_t> Batcher::BuildPlan(int bucket, int copy) {
+  ASSIGN_OR_RETURN(const engine::PlanLease plan, Acquire(bucket, copy));
   // On the host nothing loads lazily, and a run would compete with the lane for the cores.
   if (!backend().device().is_host()) {
     RETURN_IF_ERROR(RunOnZeros(*plan));
@@ -181,12 +179,22 @@ absl::Status Batcher::AddPlan(int bucket) {
   int64_t output_bytes = 0;
   for (const auto& port : plan->outputs()) output_bytes += port.bytes;
   item_output_bytes_ = output_bytes / bucket;
-  const int64_t device_bytes = plan->device_bytes();
-  plan.reset();  // Into the cache, before a lane can ask for it.
+  return plan->device_bytes();
+}
 
+absl::Status Batcher::AddPlan(int bucket, std::unique_lock<std::mutex>& lock) {
+  Bucket& plans = buckets_[bucket];
+  const auto copy = static_cast<int>(plans.busy.size());
+  plans.building = true;
+  lock.unlock();
+  const absl::StatusOr<int64_t> device_bytes = BuildPlan(bucket, copy);
   lock.lock();
-  busy.push_back(false);
-  plan_bytes_ += device_bytes;
+  plans.building = false;
+  changed_.notify_all();
+  RETURN_IF_ERROR(device_bytes.status());
+
+  plans.busy.push_back(false);
+  plan_bytes_ += *device_bytes;
   plan_items_ += bucket;
   // Only a size with every smaller bucket ready may be offered to the scheduler.
   for (auto next = buckets_.find(BucketFor(ready_batch_ + 1));
@@ -194,7 +202,6 @@ absl::Status Batcher::AddPlan(int bucket) {
        next = buckets_.find(BucketFor(ready_batch_ + 1))) {
     ready_batch_ = next->first;
   }
-  plan_freed_.notify_all();
   return absl::OkStatus();
 }
 
@@ -203,7 +210,7 @@ absl::Status Batcher::WithBucket(int bucket, absl::FunctionRef<absl::Status(engi
   std::vector<bool>& busy = buckets_.at(bucket).busy;
   const auto first_free = [&] { return std::find(busy.begin(), busy.end(), false) - busy.begin(); };
   if (first_free() == std::ssize(busy)) Want(bucket);
-  plan_freed_.wait(lock, [&] { return first_free() < std::ssize(busy); });
+  changed_.wait(lock, [&] { return first_free() < std::ssize(busy); });
   const auto copy = static_cast<int>(first_free());
   busy[copy] = true;
   lock.unlock();
@@ -211,7 +218,7 @@ absl::Status Batcher::WithBucket(int bucket, absl::FunctionRef<absl::Status(engi
   const absl::Cleanup release = [&] {
     lock.lock();
     busy[copy] = false;
-    plan_freed_.notify_all();
+    changed_.notify_all();
   };
   // If the cache has dropped the plan, this builds it again.
   ASSIGN_OR_RETURN(const engine::PlanLease plan, Acquire(bucket, copy));
@@ -234,15 +241,13 @@ void Batcher::BuildWanted() {
   std::unique_lock lock(mutex_);
   while (!wanted_.empty()) {
     const int bucket = wanted_.front();
-    lock.unlock();
-    const absl::Status status = [&] {
-      const std::scoped_lock building(build_mutex_);
-      return AddPlan(bucket);
-    }();
-    LOG_IF(WARNING, !status.ok()) << "no further plan for batch " << bucket << ": "
-                                  << status.message();
-    lock.lock();
-    buckets_[bucket].closed = !status.ok();
+    Bucket& plans = buckets_[bucket];
+    if (!plans.building) {
+      const absl::Status status = AddPlan(bucket, lock);
+      plans.closed = !status.ok();
+      LOG_IF(WARNING, plans.closed)
+          << "no further plan for batch " << bucket << ": " << status.message();
+    }
     wanted_.pop_front();
   }
 }

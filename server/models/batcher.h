@@ -62,12 +62,17 @@ class Batcher : public schedule::Runner {
 
   struct Bucket {
     std::vector<bool> busy;  // For each of its plans.
-    bool closed = false;     // Building another has failed.
+    bool building = false;
+    bool closed = false;  // Building another has failed.
   };
 
   int BucketFor(int items) const;
   absl::StatusOr<engine::PlanLease> Acquire(int bucket, int copy);
-  absl::Status AddPlan(int bucket);
+  // Leaves it in the cache, and returns its bytes.
+  absl::StatusOr<int64_t> BuildPlan(int bucket, int copy);
+  // `lock` holds mutex_, except while the plan is built. No other may be in the making for
+  // `bucket`.
+  absl::Status AddPlan(int bucket, std::unique_lock<std::mutex>& lock);
   absl::Status WithBucket(int bucket, absl::FunctionRef<absl::Status(engine::Plan&)> use);
   absl::Status RunOn(const engine::Plan& plan, std::span<BatchJob* const> jobs, int items,
                      Queue& queue);
@@ -83,9 +88,8 @@ class Batcher : public schedule::Runner {
   std::atomic<int> waiting_items_ = 0;
   std::atomic<int64_t> item_output_bytes_ = 0;
 
-  std::mutex build_mutex_;  // One plan is built at a time. Taken before mutex_.
   mutable std::mutex mutex_;
-  std::condition_variable plan_freed_;
+  std::condition_variable changed_;
   std::map<int, Bucket> buckets_;
   int64_t plan_bytes_ = 0;  // Of all its plans, which are for plan_items_ in all.
   int64_t plan_items_ = 0;
