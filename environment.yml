@@ -11,6 +11,7 @@ dependencies:
   - ninja
   - ccache
   - mold
+  - patchelf
   - pkg-config
   - python=3.12
   - pip

@@ -33,7 +33,10 @@ while read -r library; do
 done < <("$(dirname "$0")/libraries.sh" "${binaries[@]}")
 
 for binary in "${binaries[@]}"; do
-  x86_64-conda-linux-gnu-strip --strip-unneeded -o "$staging/${binary#"$build"/}" "$binary"
+  copy=$staging/${binary#"$build"/}
+  x86_64-conda-linux-gnu-strip --strip-unneeded -o "$copy" "$binary"
+  # Otherwise it would look first where the environment was, on any machine.
+  patchelf --force-rpath --set-rpath "\$ORIGIN/../lib" "$copy"
 done
 # The long window finds the kernels that every program repeats.
 "${tar[@]}" -C "$staging" bin lib | zstd -q -9 --long -T0 | cat "${parts[@]}" - >"$archive"
