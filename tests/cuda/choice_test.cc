@@ -208,6 +208,29 @@ TEST_P(ChoiceTest, LargeDepthwiseWindowsReadAHalo) {
   }
 }
 
+TEST_P(ChoiceTest, NarrowGroupsSlide) {
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    for (const int taps : {2, 7, 19}) {
+      for (const auto& [stride, dilation] : {std::pair(1, 1), {2, 1}, {1, 3}, {3, 2}, {1, 50}}) {
+        ExpectChoice(Case()
+                         .Input(dtype, {2, 14, 5, 43})
+                         .Conv({.channels = 21,
+                                .taps = {3, taps},
+                                .strides = {1, stride},
+                                .dilations = {2, dilation},
+                                .groups = 7,
+                                .activation = {Activation::Kind::kTanh},
+                                .residual = Conv::Residual::kAfterActivation}),
+                     1, "sliding");
+      }
+    }
+    ExpectChoice(Case()
+                     .Input(dtype, {2, 3, 3, 4, 5, 6})
+                     .Conv({.channels = 3, .taps = {2, 3, 3, 3}, .groups = 3}),
+                 1, "sliding");
+  }
+}
+
 TEST_P(ChoiceTest, ALongSortUsesAWorkspace) {
   for (const DType dtype : {kFloat32, kInt64}) {
     ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "top k");

@@ -1,5 +1,8 @@
 // Chooses and launches the kernels that take any convolution.
 #include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/conv/families.h"
@@ -31,9 +34,8 @@ SimtParams ParamsOf(const Problem& problem, const WeightLayout& layout, int tile
           .terms = static_cast<int>(layout.steps())};
 }
 
-Kernel KernelOf(std::string name, SimtKernel kernel, int64_t blocks, const SimtParams& params,
+Kernel KernelOf(std::string name, SimtKernel kernel, const Grid& grid, const SimtParams& params,
                 const Problem& problem, const WeightLayout& layout, const Target& target) {
-  const Grid grid{.blocks = static_cast<unsigned>(blocks), .threads = kSimtThreads};
   return {std::move(name), [=](const Bindings& bindings) {
             SimtParams bound = params;
             bound.input = bindings.Address(problem.input);
@@ -42,6 +44,31 @@ Kernel KernelOf(std::string name, SimtKernel kernel, int64_t blocks, const SimtP
             bound.epilogue = Bound(params.epilogue, problem, bindings);
             return LaunchKernel(kernel, grid, bound, target, bindings.stream);
           }};
+}
+
+std::optional<Kernel> SlidingKernelOf(const Problem& problem, const WeightLayout& layout,
+                                      const Target& target) {
+  SimtParams params = ParamsOf(problem, layout, 1);
+  const Axis& across = params.geometry.axes[0];
+  const double column_step =
+      1.0 * across.stride * across.dilation * static_cast<double>(across.step);
+  const double tap_step =
+      1.0 * across.stride * problem.group_in_channels() * layout.sections.packed_rows;
+  if (std::max(std::abs(column_step), tap_step) > INT32_MAX) return std::nullopt;
+  params.column_step = static_cast<int>(column_step);
+  params.tap_step = static_cast<int>(tap_step);
+  const int64_t width = across.out.value();
+  params.phases = Divisor(std::min<int64_t>(across.dilation, width));
+  params.runs =
+      Divisor(CeilDiv(width, int64_t{kSlidingRun} * across.dilation) * params.phases.value());
+  params.threads = static_cast<int>(params.geometry.pixels / width) * params.runs.value() *
+                   problem.out_channels();
+  return KernelOf(
+      "sliding",
+      SlidingKernel(CeilDiv(int64_t{across.taps.value()}, across.stride), problem.is_half()),
+      {.blocks = dim3(CeilDiv(int64_t{params.threads}, kSlidingThreads)),
+       .threads = kSlidingThreads},
+      params, problem, layout, target);
 }
 
 // Clocks for one step, roughly: products, gathering, and a wait that other blocks hide.
@@ -60,9 +87,11 @@ Choices MakeSimt(const Problem& problem, const Target& target) {
     const SimtParams params = ParamsOf(problem, layout, tile.channels);
     const int64_t blocks =
         CeilDiv(int64_t{params.geometry.pixels}, tile.pixels) * params.channel_tiles.value();
-    costed.emplace_back(Cost(tile, blocks, target),
-                        KernelOf(absl::StrCat("simt ", tile.pixels, "x", tile.channels),
-                                 SimtKernelFor(index), blocks, params, problem, layout, target));
+    costed.emplace_back(
+        Cost(tile, blocks, target),
+        KernelOf(absl::StrCat("simt ", tile.pixels, "x", tile.channels), SimtKernelFor(index),
+                 {.blocks = dim3(blocks), .threads = kSimtThreads}, params, problem, layout,
+                 target));
   }
   return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
@@ -74,9 +103,16 @@ Choices MakeDirect(const Problem& problem, const Target& target) {
                          problem.in_channels() % 4 == 0 &&
                          PixelsAlign(problem.input.view, 4 * problem.element_bytes());
   const int64_t threads = int64_t{params.geometry.pixels} * params.channel_tiles.value();
-  return {{PackingOf(problem, layout)},
-          {KernelOf("direct", DirectKernel(), CeilDiv(threads, kSimtThreads), params, problem,
-                    layout, target)}};
+  std::vector kernels = {
+      KernelOf("direct", DirectKernel(),
+               {.blocks = dim3(CeilDiv(threads, kSimtThreads)), .threads = kSimtThreads}, params,
+               problem, layout, target)};
+  // Sliding gains when taps share loads, and when a warp's lanes read different channels.
+  const bool slides = problem.groups() > 1 && params.geometry.taps > 1;
+  if (const std::optional<Kernel> sliding = SlidingKernelOf(problem, layout, target)) {
+    kernels.insert(slides ? kernels.begin() : kernels.end(), *sliding);
+  }
+  return {{PackingOf(problem, layout)}, std::move(kernels)};
 }
 
 }  // namespace convlane::cuda::conv
