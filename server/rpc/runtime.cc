@@ -103,6 +103,11 @@ std::shared_ptr<schedule::Admission::Account> Runtime::AccountOf(uint64_t connec
   return account;
 }
 
+bool Runtime::has_calls() const {
+  const std::scoped_lock lock(mutex_);
+  return !accounts_.empty();
+}
+
 absl::Status Runtime::health() const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [device, scheduler] : schedulers_) RETURN_IF_ERROR(scheduler->health());

@@ -59,6 +59,7 @@ class Runtime {
   void WhenStarted(std::string_view backend, WithBackend then);
   absl::StatusOr<schedule::Scheduler*> SchedulerOf(Device& device);
   std::shared_ptr<schedule::Admission::Account> AccountOf(uint64_t connection);
+  bool has_calls() const;  // Whether any account is in use.
 
   // Not OK once a device has failed for good, or hangs.
   absl::Status health() const;

@@ -1,5 +1,6 @@
 #include "server/rpc/server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -9,6 +10,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#include <future>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -124,7 +127,8 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
 class GrpcServer : public Server {
  public:
   GrpcServer(Runtime& runtime, const Options& options)
-      : reactors_(runtime, options.access.token),
+      : runtime_(runtime),
+        reactors_(runtime, options.access.token),
         catalog_(runtime.repository(), runtime.metrics(), options.model_control),
         operations_(reactors_),
         inference_(reactors_, catalog_) {}
@@ -168,10 +172,18 @@ class GrpcServer : public Server {
   void Drain(std::chrono::seconds grace) override {
     SetNotServing();
     reactors_.CloseStreams();
-    server_->Shutdown(std::chrono::system_clock::now() + grace);
+    const auto stopped = std::async(
+        std::launch::async, [&] { server_->Shutdown(std::chrono::system_clock::now() + grace); });
+    // Once our own calls are over, and their last bytes have had time to leave, what remains never
+    // ends by itself: health watchers and reflection streams.
+    for (bool over = false; stopped.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
+         over = !runtime_.has_calls()) {
+      if (over) grpc_server_cancel_all_calls(server_->c_server());
+    }
   }
 
  private:
+  Runtime& runtime_;
   Reactors reactors_;
   Catalog catalog_;
   OperationsService operations_;

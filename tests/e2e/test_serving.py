@@ -190,13 +190,15 @@ def test_the_weights_that_a_stream_keeps_count_as_admitted():
 
 
 def test_sigterm_finishes_what_was_admitted_and_ends_idle_streams():
-    # With this grace, a server that waited for the idle stream would outlast the test's patience.
+    # With this grace, a server that waited for idle streams would outlast the test's patience.
     with Server("--backend=cpu", "--grace=3600") as server:
         client = server.connect()
         frames = queue.Queue()
         idle = client.stream(iter(frames.get, None))
         frames.put(request(IMAGE, FOCUS))
         next(idle)
+        watcher = client.channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
+        next(watcher)
         calls = [client.call.future(slow_request()) for _ in range(5)]
         wait_until(
             lambda: (
