@@ -102,7 +102,7 @@ class FrameEntry::Job : public BatchJob {
   absl::Status Prepare() override {
     const auto start = std::chrono::steady_clock::now();
     for (size_t i = 0; i < frames_.size(); ++i) {
-      absl::Status status = Decode(frames_[i]);
+      absl::Status status = Decode(frames_[i], backend().device());
       if (status.ok()) continue;
       if (frames_.size() == 1) return status;
       return {status.code(), absl::StrCat("frame ", i, ": ", status.message())};
@@ -125,7 +125,11 @@ class FrameEntry::Job : public BatchJob {
     const auto class_bits = std::as_bytes(std::span(question_.class_bits));
     for (size_t i = 0; i < frames_.size(); ++i, to += row_bytes) {
       FrameRow row = seen_.frames[i];
-      ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
+      if (frames_[i].gpu_jpeg.empty()) {
+        ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
+      } else {
+        row.data = staging.PlaceJpeg(frames_[i].gpu_jpeg, row.format, status);
+      }
       std::memcpy(to, &row, sizeof(row));
       std::ranges::copy(class_bits, reinterpret_cast<std::byte*>(to + sizeof(row)));
     }

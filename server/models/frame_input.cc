@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/picture/picture.h"
 #include "server/models/errors.h"
+#include "server/models/gpu_jpeg.h"
 #include "server/models/wire.h"
 
 namespace convlane::models {
@@ -139,12 +140,16 @@ absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& par
   return frames;
 }
 
-absl::Status Decode(Frame& frame) {
-  if (!frame.is_encoded) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Tensor pixels, DecodePicture(Flattened(frame.data)));
+absl::Status Decode(Frame& frame, const Device& device) {
+  if (!std::exchange(frame.is_encoded, false)) return absl::OkStatus();
+  const std::span<const std::byte> file = Flattened(frame.data);
+  if (const auto jpeg = device.is_host() ? std::nullopt : ForGpuDecoder(file)) {
+    frame.gpu_jpeg = *jpeg;
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Tensor pixels, DecodePicture(file));
   CHECK_EQ(pixels.type().bytes(), frame.format.bytes());
   frame.data = ToCord(pixels);
-  frame.is_encoded = false;
   return absl::OkStatus();
 }
 

@@ -1,11 +1,14 @@
 // The frames in a request's `frame` input.
 #pragma once
 
+#include <cstddef>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "kernels/backend/device.h"
 #include "kernels/ops/frame_row.h"
 #include "server/models/request.h"
 
@@ -17,6 +20,7 @@ struct Frame {
   FrameFormat format;  // Of the pixels, also while they are encoded.
   absl::Cord data;
   bool is_encoded = false;
+  std::span<const std::byte> gpu_jpeg;  // In `data`, once it is left for the GPU to decode.
 };
 
 struct Frames {
@@ -28,7 +32,7 @@ struct Frames {
 absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& parameters,
                                   int max_frames);
 
-// Turns a frame that is encoded into its pixels.
-absl::Status Decode(Frame& frame);
+// Turns a frame that is encoded into its pixels, unless `device` can do that itself.
+absl::Status Decode(Frame& frame, const Device& device);
 
 }  // namespace convlane::models

@@ -19,12 +19,16 @@ using FrameRefusalTest = FolderTest;
 // Its 64x64 input holds a 128x64 frame at half size, from row 16 on if it is centred.
 models::WireTensor WideFrame() { return Frame({64, 128, 3}, {50}); }
 
-std::string Png(Dims shape, const std::vector<uint8_t>& pattern) {
+std::string Encoded(PictureFormat format, Dims shape, const std::vector<uint8_t>& pattern) {
   const std::string bytes(Frame(shape, pattern).data);
   const Tensor pixels = *Tensor::FromBytes(*TensorType::Make(DType::kUint8, std::move(shape)),
                                            std::as_bytes(std::span(bytes)));
-  const std::vector<std::byte> file = *EncodePicture(pixels, PictureFormat::kPng);
+  const std::vector<std::byte> file = *EncodePicture(pixels, format);
   return {reinterpret_cast<const char*>(file.data()), file.size()};
+}
+
+std::string Png(Dims shape, const std::vector<uint8_t>& pattern) {
+  return Encoded(PictureFormat::kPng, std::move(shape), pattern);
 }
 
 std::string Identity() {
@@ -189,6 +193,23 @@ TEST_P(FramesTest, ReturnsPicturesAsTheyCame) {
   EXPECT_EQ(Infer(Frame({2, 2, 3}, {9})).numbers("image"), Floats(4, 255));
   EXPECT_TRUE(
       Says(Infer(Frame({2, 2}, {9, 9, 9, 0})).status(), "not finite", absl::StatusCode::kInternal));
+}
+
+// Large enough for a GPU's own decoder, which must never show the last picture through a gap.
+TEST_P(FramesTest, DecodesJpegsAlikeAndRefusesOnesThatLostData) {
+  ASSERT_OK(Load(Identity(), "image {}"));
+  const Strings files = {
+      Encoded(PictureFormat::kJpeg, {131, 203, 3}, {0, 40, 90, 200, 255, 120, 7}),
+      Encoded(PictureFormat::kJpeg, {131, 203, 3}, {250, 3, 77, 130, 20})};
+  Floats expected;
+  for (const std::string& file : files) {
+    const Floats pixels = DecodePicture(std::as_bytes(std::span(file)))->ToFloats();
+    expected.insert(expected.end(), pixels.begin(), pixels.end());
+  }
+  EXPECT_TRUE(Near(Infer(Files(files)).numbers("image"), expected, 1));
+  const std::string cut = files[1].substr(0, files[1].size() / 2);
+  EXPECT_TRUE(Says(Infer(Files({cut})).status(), "JPEG"));
+  EXPECT_TRUE(Says(Infer(Files({cut + "\xFF\xD9"})).status(), "JPEG"));
 }
 
 TEST_P(FramesTest, ReturnsAClassMapWithoutThePadding) {

@@ -1,1 +1,3 @@
-convlane_test(picture convlane::picture)
+find_package(JPEG REQUIRED)
+
+convlane_test(picture convlane::picture JPEG::JPEG)

@@ -1,0 +1,18 @@
+// Vouches for a JPEG without decoding it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+namespace convlane {
+
+// The file up to its end marker, if it is a baseline YCbCr JPEG (4:4:4, 4:2:2 or 4:2:0) with its
+// own tables, whose one scan holds exactly the blocks that its header promises. Any other file may
+// still be one that DecodePicture takes.
+//
+// NVIDIA's hardware decoder needs this: given a scan that lost data, it reports success and leaves
+// pixels of an earlier picture in the rest.
+std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file);
+
+}  // namespace convlane
