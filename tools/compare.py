@@ -109,7 +109,10 @@ def prepare_peer(peer: str, row: Row, device: str) -> Callable[[int], Any]:
 
 def serve_peer(peer: str, row: Row, device: str, parent: Connection) -> None:
     """Gets ready, waits for its turn, and sends its time and its error."""
+    start = time.perf_counter()
     run = prepare_peer(peer, row, device)
+    seconds = time.perf_counter() - start
+    print(f"{row.name}@{row.batch} {peer}: ready in {seconds:.0f} s", file=sys.stderr, flush=True)
     parent.send("ready")
     parent.recv()
     runs = 1 if device == "cpu" else 30

@@ -67,7 +67,8 @@ def prepare(
     """Returns a function that runs the network some times, waits, and gives the output."""
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.benchmark_limit = 0  # Tries every engine.
+    if not compiled:
+        torch.backends.cudnn.benchmark_limit = 0  # Tries every engine, not just ten.
     torch.backends.cudnn.allow_tf32 = False
     dtype = torch.half if precision == "fp16" else torch.float
     network, x = load(name, folder, dtype, device, fuse=not compiled)
