@@ -1,5 +1,7 @@
 // Conv on oneDNN, in FP32 with channels last and no gaps: on a slice of channels, or with channels
 // first on one side only, oneDNN drops to its reference code.
+#include <omp.h>
+
 #include <algorithm>
 #include <string_view>
 
@@ -118,10 +120,18 @@ Description Describe(std::span<const Window> windows, const View& x, const View&
           Attributes(post_ops)};
 }
 
-bool NeedsOwnDepthwise(const Step& step, const Conv& conv, const Description& description) {
-  return conv.windows.size() <= 2 && conv.groups > 1 && step.input().view.shape[1] == conv.groups &&
-         step.output().view.shape[1] == conv.groups &&
-         std::string_view(description.impl_info_str()).find("_dw") == std::string_view::npos;
+bool PrefersOwnDepthwise(const Step& step, const Conv& conv, const Fusion& fusion,
+                         const Description& description) {
+  if (conv.windows.size() > 2 || conv.groups == 1 || step.input().view.shape[1] != conv.groups ||
+      step.output().view.shape[1] != conv.groups) {
+    return false;
+  }
+  // Ours is slower on one core, but needs no second pass. On a Sapphire Rapids Xeon that about
+  // breaks even on MobileNetV2 with 4 threads, and saves a tenth of its time with 16.
+  constexpr int kManyThreads = 8;
+  const bool second_pass = fusion.rest.activation.kind != Activation::Kind::kNone;
+  if (second_pass && omp_get_max_threads() >= kManyThreads) return true;
+  return std::string_view(description.impl_info_str()).find("_dw") == std::string_view::npos;
 }
 
 Task PlanOwnDepthwise(const Step& step, const Conv& conv) {
@@ -155,7 +165,7 @@ Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
       Describe(conv.windows, step.input().view, weights.view,
                LayoutOf(View::Dense(step.input(Conv::kBias).view.type())), step.output().view,
                fusion.post_ops);
-  if (NeedsOwnDepthwise(step, conv, description)) return PlanOwnDepthwise(step, conv);
+  if (PrefersOwnDepthwise(step, conv, fusion, description)) return PlanOwnDepthwise(step, conv);
   const Primitive primitive(description, program);
   const auto run = [=](const Bindings& bindings) -> absl::Status {
     const bool adds = fusion.residual_argument != DNNL_ARG_UNDEF;

@@ -1,4 +1,4 @@
-// Depthwise convolution, for what oneDNN's depthwise kernels refuse: wide dilations and pads.
+// Depthwise convolution, with any dilation and pads: oneDNN's kernels refuse wide ones.
 #pragma once
 
 #include <cstdint>

@@ -64,7 +64,7 @@ def main() -> None:
     args = parser.parse_args()
 
     threads = len(os.sched_getaffinity(0))
-    print(f"ONNX Runtime {onnxruntime.__version__}, {threads} threads\n")
+    print(f"ONNX Runtime {onnxruntime.__version__}, threads: {threads}\n")
     print("| network | input | convlane, ms | ONNX Runtime, ms | ratio |")
     print("|---|---|--:|--:|--:|")
     for path in args.models:
