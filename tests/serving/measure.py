@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,10 @@ import numpy as np
 import onnx
 
 Run = dict[str, Any]  # One run of `convlane load --json`.
+
+# For overload: one tester's open loop cannot send enough.
+TESTERS = 8
+CAMERAS = 8
 
 IDENTITY_MODEL = """
 import triton_python_backend_utils as utils
@@ -120,15 +125,21 @@ def triton(package: Path, scratch: Path) -> Iterator[Server]:
 
 def show(name: str, run: Run, note: str = "") -> None:
     latency = run["latency_ms"] or {"p50": 0, "p99": 0}
-    refused = sum(errors["count"] for errors in run["errors"].values())
     stages = (run["server_mean_ms"] or {}).items()
     print(
         f"{name:<44} {run['frames_per_second']:8.0f}/s  p50 {latency['p50']:7.3f} ms  "
-        f"p99 {latency['p99']:7.3f} ms  lost {refused + run['dropped']}  {note}",
+        f"p99 {latency['p99']:7.3f} ms  lost {run['sent'] - run['answered']}  {note}",
         *(f"{stage} {ms:.3f}" for stage, ms in stages if ms),
         run["tester"]["bottleneck"] or "",
         flush=True,
     )
+
+
+def together(runs: list[Run]) -> Run:
+    """The counts of all the runs, with the times of the one whose p99 is worst."""
+    worst = max(runs, key=lambda run: run["latency_ms"]["p99"])
+    sums = {key: sum(run[key] for run in runs) for key in ("frames_per_second", "sent", "answered")}
+    return worst | sums
 
 
 def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
@@ -147,10 +158,13 @@ def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
     if "overload" in rows:
         peak = server.load(seconds, f"yolox {pixels} --concurrency 64 --stream")
         show("overload: the peak", peak)
-        flags = f"yolox {pixels} --cameras 100 --fps {peak['frames_per_second'] / 50:.0f}"
+        fps = 2 * peak["frames_per_second"] / (TESTERS * CAMERAS)
+        flags = f"yolox {pixels} --cameras {CAMERAS} --fps {fps:.0f} --stream --newest-wins"
         for half in ("first", "second"):
-            run = server.load(seconds, f"{flags} --stream --newest-wins")
-            show(f"overload: twice that, {half} half", run, f"{server.resident_mb():.0f} MB ")
+            with ThreadPoolExecutor(TESTERS) as threads:
+                runs = list(threads.map(server.load, [seconds] * TESTERS, [flags] * TESTERS))
+            note = f"{server.resident_mb():.0f} MB "
+            show(f"overload: twice that, {half} half", together(runs), note)
 
 
 def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
