@@ -119,20 +119,16 @@ class HuffmanTable {
 
 class BitReader {
  public:
-  explicit BitReader(const uint8_t* data) : start_(data), next_(data) {}
+  explicit BitReader(const uint8_t* data) : start_(data), next_(data) { Drop(0); }
 
-  // At least 56 bits, at the top.
-  uint64_t Peek() {
+  uint64_t Peek() const { return bits_; }  // At least 29 bits, at the top.
+  // At most 27. It refills first, so that the load does not wait for the table that gives `count`.
+  void Drop(unsigned count) {
     uint64_t word = 0;
     std::memcpy(&word, next_, sizeof(word));
-    bits_ |= __builtin_bswap64(word) >> count_;
+    bits_ = (bits_ | __builtin_bswap64(word) >> count_) << count;
     next_ += (63 - count_) >> 3;
-    count_ |= 56;
-    return bits_;
-  }
-  void Drop(unsigned count) {
-    bits_ <<= count;
-    count_ -= count;
+    count_ = (count_ | 56) - count;
   }
   int64_t position() const { return (next_ - start_) * 8 - count_; }
 
