@@ -1,5 +1,6 @@
 """Writes folders in the layout of ONNX's backend tests, and runs them through onnx-cases."""
 
+import copy
 import os
 import subprocess
 from dataclasses import dataclass
@@ -54,14 +55,44 @@ def to_tensor(value: NDArray, name: str = "") -> onnx.TensorProto:
     return onnx.numpy_helper.from_array(np.asarray(value), name)
 
 
-def reference(model: Path, inputs: Arrays) -> Arrays:
-    """ONNX Runtime's outputs, with its rewrites off."""
+def open_session(model: Path, simplified: Path | None = None) -> onnxruntime.InferenceSession:
+    """With no rewrites, unless there is a file to write the simplified model to."""
+    levels = onnxruntime.GraphOptimizationLevel
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = (
+        levels.ORT_ENABLE_BASIC if simplified else levels.ORT_DISABLE_ALL
+    )
+    options.optimized_model_filepath = str(simplified or "")
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def reference(model: Path, inputs: Arrays) -> Arrays:
+    """ONNX Runtime's outputs."""
+    session = open_session(model)
     return session.run(None, dict(zip((i.name for i in session.get_inputs()), inputs, strict=True)))
+
+
+def plain_fp16(model: Path) -> Path:
+    """The model as any FP16 runtime computes it: batch norm folded, then every operand rounded."""
+    path = model.with_name("plain_fp16.onnx")
+    open_session(model, simplified=path)
+    proto = onnx.load(path)
+    # The later inputs of these are sizes, or statistics that stay FP32.
+    one_operand = ("BatchNormalization", "Pad", "Reduce", "Reshape", "Resize", "Slice")
+    nodes = []
+    for number, node in enumerate(proto.graph.node):
+        for index in range(1 if node.op_type.startswith(one_operand) else len(node.input)):
+            for to in (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT):
+                cast = f"cast_{number}_{index}_{to}"
+                nodes.append(onnx.helper.make_node("Cast", [node.input[index]], [cast], to=to))
+                node.input[index] = cast
+        nodes.append(copy.deepcopy(node))
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    onnx.save(proto, path)
+    return path
 
 
 def shared(path: str) -> Path:

@@ -4,8 +4,9 @@ import math
 import random
 
 import numpy as np
+import onnx
 import pytest
-from backend_cases import assert_pass, every_backend, reference, write_data
+from backend_cases import assert_pass, every_backend, plain_fp16, reference, write_data
 from small_models import inputs_for, model, save
 
 
@@ -151,6 +152,23 @@ def test_fp32(folders, backend):
     assert_pass(folders, backend, "--peak_tol=1e-4")
 
 
+@pytest.fixture(scope="module")
+def steady_folders(folders):
+    """Without the few graphs that magnify rounding errors, whoever computes them."""
+
+    def is_steady(path):
+        frames = [inputs_for(onnx.load(path), index) for index in range(3)]
+        exact, rounded = (
+            np.array([reference(each, frame) for frame in frames])
+            for each in (path, plain_fp16(path))
+        )
+        return abs(rounded - exact).max() <= 5e-3 * abs(exact).max()
+
+    steady = [folder for folder in folders if is_steady(folder / "model.onnx")]
+    assert len(steady) > 0.9 * len(folders)
+    return steady
+
+
 @every_backend
-def test_fp16(folders, backend):
-    assert_pass(folders, backend, "--fp16", "--peak_tol=2e-2")
+def test_fp16(steady_folders, backend):
+    assert_pass(steady_folders, backend, "--fp16", "--peak_tol=2e-2")

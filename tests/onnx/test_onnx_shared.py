@@ -1,17 +1,13 @@
 """Other people's exports, and the regression cases, from the shared folder."""
 
-import copy
 import itertools
 import math
 
 import numpy as np
-import onnx
 import pytest
-from backend_cases import assert_pass, every_backend, reference, shared, write_data
+from backend_cases import assert_pass, every_backend, plain_fp16, reference, shared, write_data
 from PIL import Image
-from small_models import save
 
-FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 PHOTOS = ["astronaut", "coffee", "chelsea"]
 every_precision = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
 
@@ -47,24 +43,6 @@ def letterbox(name, side, fill):
     return square, scale
 
 
-def rounding_to_fp16(path):
-    """The model as a plain FP16 runtime computes it: FP32 sums, and every value rounded."""
-    proto = onnx.load(path)
-    nodes = []
-    for number, node in enumerate(proto.graph.node):
-        # The other inputs of these are shapes and the like.
-        count = 1 if node.op_type in ("Reshape", "Resize", "Slice") else len(node.input)
-        for index in range(count):
-            half, wide = f"half_{number}_{index}", f"wide_{number}_{index}"
-            nodes.append(onnx.helper.make_node("Cast", [node.input[index]], [half], to=FLOAT16))
-            nodes.append(onnx.helper.make_node("Cast", [half], [wide], to=FLOAT))
-            node.input[index] = wide
-        nodes.append(copy.deepcopy(node))
-    proto.graph.ClearField("node")
-    proto.graph.node.extend(nodes)
-    return proto
-
-
 def distance(results, expected):
     pairs = zip(itertools.chain(*results), itertools.chain(*expected), strict=True)
     return math.hypot(*(np.linalg.norm(a - b) for a, b in pairs))
@@ -89,7 +67,7 @@ def infer(name, inputs, folder, backend, fp16):
     ]
     if fp16:
         # No fixed bound fits: rounding alone moves some of YOLOX-Nano's background boxes by 0.4.
-        plain = save(rounding_to_fp16(path), folder / "plain")
+        plain = plain_fp16(path)
         error = distance(results, expected)
         plain_error = distance([reference(plain, [x]) for x in inputs], expected)
         print(f"{name}: the error is {error / plain_error:.2f} of plain FP16's")
