@@ -1,6 +1,8 @@
 // Inline PTX for the warp-level matrix instructions and what feeds them. sm_75 and up.
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include <cstdint>
 
 namespace convlane::cuda {
@@ -39,6 +41,25 @@ __device__ __forceinline__ void WarpMultiply(float* sum, const uint32_t (&a)[4],
 #endif
 }
 
+// sum[16x8] += a[16x8] * b[8x8], TF32 into FP32. sm_80 and up.
+__device__ __forceinline__ void WarpMultiplyTf32(float (&sum)[4], const uint32_t (&a)[4],
+                                                 uint32_t b_low, uint32_t b_high) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+}
+
+// Rounds four floats to TF32 in `high`, and leaves what remains of them. sm_80 and up.
+__device__ __forceinline__ void SplitOffTf32(uint32_t (&high)[4], uint32_t (&floats)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float x = __uint_as_float(floats[i]);
+    asm("cvt.rna.satfinite.tf32.f32 %0, %1;" : "=r"(high[i]) : "f"(x));
+    floats[i] = __float_as_uint(x - __uint_as_float(high[i]));
+  }
+}
+
 // Copies the first `bytes` of 16 to shared memory and zeroes the rest. sm_80 and up.
 __device__ __forceinline__ void CopyAsync(uint32_t to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
@@ -60,6 +81,18 @@ __device__ __forceinline__ void StoreIf(bool condition, void* to, const uint32_t
       "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
           static_cast<uint32_t>(condition)),
       "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
+__device__ __forceinline__ void StoreIf(bool condition, float* to, float value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(condition)),
+               "l"(to), "f"(value));
+}
+
+__device__ __forceinline__ void StoreIf(bool condition, __half* to, __half value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(condition)),
+               "l"(to), "h"(__half_as_ushort(value)));
 }
 
 // Relative error 2^-11.

@@ -30,9 +30,9 @@ Family FamilyOf(const Problem& problem, const Target& target) {
                                   : !problem.is_half() && terms < 16;
     // The copy engine spends a row on each tap of each pixel; mma.sync packs eight taps into one.
     const bool packs_taps = problem.is_half() && problem.in_channels() <= 8 && terms > 80;
-    if (!too_small && packs_taps && MmaRefusal(problem) == nullptr) return {MakeMma, 16};
+    if (!too_small && packs_taps && MmaRefusal(problem, target) == nullptr) return {MakeMma, 16};
     if (!too_small && WgmmaRefusal(problem, target) == nullptr) return {MakeWgmma, 16};
-    if (!too_small && MmaRefusal(problem) == nullptr) return {MakeMma, 16};
+    if (!too_small && MmaRefusal(problem, target) == nullptr) return {MakeMma, 16};
   }
   return {narrow ? MakeDirect : MakeSimt};
 }

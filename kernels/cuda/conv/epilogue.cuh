@@ -251,21 +251,15 @@ class WarpTile {
     }
     __syncwarp();
     if (offset + Lane() >= channel_count_) return;
-#pragma unroll 1
-    for (int first = 0; first < kChunkPixels; first += 8) {
-      char* to[8];
-      float column[8];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float* line = scatter + (first + i) * kScatterPitch;
-        to[i] = *reinterpret_cast<char* const*>(line + kChunkChannels);
-        column[i] = line[Lane()];
+    const auto store_as = [&]<class T>(T) {
+#pragma unroll 8
+      for (int row = 0; row < kChunkPixels; ++row) {
+        const float* line = scatter + row * kScatterPitch;
+        T* to = *reinterpret_cast<T* const*>(line + kChunkChannels);
+        StoreIf(to != nullptr, to + Lane(), T{line[Lane()]});
       }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (to[i] != nullptr) StoreOne(to[i], Lane(), epilogue_.output.is_half, column[i]);
-      }
-    }
+    };
+    epilogue_.output.is_half ? store_as(__half{}) : store_as(float{});
   }
 
   const Epilogue& epilogue_;

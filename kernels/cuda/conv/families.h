@@ -21,7 +21,7 @@ struct Choices {
 // These two need an input with PixelsAlign(view, 16), which their refusals take for granted.
 const char* WgmmaRefusal(const Problem& problem, const Target& target);
 Choices MakeWgmma(const Problem& problem, const Target& target);
-const char* MmaRefusal(const Problem& problem);
+const char* MmaRefusal(const Problem& problem, const Target& target);
 Choices MakeMma(const Problem& problem, const Target& target);
 
 // What the Hopper kernel fuses, for problems that it takes one by one. MakeWgmma takes a problem

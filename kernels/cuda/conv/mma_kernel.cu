@@ -1,6 +1,7 @@
-// Implicit-GEMM convolution on mma.sync: FP16 with FP32 sums. sm_75 and up.
+// Implicit-GEMM convolution on mma.sync: FP16 with FP32 sums from sm_75 on, and FP32 as three
+// TF32 products from sm_80 on.
 // Tile:   four warps; see MmaTile. Small tiles give each warp a part of every stage's terms.
-// Path:   windows gathered 8 channels at a time -cp.async, or registers on sm_75-> swizzled shared
+// Path:   windows gathered 16 bytes at a time -cp.async, or registers on sm_75-> swizzled shared
 //         memory -ldmatrix-> mma.sync -> epilogue. Terms run through taps and channels without a
 //         break, so few channels waste nothing.
 // Order:  the first stages' weights load before the wait for earlier kernels.
@@ -87,9 +88,9 @@ class Loader {
 
   __device__ __forceinline__ void StartInput(int step, int stage) {
     const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
-    const int channel = channels_.first_in + vector * 8;
-    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), 8);
-    input_bytes_ = tap < p_.geometry.taps ? 2 * real_channels : 0;
+    const int channel = channels_.first_in + vector * kVectorChannels;
+    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
+    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
     const Position<3> reach = ReachOf<3>(tap, p_.geometry);
     const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
 #pragma unroll
@@ -97,8 +98,10 @@ class Loader {
       const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
       // An offset that is used fits 32 bits, whatever its parts wrap to.
       const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
-      input_.Start(i, to, static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * 2,
-                   bytes);
+      input_.Start(
+          i, to,
+          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
+          bytes);
     }
   }
 
@@ -108,6 +111,7 @@ class Loader {
   }
 
  private:
+  static constexpr int kVectorChannels = 16 / kTile.element_bytes;
   static constexpr int kInputPasses = kTile.Pixels() / kRowsPerPass;
   static constexpr int kWeightPasses = kTile.Channels() / kRowsPerPass;
 
@@ -145,15 +149,34 @@ __device__ __forceinline__ void MultiplyStage(float (&sums)[kTile.slices][kTile.
       LoadMatrices(a[slice], base + Swizzled(input_row, vector + lane / 16) +
                                  slice * kChunkPixels * kMmaRowBytes);
     }
+    uint32_t a_high[kTile.slices][4];
+    if constexpr (kTile.element_bytes == 4) {
+#pragma unroll
+      for (int slice = 0; slice < kTile.slices; ++slice) SplitOffTf32(a_high[slice], a[slice]);
+    }
 #pragma unroll
     for (int pair = 0; pair < kTile.chunks * 2; ++pair) {
       uint32_t b[4];
       LoadMatrices(b,
                    base + Swizzled(weight_row, vector + lane / 8 % 2) + pair * 16 * kMmaRowBytes);
+      uint32_t b_high[4];
+      if constexpr (kTile.element_bytes == 4) SplitOffTf32(b_high, b);
 #pragma unroll
-      for (int slice = 0; slice < kTile.slices; ++slice) {
-        WarpMultiply(sums[slice] + pair * 8, a[slice], b[0], b[1]);
-        WarpMultiply(sums[slice] + pair * 8 + 4, a[slice], b[2], b[3]);
+      for (int i = 0; i < kTile.slices * 2; ++i) {
+        const int slice = i / 2;
+        const int k = i % 2 * 2;
+        float* sum = sums[slice] + pair * 8 + 2 * k;
+        if constexpr (kTile.element_bytes == 2) {
+          WarpMultiply(sum, a[slice], b[k], b[k + 1]);
+        } else {
+          // From zero and small terms first, for tensor cores truncate as they add.
+          float partial[4] = {};
+          WarpMultiplyTf32(partial, a[slice], b_high[k], b_high[k + 1]);
+          WarpMultiplyTf32(partial, a_high[slice], b[k], b[k + 1]);
+          WarpMultiplyTf32(partial, a_high[slice], b_high[k], b_high[k + 1]);
+#pragma unroll
+          for (int j = 0; j < 4; ++j) sum[j] += partial[j];
+        }
       }
     }
   }
@@ -187,9 +210,8 @@ __device__ __forceinline__ void AddDepths(float (&sums)[kTile.slices][kTile.chun
   }
 }
 
-template <int kIndex>
-__global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
-  constexpr MmaTile kTile = kMmaTiles[kIndex];
+template <MmaTile kTile>
+__device__ __forceinline__ void RunBlock(const MmaParams& p) {
   const int stages = kCapability >= 80 ? p.stages : 2;
   const int warp = threadIdx.x / 32;
   const Seat seat = {warp % kTile.warps_down * kTile.slices * kChunkPixels,
@@ -242,10 +264,24 @@ __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ M
   __syncthreads();  // The stages' memory is used again below.
   if constexpr (kTile.warps_deep > 1) AddDepths<kTile>(sums, seat);
   if (seat.depth > 0) return;
-  VisitEnding(p.epilogue.ending, [&]<Ending kEnding>() {
-    output.template FetchResidual<kEnding>();
-    output.template Finish<kEnding>(sums, reinterpret_cast<float*>(shared + warp * kScatterBytes));
-  });
+  auto* scatter = reinterpret_cast<float*>(shared + warp * kScatterBytes);
+  if constexpr (kTile.element_bytes == 4) {
+    output.template Finish<Ending::kVectors, false>(sums, scatter);
+  } else {
+    VisitEnding(p.epilogue.ending, [&]<Ending kEnding>() {
+      output.template FetchResidual<kEnding>();
+      output.template Finish<kEnding>(sums, scatter);
+    });
+  }
+}
+
+template <int kIndex>
+__global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
+  if constexpr (kMmaTiles[kIndex].element_bytes == 2 || kCapability >= 80) {
+    RunBlock<kMmaTiles[kIndex]>(p);
+  } else {
+    __trap();
+  }
 }
 
 }  // namespace

@@ -6,10 +6,10 @@
 namespace convlane::cuda::conv {
 
 inline constexpr int kMmaThreads = 128;
-inline constexpr int kMmaStepTerms = 64;  // Of the sum, in one stage.
-inline constexpr int kMmaRowBytes = kMmaStepTerms * 2;
+inline constexpr int kMmaRowBytes = 128;  // One pixel's or output channel's terms in a stage.
 
 struct MmaTile {
+  int element_bytes;  // FP32 needs sm_80.
   // How the four warps share the tile's pixels, its channels and each stage's terms.
   int warps_down;
   int warps_across;
@@ -31,19 +31,20 @@ struct MmaTile {
 };
 
 inline constexpr MmaTile kMmaTiles[] = {
-    {2, 2, 1, 4, 2, 3}, {4, 1, 1, 2, 2, 3}, {4, 1, 1, 2, 1, 3}, {2, 2, 1, 2, 1, 4},
-    {2, 1, 2, 2, 1, 6}, {1, 1, 4, 2, 1, 8}, {1, 1, 4, 1, 1, 8},
+    {2, 2, 2, 1, 4, 2, 3}, {2, 4, 1, 1, 2, 2, 3}, {2, 4, 1, 1, 2, 1, 3}, {2, 2, 2, 1, 2, 1, 4},
+    {2, 2, 1, 2, 2, 1, 6}, {2, 1, 1, 4, 2, 1, 8}, {2, 1, 1, 4, 1, 1, 8}, {4, 4, 1, 1, 2, 2, 3},
+    {4, 4, 1, 1, 2, 1, 3}, {4, 2, 1, 2, 2, 1, 4}, {4, 1, 1, 4, 2, 1, 4},
 };
 
 struct MmaParams {
   const void* input;
-  const void* weights;  // [step, packed row, kMmaStepTerms]
+  const void* weights;  // [step, packed row, kMmaRowBytes]
   Epilogue epilogue;
   Geometry geometry;
   Sections sections;
   Divisor channel_tiles;
   Divisor tiles_per_section;
-  Divisor vectors_per_tap;  // Of 8 channels.
+  Divisor vectors_per_tap;  // Of 16 bytes.
   int steps;
   int stages;
 };

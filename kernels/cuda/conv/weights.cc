@@ -81,7 +81,7 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, const Tenso
     for (int64_t i = 0; i < terms; ++i) {
       if (layout.kind == WeightLayout::Kind::kHalf) {
         halves[to[i]] = static_cast<Half>(from[i]);
-      } else if (layout.kind == WeightLayout::Kind::kFloat) {
+      } else if (layout.planes() == 1) {
         floats[to[i]] = from[i];
       } else {
         floats[to[i]] = NearestTf32(from[i]);

@@ -14,7 +14,8 @@ namespace convlane::cuda::conv {
 struct WeightLayout {
   enum class Kind : uint8_t {
     kFloat,
-    kHalf,       // This and the next have their rows in ChannelOfColumn's order.
+    kHalf,  // This and the rest are for tensor cores, with rows in ChannelOfColumn's order.
+    kWholeFloat,
     kSplitTf32,  // Two planes: the high part, and the rest.
   };
 

@@ -163,6 +163,7 @@ class Computer {
     int steps = share_.end_step - share_.first_step;
     const bool refilled = p_.input_stages.refilled | p_.weight_stages.refilled;
     int stage = 0;  // Of the weights, within a step.
+    int column = 0;
     uint32_t shift = 0;
 #pragma unroll 1
     do {
@@ -170,7 +171,9 @@ class Computer {
       const uint32_t weights = weights_.units();
       const bool ends_step = ++stage == p_.weight_stages_per_step;
       stage = ends_step ? 0 : stage;
-      shift = p_.stage_shifts[stage];
+      const bool ends_row = ++column == p_.bursts_per_row;
+      column = ends_row ? 0 : column;
+      shift = ends_step ? 0 : shift + (ends_row ? p_.row_end_units : p_.burst_units);
       weights_.WaitUntilFull();
       input_.WaitUntilFull();
       if constexpr (kTile.is_half) {

@@ -13,7 +13,6 @@ namespace convlane::cuda::conv {
 inline constexpr int kSubtilePixels = 64;
 inline constexpr int kPatchSide = 8;
 inline constexpr int kMaxStages = 18;
-inline constexpr int kMaxHaloTaps = 49;
 
 // The terms in one stage of weights, whose products are unrolled. A term is one tap of one slab of
 // channels, and a slab is a row of shared memory. Later entries are tested first.
@@ -124,8 +123,10 @@ struct WgmmaParams {
   int tiles = 0;
   int first_subtile = 0;  // Tiles may run backwards.
   int subtile_step = 0;
-  // From a step's input to that of each of its stages of weights.
-  uint16_t stage_shifts[kMaxHaloTaps] = {};
+  // From one burst's input to the next's: along a row of a halo's taps, and at the row's end.
+  int bursts_per_row = 1;
+  int burst_units = 0;
+  int row_end_units = 0;
 
   // Which pixels and channels a block computes.
   Sections sections;

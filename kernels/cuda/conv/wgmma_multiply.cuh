@@ -46,11 +46,10 @@ __device__ __forceinline__ void MultiplySplit(float (&sums)[1][kCount], const Wg
     LoadMatrices(low[part], address ^ (address >> 3 & (kRowBytes - 16)));
   }
 #pragma unroll
-  for (int i = 0; i < kParts * 4; ++i) {
-    const float x = __uint_as_float(low[i / 4][i % 4]);
-    high[i / 4][i % 4] = RoundToTf32(x);
-    low[i / 4][i % 4] = __float_as_uint(x - __uint_as_float(high[i / 4][i % 4]));
-    Pin(high[i / 4][i % 4]), Pin(low[i / 4][i % 4]);
+  for (int part = 0; part < kParts; ++part) {
+    SplitOffTf32(high[part], low[part]);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) Pin(high[part][i]), Pin(low[part][i]);
   }
   const auto plane = [&](int index, int part) {
     return SharedMatrix{weights + index * (kCount * 2 * kRowBytes >> 4) + 2 * part,

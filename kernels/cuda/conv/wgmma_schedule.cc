@@ -12,7 +12,8 @@ namespace convlane::cuda::conv {
 namespace {
 
 constexpr int kSwizzleAlignment = 1024;
-constexpr int kMostHaloBytes = 40 * 1024;
+constexpr int kMostHaloBytes = 64 * 1024;
+constexpr double kLongClocks = 9000;
 
 enum class Team : uint8_t { kAlone, kSharing, kAlternating };
 
@@ -46,7 +47,7 @@ bool CanLoadHalo(const Problem& problem) {
   const Windows& windows = problem.op.windows;
   const Geometry geometry = problem.geometry();
   return windows.size() == 2 && problem.HasUnitStrides() && geometry.taps > 1 &&
-         geometry.taps <= kMaxHaloTaps && std::max(windows[0].span(), windows[1].span()) < 64 &&
+         std::max(windows[0].span(), windows[1].span()) < 64 &&
          HaloSide(geometry.axes[0]) * HaloSide(geometry.axes[1]) * 128 <= kMostHaloBytes;
 }
 
@@ -96,7 +97,9 @@ bool CutIntoSteps(WgmmaParams& p, const WgmmaTile& tile, const WeightLayout& lay
               tap % width * across.dilation * p.row_bytes) /
              16;
     };
-    for (int stage = 0; stage < taps / burst; ++stage) p.stage_shifts[stage] = units(stage * burst);
+    p.bursts_per_row = CeilDiv(width, burst);
+    p.burst_units = units(burst);
+    p.row_end_units = units(p.bursts_per_row * burst) - units((p.bursts_per_row - 1) * burst);
     p.term_units = units(1);
     p.three_terms_units = units(3);
     p.terms_per_step = taps;
@@ -192,6 +195,12 @@ std::optional<WgmmaSchedule> ScheduleOf(const Choice& choice, WgmmaSchedule sche
   p.scatter_offset = p.inbox_offset + inbox_bytes;
   schedule.shared_bytes = p.scatter_offset + scatter_bytes;
   schedule.clocks = EstimateClocks(schedule, target);
+  // Blocks start as soon as there is room, so two may land on one multiprocessor while the previous
+  // layer still fills the others. For long blocks that costs more than an early start saves.
+  if (blocks <= target.multiprocessors && schedule.clocks > kLongClocks) {
+    schedule.shared_bytes = std::max(schedule.shared_bytes, target.shared_bytes_per_block / 2 + 1);
+    schedule.clocks = EstimateClocks(schedule, target);
+  }
   return schedule;
 }
 
