@@ -123,7 +123,7 @@ class Grouper {
     for (const int step : readers_[first.output.buffer]) {
       if (!IsFreeConv(step)) continue;
       const Problem tail = ProblemAt(step);
-      if (TailRefusal(first, tail) != nullptr || !OnWgmma(tail)) continue;
+      if (TailRefusal(first, tail, target_) != nullptr || !OnWgmma(tail)) continue;
       taken_[step] = true;
       return step;
     }

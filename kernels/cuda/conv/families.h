@@ -27,7 +27,7 @@ Choices MakeMma(const Problem& problem, const Target& target);
 // What the Hopper kernel fuses, for problems that it takes one by one. MakeWgmma takes a problem
 // with a shortcut; a pair is a problem and a tail, offered both fused and one after the other.
 const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut);
-const char* TailRefusal(const Problem& first, const Problem& tail);
+const char* TailRefusal(const Problem& first, const Problem& tail, const Target& target);
 Choices MakeWgmmaPair(const Problem& first, const Problem& tail, bool keeps_first,
                       const Target& target);
 

@@ -143,7 +143,9 @@ const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut) {
   return joins_sums ? nullptr : "it is added after the activation";
 }
 
-const char* TailRefusal(const Problem& first, const Problem& tail) {
+const char* TailRefusal(const Problem& first, const Problem& tail, const Target& target) {
+  // Timed alone, smaller pairs gain too, but they made whole networks slower on an H100.
+  if (first.geometry().pixels < 2 * kSubtilePixels * target.multiprocessors) return "it is small";
   if (!tail.IsPointwise() || !tail.HasUnitStrides()) return "the tail is not 1x1";
   if (tail.residual || tail.shortcut) return "the tail has a second input";
   if (!TileForTail(first)) return "no tile holds all the first one's channels";

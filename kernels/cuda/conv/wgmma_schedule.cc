@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kSwizzleAlignment = 1024;
 constexpr int kMostHaloBytes = 64 * 1024;
-constexpr double kLongClocks = 9000;
+constexpr double kLongClocks = 6000;
 
 enum class Team : uint8_t { kAlone, kSharing, kAlternating };
 
