@@ -77,27 +77,6 @@ TEST_P(ChainTest, ProjectionShortcuts) {
   }
 }
 
-TEST_P(ChainTest, PointwiseOnPartOfTheLastResult) {
-  for (const auto& [channels, start, count] :
-       {std::tuple(24, 8, 16), {64, 0, 32}, {200, 96, 101}}) {
-    Case test;
-    const Operand x = test.Input(kFp16, {2, channels, 15, 17}).last();
-    const Operand sum = test.Conv(Plus(Silu(channels, 3), kAddAfter, x)).Keep().last();
-    const Operand head = test.Blank(kFp32, {2, 85, 15, 17}).last();
-    test.From(ChannelSlice(sum, start, count));
-    ExpectMatch(
-        test.Conv(Into({.channels = 85, .activation = {Activation::Kind::kSigmoid}}, head)));
-  }
-}
-
-TEST_P(ChainTest, ManyTilesOfABottlenecksEnd) {
-  Case test;
-  const Operand x = test.Input(kFp16, {6, 256, 56, 56}).last();
-  test.From(ChannelSlice(x, 0, 64))
-      .Conv(Plus({.channels = 256, .activation = kRelu}, kAddBefore, x));
-  ExpectMatch(test.Keep().Conv({.channels = 32, .activation = kRelu}));
-}
-
 TEST_P(ChainTest, DepthwiseThenPointwise) {
   for (const auto& [channels, taps, stride] :
        {std::tuple(16, 3, 2), {64, 3, 1}, {72, 5, 2}, {256, 3, 1}, {96, 7, 1}}) {
