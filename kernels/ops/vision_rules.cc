@@ -1,12 +1,12 @@
 #include "kernels/ops/vision_rules.h"
 
-#include <bit>
 #include <cstdint>
 #include <string_view>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/frame_row.h"
+#include "kernels/ops/key.h"
 
 namespace convlane {
 namespace {
@@ -61,11 +61,6 @@ absl::Status CheckChannels(const Detect& op, int64_t channels) {
   return fits("the keypoints", op.keypoints_at, int64_t{op.keypoints} * op.keypoint_values);
 }
 
-template <class... Ints>
-void AppendInts(std::string& key, Ints... values) {
-  for (const int value : {static_cast<int>(values)...}) absl::StrAppend(&key, value, ",");
-}
-
 }  // namespace
 
 absl::StatusOr<TensorType> VisionResultType(const PrepareFrame& op,
@@ -115,17 +110,14 @@ std::string VisionSummary(const Detect& op) {
 }
 
 void AppendVisionKey(const PrepareFrame& op, std::string& key) {
-  AppendInts(key, op.height, op.width, op.colour, std::bit_cast<int>(op.pad_level));
-  for (int c = 0; c < 3; ++c) {
-    AppendInts(key, std::bit_cast<int>(op.scale[c]), std::bit_cast<int>(op.bias[c]));
-  }
+  const auto& [height, width, colour, pad_level, scale, bias] = op;
+  AppendToKey(key, height, width, colour, pad_level, scale, bias);
 }
 
 void AppendVisionKey(const Detect& op, std::string& key) {
-  AppendInts(key, op.boxes, op.bins, op.grid_count, op.objectness_at, op.scores_at, op.class_at,
-             op.keypoints_at, op.classes, op.keypoints, op.keypoint_values, op.suppress, op.clip,
-             op.max_candidates, op.max_detections);
-  for (const Detect::Grid& grid : op.grids) AppendInts(key, grid.stride, grid.rows, grid.columns);
+  AppendToKey(key, op.boxes, op.bins, op.grid_count, op.grids, op.objectness_at, op.scores_at,
+              op.class_at, op.keypoints_at, op.classes, op.keypoints, op.keypoint_values,
+              op.suppress, op.clip, op.max_candidates, op.max_detections);
 }
 
 }  // namespace convlane

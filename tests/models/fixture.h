@@ -87,7 +87,7 @@ class BackendFolderTest : public FolderTest, public testing::WithParamInterface<
 }  // namespace convlane::test
 
 #define CONVLANE_MODEL_SUITE(Suite)                                                            \
-  class Suite : public ::convlane::test::BackendFolderTest {};                                 \
+  using Suite = ::convlane::test::BackendFolderTest;                                           \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(::convlane::engine::Backends::kNames), \
                            [](const auto& info) { return std::string(info.param); })
 

@@ -61,8 +61,8 @@ Scene RandomScene(const Detect& op, int anchors, int channels, std::vector<Frame
 std::vector<std::array<double, 3>> Cells(const Scene& scene) {
   std::vector<std::array<double, 3>> cells;
   for (const Detect::Grid& grid : scene.op.grids) {
-    for (double y = 0; y < grid.rows; ++y) {
-      for (double x = 0; x < grid.columns; ++x) cells.push_back({x, y, grid.stride * 1.0});
+    for (int y = 0; y < grid.rows; ++y) {
+      for (int x = 0; x < grid.columns; ++x) cells.push_back({x * 1.0, y * 1.0, grid.stride * 1.0});
     }
   }
   cells.resize(scene.anchors, {0, 0, 1});
