@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(TransposeParams::kThreads)
   const From* x = Elements<From>(p.x) + x_plane + int64_t{left} * p.x_column_stride + top + lane;
   To* y = Elements<To>(p.y) + y_plane + int64_t{top} * p.y_row_stride + left + lane;
 
-  AwaitInputs(x, y);
+  AwaitInputs();
   From values[kPerThread] = {};
   for (int i = 0; i < kPerThread; ++i) {
     const int column = warp + i * kWarps;
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(256) CopyBatch(const __grid_constant__ CopyBat
   const Item item = ItemOf(walk.count);
   const auto [to, from] = walk.At(item.number);
 
-  AwaitInputs(to, from);
+  AwaitInputs();
   if (item.spare) return;
   if (types.word_bytes != 0) {
     CopyWord(types.word_bytes, x, from, y, to);

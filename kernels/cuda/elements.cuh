@@ -15,22 +15,9 @@
 
 namespace convlane::cuda {
 
-// Buffers are touched only after this call. The offsets and pointers that it is given are computed
-// before the wait, while the kernel ahead still runs.
-template <class... Addresses>
-__device__ __forceinline__ void AwaitInputs(Addresses... addresses) {
-  if constexpr (sizeof...(addresses) == 0) {
-    WaitForEarlierKernels();
-  } else {
-    const auto bits = []<class T>(T address) {
-      if constexpr (std::is_pointer_v<T>) {
-        return reinterpret_cast<uintptr_t>(address);
-      } else {
-        return address;
-      }
-    };
-    WaitForEarlierKernelsAfter((static_cast<uint32_t>(bits(addresses)) ^ ...));
-  }
+// Buffers are touched only after this call.
+__device__ __forceinline__ void AwaitInputs() {
+  WaitForEarlierKernels();
   ReleaseNextKernel();
 }
 

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(256) Wide(const __grid_constant__ ElementwiseP
     for (int lane = 0; lane < kFloatLanes && lane * p.lane_step < room; ++lane) visit(lane);
   };
 
-  AwaitInputs(offsets[0], offsets[1], offsets[2]);
+  AwaitInputs();
   if (item.spare) return;
   Fetched<kFloatLanes> fetched[kInputs] = {};
 #pragma unroll
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(256) Single(const __grid_constant__ Elementwis
   const auto offsets = p.walk.At(item.number);
   const int inputs = InputCount(p.function);
 
-  AwaitInputs(offsets[0], offsets[1], offsets[2]);
+  AwaitInputs();
   if (item.spare) return;
   Value values[kInputs] = {};
   if constexpr (kFloats) {

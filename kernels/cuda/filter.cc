@@ -10,20 +10,16 @@
 namespace convlane::cuda {
 namespace {
 
-// Up to this many taps, memory is the limit and not arithmetic.
-constexpr int kMostLightTaps = 49;
-
 struct Shape {
   int threads;
-  int runs;
-  bool halo_has_threads;  // The tile is narrowed so that a thread loads just one column.
+  int streamed_runs;  // 0 for the tiled kernel.
 };
 
-// Best first. The last of each fits 64 KiB with any taps, once its chunk is a single channel.
-constexpr std::array kLightShapes =
-    std::to_array<Shape>({{256, 1, true}, {128, 1, true}, {64, 1, false}});
-constexpr std::array kHeavyShapes =
-    std::to_array<Shape>({{256, 1, false}, {256, 1, true}, {128, 1, false}, {64, 1, false}});
+// Best first, as measured on an H100 with 1080p RGB frames.
+constexpr Shape kStreamingShapes[] = {{128, 1}, {128, 2}, {128, 3}, {128, 4},
+                                      {128, 5}, {256, 2}, {256, 3}, {256, 5}};
+// The last fits 64 KiB with any taps, once its chunk is a single channel.
+constexpr Shape kTiledShapes[] = {{256, 0}, {128, 0}, {64, 0}};
 
 Packing PackTaps(const Operand& taps, const FilterParams& params) {
   const int64_t sets = taps.view.shape[0];
@@ -53,17 +49,26 @@ std::optional<FilterParams> Tiled(FilterParams params, const Shape& shape,
   const View& x = task.step().input().view;
   const View& y = task.step().output().view;
   for (int chunk = ChunkOf(x, 8); chunk >= 1; chunk /= 2) {
-    const int halo = shape.halo_has_threads ? RoundUp((params.tap_columns - 1) * chunk, 8) : 0;
-    if (halo > shape.threads / 2) continue;
-    const int64_t columns = std::min<int64_t>(shape.threads - halo, y.shape[3] * chunk);
-    params.strips = MakeStrips(x, y,
-                               {.chunk = chunk,
-                                .rows = shape.runs * FilterParams::kRun,
-                                .columns = static_cast<int>(columns)});
-    params.columns_read = params.strips.tile_columns + (params.tap_columns - 1) * chunk;
-    params.quads_read = std::max(CeilDiv(params.strips.tile_rows + params.tap_rows - 1, 4),
-                                 FilterParams::QuadsPerFetch(params.is_short()));
-    params.column_quads = params.quads_read | 1;
+    const bool streams = shape.streamed_runs > 0;
+    const int halo = (params.tap_columns - 1) * chunk;
+    if (streams && halo > shape.threads / 2) continue;
+    // Whole 32-byte sectors.
+    const int room = shape.threads - (streams ? RoundUp(halo, 8) : 0);
+    const int columns = static_cast<int>(std::min<int64_t>(room, y.shape[3] * chunk));
+    const int rows = std::max(shape.streamed_runs, 1) * FilterParams::kRun;
+    params.strips = MakeStrips(x, y, {.chunk = chunk, .rows = rows, .columns = columns});
+    if (streams) {
+      params.columns_read = RoundUp(columns + halo, 32);
+      params.quads_read = (rows - FilterParams::kRun) / 4 + FilterParams::kStreamedQuads;
+      params.column_quads = FilterParams::kStreamedQuads;
+      params.kept_tap_quads =
+          (params.set_quads == 0 ? 1 : chunk) * params.tap_columns * params.tap_quads;
+    } else {
+      params.columns_read = columns + halo;
+      params.quads_read =
+          std::max(CeilDiv(rows + params.tap_rows - 1, 4), FilterParams::kTiledQuads);
+      params.column_quads = params.quads_read | 1;
+    }
     if (params.shared_bytes() <= task.target().shared_bytes_per_block) return params;
   }
   return std::nullopt;
@@ -83,23 +88,22 @@ void OfferKernels(const Filter& op, TaskBuilder& task) {
   if (taps[0] > 1) common.set_quads = common.tap_columns * common.tap_quads;
   task.AddPacking(PackTaps(step.input(1), common));
 
-  const bool light = taps[1] * taps[2] <= kMostLightTaps;
-  for (const Shape& shape : light ? std::span<const Shape>(kLightShapes) : kHeavyShapes) {
-    std::optional<FilterParams> params = Tiled(common, shape, task);
+  const bool streams = common.tap_rows <= FilterParams::kStreamedTapRows;
+  for (const Shape& shape : streams ? std::span<const Shape>(kStreamingShapes) : kTiledShapes) {
+    const std::optional<FilterParams> params = Tiled(common, shape, task);
     if (!params) continue;
-    for (int ahead : {0, 128, 256, 448}) {
-      params->prefetch_rows = ahead;
-      task.Offer(task.Launching(
-          absl::StrCat("filter ", params->strips.tile_columns, "+", ahead),
-          FilterKernel(params->is_short()),
-          {.blocks = dim3(TileCount(params->strips, step.output().view)),
-           .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read, 32))),
-           .shared_bytes = params->shared_bytes()},
-          *params, [step](FilterParams& bound, const Bindings& bindings) {
-            BindXY(step.input(), step.output())(bound, bindings);
-            bound.taps = reinterpret_cast<const float*>(bindings.packed[0]);
-          }));
-    }
+
+    task.Offer(
+        task.Launching(absl::StrCat(streams ? "streaming filter " : "filter ", shape.threads, "x",
+                                    params->strips.tile_rows),
+                       FilterKernel(streams),
+                       {.blocks = dim3(TileCount(params->strips, step.output().view)),
+                        .threads = dim3(std::min(shape.threads, RoundUp(params->columns_read, 32))),
+                        .shared_bytes = params->shared_bytes()},
+                       *params, [step](FilterParams& bound, const Bindings& bindings) {
+                         BindXY(step.input(), step.output())(bound, bindings);
+                         bound.taps = reinterpret_cast<const float*>(bindings.packed[0]);
+                       }));
   }
 }
 

@@ -1,8 +1,11 @@
-// Image filter in FP32.
-// Tile:   columns by rows of Strips; a thread sums kRun rows of one column at a time.
-// Path:   the tile and its halo, with the border applied -> shared, as floats and column by column
-//         -> registers, four rows a load -> FMAs -> any pixel type.
-// Limits: the tile fits shared memory.
+// Image filters in FP32.
+// Tile:      columns by rows of Strips; a thread sums kRun rows of one column at a time.
+// Path:      the halo, with the border applied -> shared, as floats and column by column ->
+//            registers, four rows a load -> FMAs -> any pixel type.
+// Tiled:     one run, with any taps whose halo fits shared memory.
+// Streaming: for few rows of taps, where memory is the limit. A thread loads one column of the
+// halo,
+//            and has the next run's loads in flight while it computes.
 #pragma once
 
 #include "kernels/cuda/strips.h"
@@ -13,15 +16,14 @@ namespace convlane::cuda {
 struct FilterParams {
   static constexpr int kMaxThreads = 256;
   static constexpr int kRun = 16;
-  // A short tile has one run, and at most this many rows of taps.
-  static constexpr int kShortTapRows = 5;
-  // What a thread has in flight: a short tile's whole column, or a run's with 13 rows of taps.
-  static constexpr int QuadsPerFetch(bool is_short) { return is_short ? 5 : 7; }
+  static constexpr int kStreamedTapRows = 5;
+  // What a thread has in flight: a run with its halo, for up to 5 or up to 13 rows of taps.
+  static constexpr int kStreamedQuads = 5;
+  static constexpr int kTiledQuads = 7;
 
-  constexpr bool is_short() const { return tap_rows <= kShortTapRows && strips.tile_rows == kRun; }
-  // A table of rows, and then the tile.
+  // A table of rows, the tile, and any taps.
   constexpr int shared_bytes() const {
-    return (quads_read + columns_read * column_quads) * kPackBytes;
+    return (quads_read + columns_read * column_quads + kept_tap_quads) * kPackBytes;
   }
 
   Array x, y;
@@ -33,14 +35,12 @@ struct FilterParams {
   int columns_read = 0;  // The tile's, with the halo. A quad is four rows of a column.
   int quads_read = 0;    // At least one fetch.
   int column_quads = 0;  // In shared memory. Odd, so that adjacent columns lie in different banks.
-  // A block asks L2 for the tile this far below its own, so that memory stays busy while it
-  // computes.
-  int prefetch_rows = 0;
+  int kept_tap_quads = 0;  // In shared memory: a chunk's taps, if it streams.
   Border border = Border::kZero;
   Strips strips;
   ImageStrides x_strides, y_strides;
 };
 
-auto FilterKernel(bool is_short) -> void (*)(FilterParams);
+auto FilterKernel(bool streams) -> void (*)(FilterParams);
 
 }  // namespace convlane::cuda

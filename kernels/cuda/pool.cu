@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(256) Pool(const __grid_constant__ PoolParams p
   float totals[kLanes];
   for (float& total : totals) total = p.averages ? 0 : -INFINITY;
 
-  AwaitInputs(x, y, taps[2], taps[3]);
+  AwaitInputs();
   if (item.spare) return;
 #pragma unroll 1
   for (int i = 0; i < taps[0]; ++i) {
@@ -254,7 +254,7 @@ __global__ void __launch_bounds__(NestedMaxParams::kMaxThreads)
                     {column.image, min(column.channel, strips.channels - 1), column.pixel},
                     row - kRadius, [&](int i, const T* at) { x[i] = at; });
 
-  AwaitInputs(x[0], x[kRadius], x[kRows - 1]);
+  AwaitInputs();
   C values[kRows] = {};
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {

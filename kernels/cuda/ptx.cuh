@@ -13,26 +13,11 @@ __device__ __forceinline__ void WaitForEarlierKernels() {
 #endif
 }
 
-// The same, once `value` has been computed. ptxas lifts a plain wait above any arithmetic, which
-// then cannot overlap the kernel ahead; it cannot lift one whose predicate depends on the result.
-__device__ __forceinline__ void WaitForEarlierKernelsAfter([[maybe_unused]] uint32_t value) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "{ .reg .pred zero; setp.eq.u32 zero, %0, 0;\n"
-      "@zero griddepcontrol.wait; @!zero griddepcontrol.wait; }" ::"r"(value)
-      : "memory");
-#endif
-}
-
 // Lets the next kernel start its preamble once every block has called this or ended.
 __device__ __forceinline__ void ReleaseNextKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-}
-
-__device__ __forceinline__ void PrefetchToL2(const void* pointer) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(pointer)));
 }
 
 // A global `pointer` moved by a * b bytes, in one instruction. Written in C++, the product becomes

@@ -70,7 +70,10 @@ class Crew {
   }
 
   Grid grid() const {
-    const int threads = std::max(kLeastBlockThreads, set_threads());
+    // Small blocks reach every multiprocessor; past a few each, larger ones start sooner.
+    const bool many = (int64_t{teams_.groups.count} << teams_.member_bits) >
+                      int64_t{target_.multiprocessors} * kBusyThreads / 2;
+    const int threads = std::max(many ? 2 * kLeastBlockThreads : kLeastBlockThreads, set_threads());
     const int64_t blocks = CeilDiv(int64_t{teams_.groups.count}, threads >> teams_.member_bits);
     return {.blocks = dim3(blocks, splits()), .threads = dim3(threads)};
   }
@@ -89,11 +92,11 @@ class Crew {
     return crew;
   }
 
-  // With a member for every `values` values.
-  Crew Holding(int values) const {
+  // With a member for each value.
+  Crew OneEach() const {
     Crew crew = *this;
     crew.teams_.interleave_bits = 0;
-    crew.teams_.member_bits = CeilLog2(CeilDiv(teams_.values.count, values));
+    crew.teams_.member_bits = CeilLog2(teams_.values.count);
     return crew;
   }
 
@@ -211,13 +214,7 @@ void OfferKernels(const Normalize& op, TaskBuilder& task) {
       parts.along[0].elements() <= int64_t{kMaxTeamThreads} * kFloatLanes) {
     const Crew<4> crew({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},
                        /*packs=*/false, task.target());
-    const bool busy = parts.others[0].elements() * crew.teams().values.count >
-                      int64_t{task.target().multiprocessors} * kBusyThreads / 4;
-    for (const int packs : {busy ? kLoadsInFlight : 1, busy ? 1 : kLoadsInFlight}) {
-      task.Offer(launch(absl::StrCat("normalize in registers x", packs),
-                        NormalizePacksKernel(packs), crew.Holding(packs)));
-    }
-    return;
+    return task.Offer(launch("normalize in registers", NormalizePacksKernel(), crew.OneEach()));
   }
   const Crew<4> crew(parts, /*packs=*/true, task.target());
   const auto kernel = NormalizeKernel(crew.lanes());

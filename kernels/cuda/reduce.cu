@@ -182,57 +182,33 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   });
 }
 
-template <int kPacks>
 __global__ void __launch_bounds__(kMaxTeamThreads)
     NormalizePacks(const __grid_constant__ NormalizeParams p) {
   using Lanes = Floats<kFloatLanes>;
   const Member<4> member(p.teams);
-  const int count = member.has_values() ? p.teams.values.count : 0;
-  const auto for_packs = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const int pack = member.rank() + i * member.size();
-      if (pack < count) visit(i, pack * kFloatLanes);
-    }
-  };
-  const auto [x, y, scale, bias] = member.origin();
-  const float share = __fdividef(1, p.teams.values.count * kFloatLanes);
-  Fetched<kFloatLanes> affine[2];
-  const auto fetch_affine = [&, scale = scale, bias = bias](int at) {
-    affine[0] = Fetch<kFloatLanes>(p.scale, scale + at);
-    affine[1] = Fetch<kFloatLanes>(p.bias, bias + at);
-  };
+  const bool live = member.has_values();
+  auto at = member.origin();
+  for (int64_t& offset : at) offset += live ? member.rank() * kFloatLanes : 0;
+  const float share = 1 / static_cast<float>(p.teams.values.count * kFloatLanes);
 
-  AwaitInputs(x, y, scale, bias);
-  Fetched<kFloatLanes> fetched[kPacks];
-  for_packs([&, x = x](int i, int at) {
-    fetched[i] = Fetch<kFloatLanes>(p.x, x + at);
-    if (i == 0) fetch_affine(at);
-  });
-  KeepLoadsTogether();
-  Lanes values[kPacks];
+  AwaitInputs();
+  const Fetched<kFloatLanes> fetched[] = {Fetch<kFloatLanes>(p.x, at[0]),
+                                          Fetch<kFloatLanes>(p.scale, at[2]),
+                                          Fetch<kFloatLanes>(p.bias, at[3])};
+  Lanes x = Unpack(fetched[0], p.x.dtype);
   float sum = 0;
-  for_packs([&](int i, int) {
-    values[i] = Unpack(fetched[i], p.x.dtype);
-    for (const float value : values[i]) sum += value;
-  });
-  const float mean = member.Sum({sum})[0] * share;
+  for (const float value : x) sum += value;
+  const float mean = member.Sum({live ? sum : 0})[0] * share;
   float spread = 0;
-  for_packs([&](int i, int) {
-    for (float& value : values[i]) {
-      value -= mean;
-      spread += value * value;
-    }
-  });
-  const float gain = rsqrtf(member.Sum({spread})[0] * share + p.epsilon);
-  for_packs([&, y = y](int i, int at) {
-    if (i > 0) fetch_affine(at);
-    const Lanes scales = Unpack(affine[0], p.scale.dtype);
-    const Lanes biases = Unpack(affine[1], p.bias.dtype);
-    for (int j = 0; j < kFloatLanes; ++j)
-      values[i][j] = values[i][j] * gain * scales[j] + biases[j];
-    StoreFloats<kFloatLanes>(p.y, y + at, values[i]);
-  });
+  for (float& value : x) {
+    value -= mean;
+    spread += value * value;
+  }
+  const float gain = rsqrtf(member.Sum({live ? spread : 0})[0] * share + p.epsilon);
+  const Lanes scale = Unpack(fetched[1], p.scale.dtype);
+  const Lanes bias = Unpack(fetched[2], p.bias.dtype);
+  for (int i = 0; i < kFloatLanes; ++i) x[i] = x[i] * gain * scale[i] + bias[i];
+  if (live) StoreFloats<kFloatLanes>(p.y, at[1], x);
 }
 
 }  // namespace
@@ -256,8 +232,6 @@ auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams) {
   return lanes == 1 ? Normalize<1> : Normalize<kFloatLanes>;
 }
 
-auto NormalizePacksKernel(int packs) -> void (*)(NormalizeParams) {
-  return packs == 1 ? NormalizePacks<1> : NormalizePacks<kLoadsInFlight>;
-}
+auto NormalizePacksKernel() -> void (*)(NormalizeParams) { return NormalizePacks; }
 
 }  // namespace convlane::cuda

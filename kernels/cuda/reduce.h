@@ -58,7 +58,7 @@ auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams);
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams);
 
 // For layer normalisation: a group is contiguous and `values` counts its packs. Each member keeps
-// up to `packs` of them, 1 or kLoadsInFlight, in its registers.
-auto NormalizePacksKernel(int packs) -> void (*)(NormalizeParams);
+// one in its registers.
+auto NormalizePacksKernel() -> void (*)(NormalizeParams);
 
 }  // namespace convlane::cuda

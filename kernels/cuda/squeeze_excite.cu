@@ -31,9 +31,6 @@ class Pixels {
     left_ -= threadIdx.x / kPacks;
   }
 
-  __device__ const T* x() const { return x_; }
-  __device__ const T* y() const { return y_; }
-
   __device__ __forceinline__ void FetchRound() {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i, x_ += x_step_) {
@@ -103,7 +100,7 @@ __global__ void __launch_bounds__(Params::kThreads) Squeeze(const __grid_constan
 
   const int64_t block = (int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 
-  AwaitInputs(pixels.x(), block);
+  AwaitInputs();
   Lanes sums{};
   pixels.FetchRound();
   pixels.ForEach([&](const Lanes& values, const Array&) {
@@ -152,7 +149,7 @@ __global__ void __launch_bounds__(Params::kThreads, 2) Excite(const __grid_const
                       (int64_t{blockIdx.z} * part_count << p.quad_bits) + threadIdx.x;
   int parts_left = adder < adders ? part_count - adder : 0;
 
-  AwaitInputs(pixels.x(), pixels.y(), parts, parts_left);
+  AwaitInputs();
   pixels.FetchRound();  // They arrive while the gates are worked out.
   Quad sum{};
 #pragma unroll 1

@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
       fills && static_cast<unsigned>(top + halo_row) < down.in && first_channel < p.channels
           ? across.in
           : 0;
-  WaitForEarlierKernelsAfter(reinterpret_cast<uintptr_t>(from) ^ width);
+  WaitForEarlierKernels();
   ReleaseNextKernel();
 
   static_assert(kTile.Span(kHaloLeastWarps * kTile.rows) <= kHaloLeastWarps * 32 / kPieces);

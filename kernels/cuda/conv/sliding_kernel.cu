@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kSlidingThreads)
       static_cast<const T*>(p.input) + corner.offset +
       p.group_out_channels.Quotient(channel) * p.group_in_channels.value() * geometry.channel_step;
   const float bias = p.epilogue.bias[channel];
-  WaitForEarlierKernelsAfter(reinterpret_cast<uintptr_t>(input));
+  WaitForEarlierKernels();
   ReleaseNextKernel();
   if (thread >= p.threads || x >= across.out.value()) return;
 
