@@ -179,13 +179,12 @@ __device__ __forceinline__ void StoreFloats(const Array& array, int64_t offset,
     }
   } else if (array.dtype == DType::kFloat16) {
     const auto pair = [&](int i) { return BitCast<uint32_t>(__floats2half2_rn(v[i], v[i + 1])); };
-    // The intrinsic keeps the compiler from merging the two branches into narrow stores.
-    __stwb(reinterpret_cast<uint4*>(Elements<__half>(array) + offset),
-           uint4{pair(0), pair(2), pair(4), pair(6)});
+    StoreGlobal(Elements<__half>(array) + offset, {pair(0), pair(2), pair(4), pair(6)});
   } else {
-    auto* packs = reinterpret_cast<float4*>(Elements<float>(array) + offset);
-    __stwb(packs, float4{v[0], v[1], v[2], v[3]});
-    __stwb(packs + 1, float4{v[4], v[5], v[6], v[7]});
+    for (int i = 0; i < kLanes; i += 4) {
+      StoreGlobal(Elements<float>(array) + offset + i,
+                  BitCast<uint4>(float4{v[i], v[i + 1], v[i + 2], v[i + 3]}));
+    }
   }
 }
 

@@ -20,6 +20,13 @@ __device__ __forceinline__ void ReleaseNextKernel() {
 #endif
 }
 
+// Stays one 16-byte store where the compiler would merge those of two branches into narrow ones.
+__device__ __forceinline__ void StoreGlobal(void* to, uint4 words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+}
+
 // A global `pointer` moved by a * b bytes, in one instruction. Written in C++, the product becomes
 // a full 64-bit one, of six, wherever a factor is invariant in a loop.
 template <class T>
