@@ -86,9 +86,11 @@ class BackendFolderTest : public FolderTest, public testing::WithParamInterface<
 
 }  // namespace convlane::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a name cannot have them.
 #define CONVLANE_MODEL_SUITE(Suite)                                                            \
   using Suite = ::convlane::test::BackendFolderTest;                                           \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(::convlane::engine::Backends::kNames), \
                            [](const auto& info) { return std::string(info.param); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define ASSERT_OK(expression) ASSERT_EQ((expression), absl::OkStatus())
