@@ -79,8 +79,8 @@ def plain_fp16(model: Path) -> Path:
     path = model.with_name("plain_fp16.onnx")
     open_session(model, simplified=path)
     proto = onnx.load(path)
-    # The later inputs of these are sizes, or statistics that stay FP32.
-    one_operand = ("BatchNormalization", "Pad", "Reduce", "Reshape", "Resize", "Slice")
+    # The later inputs of these are sizes, indices, or statistics that stay FP32.
+    one_operand = ("BatchNormalization", "Gather", "Pad", "Reduce", "Reshape", "Resize", "Slice")
     nodes = []
     for number, node in enumerate(proto.graph.node):
         for index in range(1 if node.op_type.startswith(one_operand) else len(node.input)):
