@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "server/operations/executor.h"
 
@@ -38,6 +39,10 @@ Runtime::~Runtime() = default;
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(const Options& options) {
   std::unique_ptr<Runtime> runtime(new Runtime(options));
   ASSIGN_OR_RETURN(runtime->default_backend_, runtime->backends_.Get(options.backend));
+  if (options.backend == "auto" && runtime->default_backend_->device().is_host()) {
+    LOG(WARNING) << "running on the CPU, because "
+                 << runtime->backends_.Get("cuda").status().message();
+  }
   RETURN_IF_ERROR(runtime->SchedulerOf(runtime->default_backend_->device()).status());
   ASSIGN_OR_RETURN(
       runtime->repository_,

@@ -214,6 +214,12 @@ def test_sigterm_finishes_what_was_admitted_and_ends_idle_streams():
         frames.put(None)
 
 
+def test_it_says_why_it_runs_on_the_cpu():
+    with Server(env={"CUDA_VISIBLE_DEVICES": "-1"}) as server:
+        assert server.backend == "cpu"
+        assert "on the CPU, because the cuda back end is not available: " in server.log()
+
+
 def test_it_serves_but_is_not_ready_during_the_drain_delay():
     server = Server("--backend=cpu", "--drain-delay=3600")
     try:
