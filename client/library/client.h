@@ -28,7 +28,7 @@ struct RunReply {
   v1::RunResponse response;  // The back end, the timing and the steps; not the output's data.
 };
 
-// Holds one connection, made by the first call. Any number of threads may share a client. A call
+// Holds a connection to each address of the server. Any number of threads may share it. A call
 // blocks until its reply or its timeout; a refusal has the server's code and message.
 //
 // Input Tensors are sent without a copy, and outputs are copied once.

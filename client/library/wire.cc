@@ -43,6 +43,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Where DNS is slow to answer this extra query, it would hold up the first call.
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  // A name with several addresses is several replicas, and each should get its share of calls.
+  arguments.SetLoadBalancingPolicyName("round_robin");
   const std::optional<Tls>& tls = connection.tls;
   return grpc::CreateCustomChannel(connection.address,
                                    tls ? grpc::SslCredentials({.pem_root_certs = tls->authority,

@@ -53,7 +53,8 @@ class _Connection:
             if not (token.isascii() and token.isprintable()):
                 raise ValueError(f"{token_file} must hold one line of printable ASCII")
             self._metadata.append(("authorization", f"Bearer {token}"))
-        options = [("grpc.max_receive_message_length", -1)]
+        # A name with several addresses is several replicas, and each should get its share of calls.
+        options = [("grpc.max_receive_message_length", -1), ("grpc.lb_policy_name", "round_robin")]
         if tls:
             pems = [Path(path).read_bytes() if path else None for path in astuple(tls)]
             credentials = grpc.ssl_channel_credentials(*pems)
