@@ -35,6 +35,7 @@ add_subdirectory(server/models)
 add_subdirectory(server/rpc)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/install.cmake)
 
 if(CONVLANE_TESTS)
   enable_testing()
