@@ -1,7 +1,7 @@
 # Targets:
-#   (default)  all three back ends
-#   slim       cuda and cpu, without cuDNN
-#   cpu        cpu alone
+#   full  all three back ends; the default
+#   slim  cuda and cpu, without cuDNN
+#   cpu   cpu alone
 # GPUs from sm_75 to sm_120 need NVIDIA's driver 580 or newer. Without one, the server uses the CPU.
 
 # Any image with bash and micromamba.
@@ -50,5 +50,5 @@ FROM runtime AS slim
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=build-cuda /out /opt/convlane
 
-FROM slim
+FROM slim AS full
 COPY --from=build-cuda /cudnn /opt/convlane/lib

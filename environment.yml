@@ -60,4 +60,5 @@ dependencies:
       - kserve==0.21.*
       - onnxruntime==1.32.*
       - pytest==9.*
+      - pyyaml==6.*
       - tritonclient[grpc]==2.75.*

@@ -31,21 +31,34 @@ packages() {
   sed "$without" "$root/environment.yml"
 }
 
-# install_packages PREFIX cpu|cuda|all: the prefix keeps the list it was given, and only ever grows.
-install_packages() {
-  local prefix=$1 part=$2 manager list verb=create
-  if [[ $part == cpu && -f $prefix/environment-cuda.yml ]]; then part=cuda; fi
-  if [[ -f $prefix/environment-all.yml ]]; then part=all; fi
-  if packages "$part" | cmp -s - "$prefix/environment-$part.yml"; then return; fi
+# install_list PREFIX NAME TEXT: installs an environment file's text, unless the prefix has kept the
+# same text under that name.
+install_list() {
+  local prefix=$1 kept=$1/environment-$2.yml text=$3 manager list verb=create
+  if cmp -s - "$kept" <<<"$text"; then return; fi
   manager=$(package_manager)
   [[ ! -d $prefix/conda-meta ]] || verb=update
-  echo "Installing the compiler and libraries into $prefix" >&2
+  echo "Installing packages into $prefix" >&2
   list=$(mktemp -d)/environment.yml
-  packages "$part" >"$list"
+  echo "$text" >"$list"
   CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true PIP_ROOT_USER_ACTION=ignore \
     "$manager" env "$verb" --quiet --prefix "$prefix" --file "$list" >&2
-  mv "$list" "$prefix/environment-$part.yml"
+  mv "$list" "$kept"
   rmdir "${list%/*}"
+}
+
+# install_packages PREFIX cpu|cuda|all: the prefix only ever grows.
+install_packages() {
+  local prefix=$1 part=$2
+  if [[ $part == cpu && -f $prefix/environment-cuda.yml ]]; then part=cuda; fi
+  if [[ -f $prefix/environment-all.yml ]]; then part=all; fi
+  install_list "$prefix" "$part" "$(packages "$part")"
+}
+
+# Puts the programs of environment-deploy.yml on the PATH.
+add_deploy_tools() {
+  install_list "$root/.tools/deploy" deploy "$(<"$root/environment-deploy.yml")"
+  PATH=$root/.tools/deploy/bin:$PATH
 }
 
 # enter_environment cpu|cuda|all. An environment named by CONVLANE_ENV is used as it is.
