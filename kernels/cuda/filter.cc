@@ -16,8 +16,7 @@ struct Shape {
 };
 
 // Best first, as measured on an H100 with 1080p RGB frames.
-constexpr Shape kStreamingShapes[] = {{128, 1}, {128, 2}, {128, 3}, {128, 4},
-                                      {128, 5}, {256, 2}, {256, 3}, {256, 5}};
+constexpr Shape kStreamingShapes[] = {{128, 1}, {128, 2}};
 // The last fits 64 KiB with any taps, once its chunk is a single channel.
 constexpr Shape kTiledShapes[] = {{256, 0}, {128, 0}, {64, 0}};
 

@@ -5,7 +5,7 @@
 // Tiled:     one run, with any taps whose halo fits shared memory.
 // Streaming: for few rows of taps, where memory is the limit. A thread loads one column of the
 // halo,
-//            and has the next run's loads in flight while it computes.
+//            and has any next run's loads in flight while it computes. Taps wait in shared memory.
 #pragma once
 
 #include "kernels/cuda/strips.h"

@@ -70,10 +70,7 @@ class Crew {
   }
 
   Grid grid() const {
-    // Small blocks reach every multiprocessor; past a few each, larger ones start sooner.
-    const bool many = (int64_t{teams_.groups.count} << teams_.member_bits) >
-                      int64_t{target_.multiprocessors} * kBusyThreads / 2;
-    const int threads = std::max(many ? 2 * kLeastBlockThreads : kLeastBlockThreads, set_threads());
+    const int threads = std::max(kLeastBlockThreads, set_threads());
     const int64_t blocks = CeilDiv(int64_t{teams_.groups.count}, threads >> teams_.member_bits);
     return {.blocks = dim3(blocks, splits()), .threads = dim3(threads)};
   }

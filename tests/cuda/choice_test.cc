@@ -208,6 +208,21 @@ TEST_P(ChoiceTest, LargeDepthwiseWindowsReadAHalo) {
   }
 }
 
+TEST_P(ChoiceTest, DilatedDepthwiseRunsInterleave) {
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    for (const Dims& dilations : {Dims{2, 2}, Dims{3, 1}, Dims{1, 5}, Dims{6, 40}}) {
+      ExpectChoice(Case()
+                       .Input(dtype, {2, 12, 9, 23})
+                       .Conv({.channels = 12,
+                              .taps = {3, 3},
+                              .dilations = dilations,
+                              .groups = 12,
+                              .residual = Conv::Residual::kBeforeActivation}),
+                   1, "depthwise run");
+    }
+  }
+}
+
 TEST_P(ChoiceTest, NarrowGroupsSlide) {
   for (const DType dtype : {kFloat16, kFloat32}) {
     for (const int taps : {2, 7, 19}) {

@@ -20,15 +20,21 @@ using Costed = std::vector<std::pair<double, Kernel>>;
 bool HasWindow(const Problem& problem, const auto& tile) {
   const Windows& windows = problem.op.windows;
   return tile.is_half == problem.is_half() && tile.stride == windows[1].stride() &&
-         std::ranges::all_of(windows, [&](const Window& window) {
-           return window.taps() == tile.taps && window.dilation() == 1;
-         });
+         std::ranges::all_of(windows,
+                             [&](const Window& window) { return window.taps() == tile.taps; });
 }
 
-bool Fits(const DepthwiseTile& tile, const Problem& problem) { return HasWindow(problem, tile); }
+bool IsDilated(const Problem& problem) {
+  return problem.op.windows[0].dilation() > 1 || problem.op.windows[1].dilation() > 1;
+}
+
+bool Fits(const DepthwiseTile& tile, const Problem& problem) {
+  return HasWindow(problem, tile) && tile.dilated == IsDilated(problem);
+}
 
 bool Fits(const HaloTile& tile, const Problem& problem) {
-  return HasWindow(problem, tile) && tile.stride == problem.op.windows[0].stride();
+  return HasWindow(problem, tile) && !IsDilated(problem) &&
+         tile.stride == problem.op.windows[0].stride();
 }
 
 // Instructions, roughly: those of a multiprocessor's threads, and one thread's own again.
@@ -59,9 +65,11 @@ void AddRunKernels(const Problem& problem, const WeightLayout& layout, const Tar
     const DepthwiseTile& tile = kDepthwiseTiles[index];
     if (!Fits(tile, problem)) continue;
     const int pieces = problem.in_channels() / 4;
-    const int runs = CeilDiv(windows[1].out(), tile.run);
+    const int phases = std::min(windows[1].dilation(), windows[1].out());
+    const int runs = CeilDiv(windows[1].out(), int64_t{tile.run} * phases) * phases;
     const DepthwiseParams params{.pieces = Divisor(pieces),
                                  .runs = Divisor(runs),
+                                 .phases = Divisor(phases),
                                  .threads = problem.batch() * windows[0].out() * runs * pieces};
     const Grid grid{.blocks = dim3(CeilDiv(params.threads, kDepthwiseThreads)),
                     .threads = kDepthwiseThreads};

@@ -28,19 +28,16 @@ __device__ __forceinline__ void Finish(float (&sums)[kCount], const Epilogue& ep
   if (epilogue.residual_after) add_residual();
 }
 
-// Tile:   a thread has 4 channels of a run of pixels in one row.
+// Tile:   a thread has 4 channels of a run of pixels in one row, a dilation apart.
 // Path:   input rows -> registers, each value used by every tap and pixel that sees it; the cache
 //         serves neighbouring rows.
-// Order:  3x3 weights load before the wait for earlier kernels.
+// Order:  weights load before the wait for earlier kernels.
 template <int kIndex>
 __global__ void __launch_bounds__(kDepthwiseThreads)
     DepthwiseConv(const __grid_constant__ DepthwiseParams p) {
   constexpr DepthwiseTile kTile = kDepthwiseTiles[kIndex];
   constexpr int kTaps = kTile.taps;
   constexpr int kColumns = (kTile.run - 1) * kTile.stride + kTaps;
-  // Rows whose loads are in flight together.
-  constexpr int kRowsAtOnce = kTaps * kColumns <= 27 ? kTaps : 1;
-  constexpr bool kWeightsStay = kRowsAtOnce == kTaps;
   using Piece = std::conditional_t<kTile.is_half, uint2, float4>;
   constexpr int kElementBytes = sizeof(Piece) / 4;
 
@@ -50,7 +47,10 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   const auto [run_index, piece] = p.pieces.Divide(thread);
   const auto [row_index, run] = p.runs.Divide(run_index);
   const auto [image, y] = down.out.Divide(row_index);
-  const int x = run * kTile.run;
+  using Spacing = std::conditional_t<kTile.dilated, int64_t, int>;
+  const Spacing spacing = kTile.dilated ? across.dilation : 1;
+  const auto [stretch, phase] = kTile.dilated ? p.phases.Divide(run) : Divisor::Result{run, 0};
+  const int x = stretch * kTile.run * spacing + phase;
   const int left = x * kTile.stride - across.pad;
   const int top = y * down.stride - down.pad;
   const char* corner =
@@ -59,15 +59,10 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
           kElementBytes;
   const int column_bytes = static_cast<int>(across.step) * kElementBytes;
 
-  float weights[kRowsAtOnce * kTaps][4];
-  const auto load_weights = [&, piece = piece](int first_row) {
+  float weights[kTaps * kTaps][4];
 #pragma unroll
-    for (int i = 0; i < kRowsAtOnce * kTaps; ++i) {
-      LoadFour(weights[i], p.weights + ((first_row * kTaps + i) * p.pieces.value() + piece) * 4,
-               false);
-    }
-  };
-  if constexpr (kWeightsStay) load_weights(0);
+  for (int i = 0; i < kTaps * kTaps; ++i)
+    LoadFour(weights[i], p.weights + (i * p.pieces.value() + piece) * 4, false);
   float bias[4];
   LoadFour(bias, p.epilogue.bias + piece * 4, false);
   WaitForEarlierKernels();
@@ -75,34 +70,32 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   if (thread >= p.threads) return;
 
   float sums[kTile.run * 4] = {};
-#pragma unroll 1
-  for (int first_row = 0; first_row < kTaps; first_row += kRowsAtOnce) {
-    Piece pieces[kRowsAtOnce][kColumns];
+  Piece pieces[kTaps][kColumns];
 #pragma unroll
-    for (int row = 0; row < kRowsAtOnce; ++row) {
-      const char* from = corner + (first_row + row) * down.step * kElementBytes;
-      const bool row_inside = static_cast<unsigned>(top + first_row + row) < down.in;
+  for (int row = 0; row < kTaps; ++row) {
+    const int below = kTile.dilated ? row * down.dilation : row;
+    const char* from = corner + below * down.step * kElementBytes;
+    const bool row_inside = static_cast<unsigned>(top + below) < down.in;
 #pragma unroll
-      for (int column = 0; column < kColumns; ++column) {
-        const bool inside = row_inside && static_cast<unsigned>(left + column) < across.in;
-        pieces[row][column] =
-            inside ? *reinterpret_cast<const Piece*>(from + column * column_bytes) : Piece{};
-      }
+    for (int column = 0; column < kColumns; ++column) {
+      const bool inside = row_inside && static_cast<std::make_unsigned_t<Spacing>>(
+                                            left + column * spacing) < across.in;
+      pieces[row][column] =
+          inside ? *reinterpret_cast<const Piece*>(from + column * spacing * column_bytes)
+                 : Piece{};
     }
-    if constexpr (!kWeightsStay) load_weights(first_row);
+  }
 #pragma unroll
-    for (int i = 0; i < kRowsAtOnce * kColumns; ++i) {
-      float values[4];
-      LoadFour(values, &pieces[i / kColumns][i % kColumns], kTile.is_half);
+  for (int i = 0; i < kTaps * kColumns; ++i) {
+    float values[4];
+    LoadFour(values, &pieces[i / kColumns][i % kColumns], kTile.is_half);
 #pragma unroll
-      for (int pixel = 0; pixel < kTile.run; ++pixel) {
-        const int tap = i % kColumns - pixel * kTile.stride;
-        if (tap < 0 || tap >= kTaps) continue;
+    for (int pixel = 0; pixel < kTile.run; ++pixel) {
+      const int tap = i % kColumns - pixel * kTile.stride;
+      if (tap < 0 || tap >= kTaps) continue;
 #pragma unroll
-        for (int c = 0; c < 4; ++c) {
-          sums[pixel * 4 + c] += values[c] * weights[i / kColumns * kTaps + tap][c];
-        }
-      }
+      for (int c = 0; c < 4; ++c)
+        sums[pixel * 4 + c] += values[c] * weights[i / kColumns * kTaps + tap][c];
     }
   }
 
@@ -114,8 +107,8 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
 #pragma unroll
     for (int pixel = 0; pixel < kTile.run; ++pixel) {
       float values[4] = {};
-      if (pixel < pixels)
-        LoadFour(values, from + pixel * epilogue.residual.pixel_bytes, kTile.is_half);
+      if (pixel * spacing < pixels)
+        LoadFour(values, from + pixel * spacing * epilogue.residual.pixel_bytes, kTile.is_half);
 #pragma unroll
       for (int c = 0; c < 4; ++c) sums[pixel * 4 + c] += values[c];
     }
@@ -126,8 +119,9 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   char* to = AddressOf(epilogue.output, place, piece * 4);
 #pragma unroll
   for (int pixel = 0; pixel < kTile.run; ++pixel) {
-    if (pixel < pixels)
-      StoreFour(to + pixel * epilogue.output.pixel_bytes, kTile.is_half, sums + pixel * 4);
+    if (pixel * spacing < pixels)
+      StoreFour(to + pixel * spacing * epilogue.output.pixel_bytes, kTile.is_half,
+                sums + pixel * 4);
   }
 }
 

@@ -11,13 +11,14 @@ struct DepthwiseTile {
   bool is_half;
   int taps;    // On both axes.
   int stride;  // Across.
-  int run;     // Adjacent output pixels a thread.
+  int run;     // Output pixels a thread.
+  bool dilated = false;
 };
 
 // Short runs give small layers enough threads; long ones read less.
 inline constexpr DepthwiseTile kDepthwiseTiles[] = {
-    {true, 3, 1, 1}, {true, 3, 1, 4}, {true, 3, 2, 1},  {true, 3, 2, 4},
-    {true, 5, 1, 1}, {true, 5, 2, 1}, {false, 3, 1, 4}, {false, 3, 2, 2},
+    {true, 3, 1, 1},  {true, 3, 1, 4},  {true, 3, 2, 1},       {true, 3, 2, 4},
+    {false, 3, 1, 4}, {false, 3, 2, 2}, {true, 3, 1, 4, true}, {false, 3, 1, 4, true},
 };
 
 struct DepthwiseParams {
@@ -27,6 +28,7 @@ struct DepthwiseParams {
   Geometry geometry;
   Divisor pieces;  // Of 4 channels, in a pixel.
   Divisor runs;    // In a row.
+  Divisor phases;  // Dilated runs interleave: each stretch of a row has this many.
   int threads;
 };
 
