@@ -124,7 +124,7 @@ absl::StatusOr<LoadSubject> PrepareOperations(const ServerOptions& server,
   std::vector<Tensor> inputs;
   ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, ListInputs(options.inputs));
   for (const std::filesystem::path& path : paths) {
-    ASSIGN_OR_RETURN(Tensor input, ReadOperand(path, options.chain));
+    ASSIGN_OR_RETURN(Tensor input, ReadOperand(path, request));
     inputs.push_back(std::move(input));
   }
   if (inputs.empty()) {

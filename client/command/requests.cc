@@ -113,6 +113,27 @@ absl::Status Fill(const OperationOptions& options, v1::Operation& operation) {
   return absl::OkStatus();
 }
 
+// The server sees only [H, W, C], which could as well be a volume or a batch of signals.
+absl::Status CheckForPicture(const v1::RunRequest& request) {
+  if (request.layout() != v1::LAYOUT_CHANNELS_LAST) {
+    return absl::InvalidArgumentError("a picture's channels come last; --layout is for .npy files");
+  }
+  for (const v1::Operation& operation : request.operations()) {
+    const auto& shape = operation.convolve().weights().shape();
+    if (operation.has_convolve() && shape.size() != 4) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--weights has the shape ", ToString(Dims(shape.begin(), shape.end())),
+          "; a picture needs 4 axes. `convlane filter` takes taps for each channel alone"));
+    }
+    const v1::Pool& pool = operation.has_max_pool() ? operation.max_pool() : operation.min_pool();
+    if (pool.kernel_size() > 2) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--kernel has ", pool.kernel_size(), " sizes; a picture needs 1 or 2"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(std::string_view text) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos) {
@@ -160,11 +181,10 @@ absl::StatusOr<v1::RunRequest> MakeRunRequest(const ServerOptions& server,
   return request;
 }
 
-absl::StatusOr<Tensor> ReadOperand(const std::string& path, const ChainOptions& chain) {
+absl::StatusOr<Tensor> ReadOperand(const std::string& path, const v1::RunRequest& request) {
   ASSIGN_OR_RETURN(const Tensor file, ReadFile(path));
-  if (chain.layout != "channels_last" && DetectPictureFormat(file.bytes())) {
-    return AboutFile(path, absl::InvalidArgumentError(
-                               "a picture's channels come last; --layout is for .npy files"));
+  if (DetectPictureFormat(file.bytes())) {
+    RETURN_IF_ERROR(AboutFile(path, CheckForPicture(request)));
   }
   ASSIGN_OR_RETURN(const Tensor tensor, ParseTensor(path, file));
   return client::ToWire(tensor.dtype()) ? tensor : Converted(tensor, DType::kFloat32);

@@ -14,8 +14,8 @@ namespace convlane::command {
 // Without its input.
 absl::StatusOr<v1::RunRequest> MakeRunRequest(const ServerOptions& server,
                                               const ChainOptions& chain);
-// A picture or an array, in a type that operations take.
-absl::StatusOr<Tensor> ReadOperand(const std::string& path, const ChainOptions& chain);
+// A picture or an array as the input of `request`, in a type that operations take.
+absl::StatusOr<Tensor> ReadOperand(const std::string& path, const v1::RunRequest& request);
 
 // Without its inputs.
 absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& server,

@@ -31,8 +31,8 @@ absl::Status RunOperations(const ServerOptions& server, const RunOptions& option
     return AboutFile(options.output, absl::InvalidArgumentError(
                                          "a picture's channels come last; write a .npy file"));
   }
-  ASSIGN_OR_RETURN(const Tensor input, ReadOperand(options.input, options.chain));
   ASSIGN_OR_RETURN(v1::RunRequest request, MakeRunRequest(server, options.chain));
+  ASSIGN_OR_RETURN(const Tensor input, ReadOperand(options.input, request));
   request.set_describe_steps(options.show_steps);
   if (picture && options.chain.result_type.empty()) {
     const bool wide = input.dtype() == DType::kUint16;

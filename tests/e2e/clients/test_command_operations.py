@@ -74,6 +74,19 @@ def test_channels_first(command, run, pixels):
     assert "channels come last" in command("upsample", "in.png", *flags, status=1)
 
 
+def test_only_an_array_can_be_signals_or_a_volume(command, run, pixels):
+    np.save("in.npy", pixels)
+    np.save("1d.npy", np.ones((3, 3, 3)))
+    np.save("3d.npy", np.ones((1, 1, 3, 3, 3)))
+    for name, *flags, message in [
+        ("conv", "--weights", "1d.npy", "in.png: --weights has the shape [3, 3, 3]"),
+        ("conv", "--weights", "3d.npy", "in.png: --weights has the shape [1, 1, 3, 3, 3]"),
+        ("minpool", "--kernel", "3,3,3", "in.png: --kernel has 3 sizes"),
+    ]:
+        assert message in command(name, "in.png", *flags, "-o", "out.npy", status=1)
+        command(name, "in.npy", *flags, "-o", "out.npy")
+
+
 @pytest.mark.parametrize(
     "words, status, message",
     [
