@@ -19,6 +19,7 @@ struct Rates {
 // What the slowest GPU that we serve, a T4, should sustain without tensor cores.
 constexpr Rates kGpu = {2e12, 100e9};
 constexpr Rates kHostCore = {10e9, 2e9};
+constexpr double kHostCallSeconds = 4e-6;
 
 double Operations(const Step& step) {
   std::vector<TensorType> inputs;
@@ -40,14 +41,25 @@ double Bytes(const Step& step) {
   return static_cast<double>(bytes);
 }
 
+// The host sums a 4-D convolution from 3-D ones, one after another, however small they are.
+double HostCalls(const Step& step) {
+  const auto* conv = std::get_if<Conv>(&step.op());
+  if (conv == nullptr || conv->windows.size() < 4) return 1;
+  const Window& outer = conv->windows.front();
+  return static_cast<double>(step.output().view.shape[0]) * outer.out() * outer.taps();
+}
+
 double EstimateSeconds(const Program& program, const Device& device) {
   const Rates& rates = device.is_host() ? kHostCore : kGpu;
   double seconds = 0;
+  double calls = 0;
   for (const Step& step : program.steps) {
     seconds +=
         Operations(step) / rates.operations_per_second + Bytes(step) / rates.bytes_per_second;
+    calls += HostCalls(step);
   }
-  return device.is_host() ? seconds / std::max(1U, std::thread::hardware_concurrency()) : seconds;
+  if (!device.is_host()) return seconds;
+  return seconds / std::max(1U, std::thread::hardware_concurrency()) + calls * kHostCallSeconds;
 }
 
 }  // namespace

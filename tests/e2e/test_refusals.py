@@ -111,6 +111,12 @@ def test_too_much(client, backend, flag):
     assert_refused(client, message, grpc.StatusCode.RESOURCE_EXHAUSTED, flag)
 
 
+def test_many_tiny_parts_of_a_4d_convolution_count_as_work_on_the_cpu(client):
+    line = np.ones((100_000, 1, 1, 1, 1), np.uint8)
+    message = request(line, {"convolve": {"weights": ones(1, 1, 50, 1, 1, 1)}}, backend="cpu")
+    assert_refused(client, message, grpc.StatusCode.RESOURCE_EXHAUSTED, "--max-work")
+
+
 @pytest.mark.parametrize("message", [b"\x0a\x05ab", b"\x00", b"\xff" * 20, b"\x12\x01\xff"])
 def test_bytes_that_are_no_request(client, message):
     error = refusal(client.call_raw, message)
