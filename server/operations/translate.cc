@@ -258,7 +258,13 @@ class Translator {
     DType stored = half ? DType::kFloat16 : DType::kFloat32;
     RETURN_IF_ERROR(ConvertTo(stored));
     if (is_last_) stored = IsFloat(result_) ? result_ : DType::kFloat32;
-    return Become(graph_.Apply(std::move(conv), {x_, weights, bias}, stored));
+    absl::Status status = Become(graph_.Apply(std::move(conv), {x_, weights, bias}, stored));
+    if (convolve.weight_layout() == v1::WEIGHT_LAYOUT_OIHW) return status;
+    // The graph's messages show the weights as it holds them, not as they came.
+    const auto& sent = convolve.weights().shape();
+    return InField(absl::StrCat("with the HWIO weights ", ToString(Dims(sent.begin(), sent.end())),
+                                " as OIHW"),
+                   status);
   }
 
   bool KeepsHalf() const {

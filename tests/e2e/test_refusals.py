@@ -58,6 +58,9 @@ INVALID = {
     "weights.data has 4 bytes.*288": convolve(weights=stated(2, 4, 3, 3, data=bytes(4))),
     r"weights.shape is \[3, 3\]": convolve(weights=ones(3, 3)),
     "4 channels.*3|3.*4 channels": convolve(weights=ones(2, 3, 3, 3)),
+    r"HWIO weights \[5, 5, 3, 2\].*4 channels": convolve(
+        weights=ones(5, 5, 3, 2), weight_layout="WEIGHT_LAYOUT_HWIO"
+    ),
     "groups is 0": convolve(groups=0),
     "groups": convolve(weights=ones(3, 2, 3, 3), groups=2),
     r"bias.shape is \[3\]; expected \[2\]": convolve(bias=ones(3)),
