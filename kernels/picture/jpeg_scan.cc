@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -32,6 +34,7 @@ enum Marker : uint8_t {
 
 constexpr int kCoefficients = 64;
 constexpr int kComponents = 3;
+constexpr int kMaxDc = 1024;  // Eight times the mean of samples from -128 to 127.
 // More than the longest block, and the reader's look-ahead.
 constexpr int kSlackBytes = 256;
 
@@ -44,6 +47,7 @@ struct alignas(4) Skip {
   uint8_t bits = 0;
   uint8_t coefficients = kUnknown;  // An end of block counts as one.
   bool ends_block = false;
+  uint8_t value_bits = 0;  // Of the last code.
 };
 
 // Its functions take the next bits at the top of a word.
@@ -53,11 +57,15 @@ class HuffmanTable {
   bool Build(Bytes counts, Bytes symbols, bool is_ac) {
     uint32_t code = 0;  // At the top of 16 bits.
     auto symbol = symbols.begin();
+    // Hardware has room for each legal symbol once, and would read a longer table differently.
+    std::bitset<256> seen;
     for (int length = 1; length <= 16; ++length) {
       for (int i = 0; i < counts[length - 1]; ++i) {
         const uint32_t next = code + (1U << (16 - length));
         if (next >= 1U << 16) return false;  // No code is all ones.
-        const Skip skip = SkipOf(*symbol++, length, is_ac);
+        const Skip skip = SkipOf(*symbol, length, is_ac);
+        if (skip.coefficients == Skip::kUnknown || seen[*symbol]) return false;
+        seen.set(*symbol++);
         if (length > kWindow) long_codes_.push_back({next, skip});
         for (uint32_t at = code; at < next && length <= kWindow; at += 1 << (16 - kWindow)) {
           one_[at >> (16 - kWindow)] = skip;
@@ -94,7 +102,7 @@ class HuffmanTable {
         is_ac ? value_bits <= 10 && (value_bits > 0 || zeros == 0 || zeros == 15) : symbol <= 11;
     if (!is_legal) return {};
     return {static_cast<uint8_t>(length + value_bits), static_cast<uint8_t>(zeros + 1),
-            is_ac && symbol == 0};
+            is_ac && symbol == 0, static_cast<uint8_t>(value_bits)};
   }
 
   Skip Join(uint32_t window) const {
@@ -107,6 +115,7 @@ class HuffmanTable {
       joined.bits += next.bits;
       joined.coefficients += next.coefficients;
       joined.ends_block = next.ends_block;
+      joined.value_bits = next.value_bits;
     }
     return joined;
   }
@@ -142,16 +151,27 @@ class BitReader {
 struct BlockTables {
   const HuffmanTable* dc;
   const HuffmanTable* ac;
+  int component;
 };
+
+// The signed value that follows the code at the top of `bits`.
+int ValueOf(uint64_t bits, Skip code) {
+  const int most = (1 << code.value_bits) - 1;
+  const int value = static_cast<int>(bits >> (64 - code.bits)) & most;
+  return 2 * value > most ? value : value - most;
+}
 
 // Whether the first `bytes` of `data`, which has slack after them, are exactly `units` units.
 bool HoldsUnits(const uint8_t* data, int64_t bytes, int64_t units,
                 std::span<const BlockTables> unit) {
   BitReader reader(data);
+  std::array<int, kComponents> dcs = {};
   for (; units > 0; --units) {
-    for (const auto [dc, ac] : unit) {
+    for (const auto [dc, ac, component] : unit) {
       Skip skip = dc->One(reader.Peek());
       if (skip.coefficients == Skip::kUnknown) return false;
+      dcs[component] += ValueOf(reader.Peek(), skip);
+      if (std::abs(dcs[component]) > kMaxDc) return false;
       reader.Drop(skip.bits);
       for (int done = 1; done < kCoefficients && !skip.ends_block; done += skip.coefficients) {
         const uint64_t bits = reader.Peek();
@@ -162,6 +182,7 @@ bool HoldsUnits(const uint8_t* data, int64_t bytes, int64_t units,
         }
         reader.Drop(skip.bits);
       }
+      if (!skip.ends_block && skip.value_bits == 0) return false;  // A run of zeros needs an end.
       if (reader.position() > bytes * 8) return false;
     }
   }
@@ -256,11 +277,11 @@ class Walker {
     if (frame_.empty() || body.size() != 4 + 2 * kComponents || body[0] != kComponents)
       return false;
     for (int c = 0; c < kComponents; ++c) {
-      const int tables = body[2 + 2 * c];
+      const int table = c == 0 ? 0 : 1;  // As encoders assign them, and hardware may assume.
       const int quantisation = frame_[3 * c + 2];
-      if (body[1 + 2 * c] != frame_[3 * c] || (tables & ~0x11) != 0) return false;
+      if (body[1 + 2 * c] != frame_[3 * c] || body[2 + 2 * c] != table * 0x11) return false;
       if (quantisation >= 4 || !has_quantisation_[quantisation]) return false;
-      const BlockTables block{dc_[tables >> 4].get(), ac_[tables & 1].get()};
+      const BlockTables block{dc_[table].get(), ac_[table].get(), c};
       if (block.dc == nullptr || block.ac == nullptr) return false;
       unit_.insert(unit_.end(), c == 0 ? luma_blocks_ : 1, block);
     }

@@ -12,7 +12,8 @@ namespace convlane {
 // still be one that DecodePicture takes.
 //
 // NVIDIA's hardware decoder needs this: given a scan that lost data, it reports success and leaves
-// pixels of an earlier picture in the rest.
+// pixels of an earlier picture in the rest. So this also refuses what libjpeg tolerates but no
+// encoder writes, as the hardware might lose its place there.
 std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file);
 
 }  // namespace convlane

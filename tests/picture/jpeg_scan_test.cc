@@ -2,10 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <random>
+#include <string>
 #include <vector>
 
 // It needs <cstdio> first.
@@ -58,6 +60,43 @@ Tweak Sampling(int across, int down) {
 void Restarts(jpeg_compress_struct& jpeg) { jpeg.restart_interval = 2; }
 void OwnCodes(jpeg_compress_struct& jpeg) { jpeg.optimize_coding = TRUE; }
 
+struct Symbols {
+  std::vector<uint8_t> dc = {0, 11};
+  std::vector<uint8_t> ac = {0x00, 0xF0, 0xE1};  // End of block, 16 zeros, 14 zeros and a value.
+  uint8_t cr_tables = 0x11;
+};
+
+// A 4:4:4 file of 16x8 pixels. Each code is 8 bits: its symbol's index. `bits` holds the first
+// blocks, of which there are `blocks`, and the others are empty.
+Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0) {
+  std::vector<uint8_t> file = {0xFF, 0xD8};
+  const auto add = [&](uint8_t marker, const std::vector<uint8_t>& body) {
+    file.insert(file.end(), {0xFF, marker, 0, static_cast<uint8_t>(body.size() + 2)});
+    file.insert(file.end(), body.begin(), body.end());
+  };
+  std::vector<uint8_t> steps(65, 1);
+  steps[0] = 0;
+  add(0xDB, steps);
+  add(0xC0, {8, 0, 8, 0, 16, 3, 1, 0x11, 0, 2, 0x11, 0, 3, 0x11, 0});
+  for (const uint8_t id : {0x00, 0x01, 0x10, 0x11}) {
+    std::vector<uint8_t> table = id < 0x10 ? symbols.dc : symbols.ac;
+    const auto count = static_cast<uint8_t>(table.size());
+    table.insert(table.begin(), {id, 0, 0, 0, 0, 0, 0, 0, count, 0, 0, 0, 0, 0, 0, 0, 0});
+    add(0xC4, table);
+  }
+  add(0xDA, {3, 1, 0x00, 2, 0x11, 3, symbols.cr_tables, 0, 63, 0});
+  std::erase(bits, ' ');
+  bits.append(16 * (6 - blocks), '0');
+  bits.append(-bits.size() % 8, '1');
+  for (size_t at = 0; at < bits.size(); at += 8) {
+    file.push_back(std::stoi(bits.substr(at, 8), nullptr, 2));
+    if (file.back() == 0xFF) file.push_back(0);
+  }
+  file.insert(file.end(), {0xFF, 0xD9});
+  const auto bytes = std::as_bytes(std::span(file));
+  return {bytes.begin(), bytes.end()};
+}
+
 TEST(JpegScan, VouchesForBaselineFiles) {
   for (const Tweak& tweak :
        {Tweak(), Sampling(1, 1), Sampling(2, 1), Tweak(Restarts), Tweak(OwnCodes)}) {
@@ -78,6 +117,25 @@ TEST(JpegScan, LeavesOtherKindsAlone) {
                           [](auto& jpeg) { jpeg_set_colorspace(&jpeg, JCS_RGB); },
                           [](auto& jpeg) { jpeg_set_colorspace(&jpeg, JCS_GRAYSCALE); }}) {
     EXPECT_FALSE(IntactBaselineJpeg(Jpeg(40, 40, 75, tweak)));
+  }
+}
+
+TEST(JpegScan, LeavesWhatOnlyLibjpegIsKnownToTolerate) {
+  const std::string zeros = "00000000 00000001 00000001 ";  // A DC of 0, and 32 zeros.
+  EXPECT_TRUE(IntactBaselineJpeg(HandMade({})));
+  EXPECT_TRUE(IntactBaselineJpeg(HandMade({}, "00000001 01111111111 00000000", 1)));  // -1024.
+  EXPECT_TRUE(IntactBaselineJpeg(HandMade({}, zeros + "00000001 00000010 1", 1)));
+
+  for (int i = 0; const Bytes& file : {
+                      HandMade({.dc = {0, 0}}),
+                      HandMade({.ac = {0x00, 0x0B}}),
+                      HandMade({.cr_tables = 0x00}),
+                      HandMade({}, "00000001 01111111110 00000000", 1),  // -1025.
+                      HandMade({}, zeros + "00000010 1 00000001", 1),
+                  }) {
+    EXPECT_EQ(DecodePicture(file).status(), absl::OkStatus()) << i;
+    EXPECT_FALSE(IntactBaselineJpeg(file)) << i;
+    ++i;
   }
 }
 
