@@ -18,7 +18,7 @@ using graph::Value;
 
 constexpr int kMaxMapClasses = 256;
 
-// The first output, which is laid out as the input is, or has no axis for a single channel.
+// The first output: NCHW, NHWC, or with no axis for a single channel.
 struct OutputLayout {
   bool channels_last = false;
   int64_t channels = 1;
@@ -29,8 +29,17 @@ struct OutputLayout {
       return Invalid("the network's first output is ", ToString(type),
                      "; it must have a height and a width");
     }
-    const bool last = trial.channels_last;
-    return OutputLayout{last, type.rank() == 3 ? 1 : type.dim(last ? 3 : 1)};
+    if (type.rank() == 3) return OutputLayout{};
+    // Converters often change the input's layout alone. Then only the other has its proportions.
+    const auto has_proportions = [&](bool last) {
+      const int64_t height = trial.prepare.height;
+      const int64_t width = trial.prepare.width;
+      const int rows = last ? 1 : 2;
+      return std::abs(type.dim(rows) * width - type.dim(rows + 1) * height) <= width + height;
+    };
+    bool last = trial.channels_last;
+    if (!has_proportions(last) && has_proportions(!last)) last = !last;
+    return OutputLayout{last, type.dim(last ? 3 : 1)};
   }
 
   absl::StatusOr<Value> ToNhwc(Graph& graph, Value output) const {
@@ -121,20 +130,32 @@ class PixelAnswerer : public Answerer {
   OutputLayout layout_;
 };
 
+// Whether it holds integers, even if the network casts them to floats at its end.
+bool IsWhole(const Graph& graph, Value value) {
+  if (!IsFloat(graph.type(value).dtype())) return true;
+  const graph::Node* node = graph.producer(value);
+  if (node == nullptr) return false;
+  const bool keeps_values = graph::As<Copy>(node->action) ||
+                            graph::As<graph::Reshape>(node->action) ||
+                            graph::As<graph::Transpose>(node->action);
+  return keeps_values && IsWhole(graph, node->inputs[0]);
+}
+
 class Segmenter : public PixelAnswerer {
  public:
   Segmenter(OutputLayout layout, float threshold) : PixelAnswerer(layout), threshold_(threshold) {}
 
   std::string_view task() const override { return "segment"; }
   std::string Describe() const override {
-    return channels() == 1 ? "a class map" : absl::StrCat("a map of ", channels(), " classes");
+    return channels() == 1 ? absl::StrCat("a class map, threshold ", threshold_)
+                           : absl::StrCat("a map of ", channels(), " classes");
   }
   std::vector<TensorSpec> outputs() const override { return {{"class_map", "UINT8", {-1, -1}}}; }
 
  private:
   absl::StatusOr<Value> AddLevels(Graph& graph, Value values) const override {
     if (channels() > 1) return graph.Apply(Reduce{Reduction::kArgMax, {3}}, {values});
-    if (!IsFloat(graph.type(values).dtype())) return values;  // The network has picked the classes.
+    if (IsWhole(graph, values)) return values;  // The network has picked the classes.
     const Value threshold = graph.AddConstant(Tensor::Floats({1}, {&threshold_, 1}));
     return graph.Apply(Elementwise{Function::kLess}, {threshold, values});
   }
@@ -179,7 +200,13 @@ MadeAnswerer MakeSegmenter(const Settings& settings, const Trial& trial) {
   ASSIGN_OR_RETURN(const OutputLayout layout, OutputLayout::Of(trial));
   RETURN_IF_ERROR(CheckRange("the number of classes in a class map",
                              static_cast<double>(layout.channels), 1, kMaxMapClasses));
-  return std::make_unique<Segmenter>(layout, settings.values.segment().threshold());
+  // A logit of 0 is a probability of one half.
+  const settings::Segment& spec = settings.values.segment();
+  const bool gives_logits =
+      layout.channels == 1 &&
+      std::ranges::any_of(trial.outputs.front().ToFloats(), [](float x) { return x < 0; });
+  return std::make_unique<Segmenter>(layout,
+                                     gives_logits && !spec.has_threshold() ? 0 : spec.threshold());
 }
 
 MadeAnswerer MakeImageAnswerer(const Settings& settings, const Trial& trial) {

@@ -223,6 +223,34 @@ TEST_P(FramesTest, ReturnsAClassMapWithoutThePadding) {
   EXPECT_EQ(Infer(Frame({1, 3}, {127, 128, 0})).numbers("class_map"), (Floats{0, 1, 0}));
 }
 
+TEST_P(FramesTest, ReadsAnOutputThatIsLaidOutUnlikeTheInput) {
+  for (const char* network :
+       {"(float[1, 3, 8, 8] x) => (float[1, 8, 8, 3] y) { y = Transpose<perm=[0, 2, 3, 1]>(x) }",
+        "(float[1, 8, 8, 3] x) => (float[1, 3, 8, 8] y) { y = Transpose<perm=[0, 3, 1, 2]>(x) }"}) {
+    ASSERT_OK(Load(Onnx(network), "segment {}"));
+    const Reply reply = Infer(Frame({8, 8, 3}, {1, 2, 3}));
+    EXPECT_EQ(reply.shape("class_map"), (Dims{8, 8}));
+    EXPECT_EQ(reply.numbers("class_map"), Floats(64, 2));
+  }
+}
+
+TEST_P(FramesTest, KeepsClassesThatTheNetworkCastsToFloats) {
+  ASSERT_OK(Load(Onnx("(float[N, 3, H, W] x) => (float[N, H, W] y) {"
+                      "  best = ArgMax<axis=1, keepdims=0>(x)  y = Cast<to=1>(best) }"),
+                 "segment {}"));
+  EXPECT_EQ(Infer(Frame({1, 3, 3}, {0, 0, 9, 9, 0, 0, 0, 9, 0})).numbers("class_map"),
+            (Floats{2, 0, 1}));
+}
+
+TEST_P(FramesTest, SplitsLogitsAtZero) {
+  const std::string network = Onnx("(float[N, 1, H, W] x) => (float[N, 1, H, W] y) { y = Neg(x) }");
+  const auto frame = Frame({1, 3}, {101, 99, 0});  // Gives -0.01, 0.01 and 1.
+  ASSERT_OK(Load(network, "frames { mean: 100 std: 100 } segment {}"));
+  EXPECT_EQ(Infer(frame).numbers("class_map"), (Floats{0, 1, 1}));
+  ASSERT_OK(Load(network, "frames { mean: 100 std: 100 } segment { threshold: 0.5 }"));
+  EXPECT_EQ(Infer(frame).numbers("class_map"), (Floats{0, 0, 1}));
+}
+
 TEST_F(FrameRefusalTest, APresetThatContradictsTheNetwork) {
   const auto refusal = [&](const Tensor& head, const std::string& settings) {
     return Load(FixedHead(head), settings);
