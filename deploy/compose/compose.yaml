@@ -10,6 +10,7 @@ services:
   server:
     <<: *confined
     image: convlane:cpu
+    pull_policy: build # No registry holds it.
     build:
       context: ../..
       target: cpu
