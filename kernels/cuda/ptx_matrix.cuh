@@ -66,6 +66,15 @@ __device__ __forceinline__ void CopyAsync(uint32_t to, const void* from, int byt
                : "memory");
 }
 
+// The same from an address that is only a multiple of 8.
+__device__ __forceinline__ void CopyAsyncInHalves(uint32_t to, const char* from, int bytes) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 8, %2;\n"
+      "cp.async.ca.shared.global [%0 + 8], [%3], 8, %4;" ::"r"(to),
+      "l"(from), "r"(min(bytes, 8)), "l"(bytes > 8 ? from + 8 : from), "r"(max(bytes - 8, 0))
+      : "memory");
+}
+
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }

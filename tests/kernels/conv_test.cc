@@ -36,6 +36,14 @@ TEST_P(ConvTest, InputChannelsAroundTheTileEdge) {
   }
 }
 
+TEST_P(ConvTest, PointwiseOnPixelsThatStartOnEightBytes) {
+  ExpectMatch(Case().Input(kFp16, {2, 92, 9, 10}).Conv({.channels = 28}));
+  ExpectMatch(Case().Input(kFp32, {2, 38, 9, 10}).Conv({.channels = 40, .strides = {2}}));
+  ExpectMatch(Case()
+                  .Input(kFp16, {1, 21, 9, 10}, {.channels_before = 4, .channels_after = 3})
+                  .Conv({.channels = 64}));
+}
+
 TEST_P(ConvTest, OutputChannelsAroundTheTileEdge) {
   for (const int channels : {4, 8, 24, 56, 72, 80, 85, 128, 136, 255, 264, 512}) {
     ExpectMatch(Case().Input(kFp16, {1, 64, 9, 10}).Conv({.channels = channels}));

@@ -30,7 +30,13 @@ Family FamilyOf(const Problem& problem, const Target& target) {
                                   : !problem.is_half() && terms < 16;
     // The copy engine spends a row on each tap of each pixel; mma.sync packs eight taps into one.
     const bool packs_taps = problem.is_half() && problem.in_channels() <= 8 && terms > 80;
-    if (!too_small && packs_taps && MmaRefusal(problem, target) == nullptr) return {MakeMma, 16};
+    // A pointwise layer reads its input once, so an aligned copy would take as long as it does.
+    const bool spares_copy = problem.IsPointwise() && target.capability >= 80 &&
+                             !PixelsAlign(problem.input.view, 16) &&
+                             PixelsAlign(problem.input.view, 8);
+    if (!too_small && (packs_taps || spares_copy) && MmaRefusal(problem, target) == nullptr) {
+      return {MakeMma, spares_copy ? 8 : 16};
+    }
     if (!too_small && WgmmaRefusal(problem, target) == nullptr) return {MakeWgmma, 16};
     if (!too_small && MmaRefusal(problem, target) == nullptr) return {MakeMma, 16};
   }

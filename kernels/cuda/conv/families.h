@@ -19,6 +19,7 @@ struct Choices {
 };
 
 // These two need an input with PixelsAlign(view, 16), which their refusals take for granted.
+// From sm_80 on, 8 will do for MakeMma.
 const char* WgmmaRefusal(const Problem& problem, const Target& target);
 Choices MakeWgmma(const Problem& problem, const Target& target);
 const char* MmaRefusal(const Problem& problem, const Target& target);

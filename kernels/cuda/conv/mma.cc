@@ -58,7 +58,8 @@ Choices MakeMma(const Problem& problem, const Target& target) {
                            .tiles_per_section = Divisor(tiles_per_section),
                            .vectors_per_tap = Divisor(layout.slab_channels / vector_channels),
                            .steps = static_cast<int>(layout.steps()),
-                           .stages = tile.Stages(target.capability)};
+                           .stages = tile.Stages(target.capability),
+                           .in_halves = !PixelsAlign(problem.input.view, 16)};
     const int64_t blocks =
         CeilDiv(int64_t{geometry.pixels}, tile.Pixels()) * params.channel_tiles.value();
     const Grid grid{.blocks = static_cast<unsigned>(blocks),

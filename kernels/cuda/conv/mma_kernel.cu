@@ -35,9 +35,11 @@ __device__ __forceinline__ int Swizzled(int row, int vector) {
 template <int kCount>
 class Mover {
  public:
+  template <bool kInHalves = false>
   __device__ __forceinline__ void Start(int i, int to, const char* from, int bytes) {
     if constexpr (kCapability >= 80) {
-      CopyAsync(SharedAddress(shared) + to + i * kRowsPerPass * kMmaRowBytes, from, bytes);
+      const uint32_t address = SharedAddress(shared) + to + i * kRowsPerPass * kMmaRowBytes;
+      kInHalves ? CopyAsyncInHalves(address, from, bytes) : CopyAsync(address, from, bytes);
     } else {
       held_[i] = bytes > 0 ? *reinterpret_cast<const uint4*>(from) : uint4{};
       to_ = to;
@@ -87,22 +89,7 @@ class Loader {
   }
 
   __device__ __forceinline__ void StartInput(int step, int stage) {
-    const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
-    const int channel = channels_.first_in + vector * kVectorChannels;
-    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
-    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
-    const Position<3> reach = ReachOf<3>(tap, p_.geometry);
-    const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
-#pragma unroll
-    for (int i = 0; i < kInputPasses; ++i) {
-      const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
-      // An offset that is used fits 32 bits, whatever its parts wrap to.
-      const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
-      input_.Start(
-          i, to,
-          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
-          bytes);
-    }
+    kCapability >= 80 && p_.in_halves ? Gather<true>(step, stage) : Gather<false>(step, stage);
   }
 
   __device__ __forceinline__ void Land() const {
@@ -117,6 +104,26 @@ class Loader {
 
   static __device__ __forceinline__ int Row() { return threadIdx.x / 8; }
   static __device__ __forceinline__ int Vector() { return threadIdx.x % 8; }
+
+  template <bool kInHalves>
+  __device__ __forceinline__ void Gather(int step, int stage) {
+    const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
+    const int channel = channels_.first_in + vector * kVectorChannels;
+    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
+    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
+    const Position<3> reach = ReachOf<3>(tap, p_.geometry);
+    const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
+#pragma unroll
+    for (int i = 0; i < kInputPasses; ++i) {
+      const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
+      // An offset that is used fits 32 bits, whatever its parts wrap to.
+      const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
+      input_.template Start<kInHalves>(
+          i, to,
+          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
+          bytes);
+    }
+  }
 
   const MmaParams& p_;
   const ChannelTile& channels_;

@@ -47,6 +47,7 @@ struct MmaParams {
   Divisor vectors_per_tap;  // Of 16 bytes.
   int steps;
   int stages;
+  bool in_halves;  // The input's pixels start on 8 bytes, not 16. Needs sm_80.
 };
 
 using MmaKernel = void (*)(MmaParams);
