@@ -22,6 +22,18 @@ absl::Status NonFinite(int64_t frame) {
       " is not finite (NaN or infinity); at FP16 precision, its values may have overflowed"));
 }
 
+graph::Value OriginOf(const graph::Graph& graph, graph::Value value) {
+  using graph::As;
+  while (IsFloat(graph.type(value).dtype())) {
+    const graph::Node* node = graph.producer(value);
+    if (node == nullptr) break;
+    const graph::Action& action = node->action;
+    if (!As<Copy>(action) && !As<graph::Reshape>(action) && !As<graph::Transpose>(action)) break;
+    value = node->inputs[0];
+  }
+  return value;
+}
+
 absl::StatusOr<std::vector<float>> PerChannel(std::string_view field, std::span<const float> values,
                                               int channels, float otherwise) {
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {

@@ -25,6 +25,8 @@ struct Trial {
   bool channels_last = false;  // The network's input.
   std::vector<std::string> names;
   std::vector<Tensor> outputs;
+  graph::Graph graph;  // The network alone, for what one picture cannot show.
+  graph::Value first_output{};
 };
 
 // What a request's parameters ask for.
@@ -77,6 +79,8 @@ MadeAnswerer MakeImageAnswerer(const Settings& settings, const Trial& trial);
 std::string LabelOf(const Labels& labels, int index);  // Its number, if there are no labels.
 absl::Status CheckLabelCount(const Labels& labels, int64_t classes);
 absl::Status NonFinite(int64_t frame);
+// Goes back through reshapes, transposes and casts to floats, to where the numbers were computed.
+graph::Value OriginOf(const graph::Graph& graph, graph::Value value);
 // One value for each channel, from a setting that may give none or one for all.
 absl::StatusOr<std::vector<float>> PerChannel(std::string_view field, std::span<const float> values,
                                               int channels, float otherwise);

@@ -82,6 +82,13 @@ bool AreProbabilities(std::span<const float> scores) {
          std::abs(std::accumulate(scores.begin(), scores.end(), 0.0) - 1) < 0.01;
 }
 
+// As a network does whose classes do not exclude one another.
+bool EndsInSigmoid(const Trial& trial) {
+  const graph::Node* last = trial.graph.producer(OriginOf(trial.graph, trial.first_output));
+  const auto* op = last == nullptr ? nullptr : graph::As<Elementwise>(last->action);
+  return op != nullptr && op->activation.kind == Activation::Kind::kSigmoid;
+}
+
 }  // namespace
 
 MadeAnswerer MakeClassifier(const Settings& settings, const Trial& trial) {
@@ -98,9 +105,9 @@ MadeAnswerer MakeClassifier(const Settings& settings, const Trial& trial) {
   RETURN_IF_ERROR(CheckLabelCount(settings.labels, classes));
   const std::vector<float> scores = trial.outputs.front().ToFloats();
   // Softmax would make a lone score 1, whatever the frame.
-  const bool softmax = spec.has_softmax()
-                           ? spec.softmax()
-                           : classes > 1 && !AreProbabilities(std::span(scores).first(classes));
+  const bool softmax = spec.has_softmax() ? spec.softmax()
+                                          : classes > 1 && !EndsInSigmoid(trial) &&
+                                                !AreProbabilities(std::span(scores).first(classes));
   return std::make_unique<Classifier>(classes, spec.top_k(), softmax, settings.labels);
 }
 

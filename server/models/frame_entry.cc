@@ -162,6 +162,9 @@ absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
       const Tensor input,
       fitting.TestInput(trial.prepare, model.inputs().front().dtype, FixedBatch(model)));
   ASSIGN_OR_RETURN(trial.outputs, tensors.Run(input, backend));
+  const graph::Value port = trial.graph.AddInput("frame", input.type());
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> results, model.AddTo(trial.graph, {&port, 1}));
+  trial.first_output = results.front();
   ASSIGN_OR_RETURN(std::unique_ptr<const Answerer> answerer, MakeAnswerer(settings, trial));
 
   int max_frames = FixedBatch(model);

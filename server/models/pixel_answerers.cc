@@ -130,17 +130,6 @@ class PixelAnswerer : public Answerer {
   OutputLayout layout_;
 };
 
-// Whether it holds integers, even if the network casts them to floats at its end.
-bool IsWhole(const Graph& graph, Value value) {
-  if (!IsFloat(graph.type(value).dtype())) return true;
-  const graph::Node* node = graph.producer(value);
-  if (node == nullptr) return false;
-  const bool keeps_values = graph::As<Copy>(node->action) ||
-                            graph::As<graph::Reshape>(node->action) ||
-                            graph::As<graph::Transpose>(node->action);
-  return keeps_values && IsWhole(graph, node->inputs[0]);
-}
-
 class Segmenter : public PixelAnswerer {
  public:
   Segmenter(OutputLayout layout, float threshold) : PixelAnswerer(layout), threshold_(threshold) {}
@@ -155,7 +144,8 @@ class Segmenter : public PixelAnswerer {
  private:
   absl::StatusOr<Value> AddLevels(Graph& graph, Value values) const override {
     if (channels() > 1) return graph.Apply(Reduce{Reduction::kArgMax, {3}}, {values});
-    if (IsWhole(graph, values)) return values;  // The network has picked the classes.
+    // The network may have picked the classes itself.
+    if (!IsFloat(graph.type(OriginOf(graph, values)).dtype())) return values;
     const Value threshold = graph.AddConstant(Tensor::Floats({1}, {&threshold_, 1}));
     return graph.Apply(Elementwise{Function::kLess}, {threshold, values});
   }

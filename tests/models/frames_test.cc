@@ -162,6 +162,10 @@ TEST_P(FramesTest, Classifies) {
   ASSERT_OK(Load(Onnx(logits + "Identity(mean) }"), "classify {}"));
   EXPECT_EQ(Infer(Frame({4, 4, 3}, {250, 10, 20})).numbers("classes"), (Floats{0, 2, 1}));
 
+  ASSERT_OK(Load(Onnx(logits + "Sigmoid(mean) }"), settings));
+  EXPECT_TRUE(Near(Infer(Frame({4, 4, 3}, {100, 0, 200})).numbers("scores"),
+                   {1 / (1 + std::exp(-2.0F)), 0.5}));
+
   ASSERT_OK(Load(Onnx(logits + "Sqrt(mean) }"), settings));
   EXPECT_TRUE(Says(Infer(Frame({4, 4}, {0})).status(), "not finite", absl::StatusCode::kInternal));
 }
