@@ -6,6 +6,12 @@
 
 namespace convlane::cuda {
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kHasWgmma = true;
+#else
+inline constexpr bool kHasWgmma = false;
+#endif
+
 __device__ __forceinline__ void InitBarrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
@@ -135,6 +141,11 @@ __device__ __forceinline__ void GrowRegisters() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// Orders this thread's writes to shared memory before products that read them, after a barrier.
+__device__ __forceinline__ void PublishToProducts() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // Orders ordinary use of registers before the warpgroup products that follow.
 __device__ __forceinline__ void BeginProducts() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -159,6 +170,11 @@ struct SharedMatrix {
     return uint64_t{layout} << 32 | address;
   }
 };
+
+// A matrix that lies as [8 terms, row], from the 16-byte unit `first` on.
+__device__ __forceinline__ SharedMatrix Unswizzled(uint32_t first, int rows) {
+  return {first | rows << 16, 128 / 16};
+}
 
 // clang-format off
 #define CONVLANE_SLOTS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"

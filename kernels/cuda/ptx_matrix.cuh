@@ -115,4 +115,11 @@ __device__ __forceinline__ float ApproximateTanh(float x) {
 __device__ __forceinline__ void Pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ __forceinline__ void Pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+// Without this around a warpgroup's products, ptxas waits for each before it starts the next.
+template <class T, int kRows, int kColumns>
+__device__ __forceinline__ void PinAll(T (&values)[kRows][kColumns]) {
+#pragma unroll
+  for (int i = 0; i < kRows * kColumns; ++i) Pin(values[i / kColumns][i % kColumns]);
+}
+
 }  // namespace convlane::cuda

@@ -25,8 +25,14 @@ int64_t PatchSide(const Window& window) {
                            kStemMostPixels + 1);
 }
 
+int64_t ShiftsOffset(const WeightLayout& layout) {
+  return layout.weights_offset() +
+         RoundUp(layout.steps(), kStemBurstSteps) * layout.rows() * kStemStepTaps * kStemPixelBytes;
+}
+
 int64_t SharedBytes(const WeightLayout& layout) {
-  return int64_t{2} * kStemPatchBytes + layout.bytes() + layout.steps() * kStemStepTaps * 4;
+  return int64_t{2} * kStemPatchBytes + ShiftsOffset(layout) +
+         RoundUp(layout.steps(), kStemBurstSteps) * kStemStepTaps * 4;
 }
 
 }  // namespace
@@ -65,19 +71,30 @@ Choices MakeStem(const Problem& problem, const Target& target) {
       .patch_pixels = static_cast<int>(PatchSide(windows[0]) * PatchSide(windows[1])),
       .steps = static_cast<int>(layout.steps()),
       .weights_offset = static_cast<int>(layout.weights_offset()),
-      .packed_bytes = static_cast<int>(layout.bytes())};
-  const int blocks = std::min(params.tiles, kStemBlocksPerMultiprocessor * target.multiprocessors);
-  const Grid grid{.blocks = static_cast<unsigned>(blocks),
-                  .threads = kStemThreads,
-                  .shared_bytes = static_cast<int>(SharedBytes(layout))};
-  const auto run = [=](const Bindings& bindings) {
-    StemParams bound = params;
-    bound.input = bindings.Address(problem.input);
-    bound.packed = bindings.packed[0];
-    bound.epilogue = Bound(params.epilogue, problem, bindings);
-    return LaunchKernel(StemKernelFor(problem.is_half()), grid, bound, target, bindings.stream);
+      .packed_bytes = static_cast<int>(layout.bytes()),
+      .shifts_offset = static_cast<int>(ShiftsOffset(layout))};
+  Choices choices{.packings = {PackingOf(problem, layout)}};
+  const auto offer = [&](const char* name, int group_channels) {
+    const int blocks = std::min(
+        params.tiles, StemBlocksPerMultiprocessor(group_channels) * target.multiprocessors);
+    const Grid grid{.blocks = static_cast<unsigned>(blocks),
+                    .threads = kStemThreads,
+                    .shared_bytes = static_cast<int>(SharedBytes(layout))};
+    choices.kernels.push_back({name, [=](const Bindings& bindings) {
+                                 StemParams bound = params;
+                                 bound.input = bindings.Address(problem.input);
+                                 bound.packed = bindings.packed[0];
+                                 bound.epilogue = Bound(params.epilogue, problem, bindings);
+                                 if (group_channels > 0)
+                                   bound.steps = RoundUp(bound.steps, kStemBurstSteps);
+                                 return LaunchKernel(
+                                     StemKernelFor(problem.is_half(), group_channels), grid, bound,
+                                     target, bindings.stream);
+                               }});
   };
-  return {{PackingOf(problem, layout)}, {{"stem", run}}};
+  if (HasWgmma(target)) offer("stem on wgmma", layout.rows() % 64 == 0 ? 64 : 32);
+  offer("stem", 0);
+  return choices;
 }
 
 }  // namespace convlane::cuda::conv

@@ -1,5 +1,7 @@
-// 2-D convolution of up to four channels on mma.sync: FP16 with FP32 sums. sm_75 and up.
-// Tile:   16x16 pixels by all output channels, 32 at a time; a warp has two rows of it. A block
+// 2-D convolution of up to four channels in FP16 with FP32 sums: on mma.sync from sm_75 on, or on
+// wgmma, whose warps share their reads of the weights.
+// Tile:   16x16 pixels by all output channels, 32 or 64 at a time; a warp has two rows of it. A
+// block
 //         walks over tiles, with the next one's input on its way to registers.
 // Path:   the patch, in any layout and as FP32 or FP16 -> shared, 8 bytes a pixel -> each thread
 //         reads one tap's pixel as its part of the product. So a network's input needs no pass of
@@ -9,23 +11,37 @@
 #include "kernels/cuda/conv/epilogue.cuh"
 #include "kernels/cuda/conv/stem_kernel.h"
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx_hopper.cuh"
 
 namespace convlane::cuda::conv {
 namespace {
 
-extern __shared__ __align__(16) char shared[];
+extern __shared__ __align__(128) char shared[];
 
 __device__ __forceinline__ char* Packed() { return shared + 2 * kStemPatchBytes; }
 
 __device__ __forceinline__ int* TapShifts(const StemParams& p) {
-  return reinterpret_cast<int*>(Packed() + p.packed_bytes);
+  return reinterpret_cast<int*>(Packed() + p.shifts_offset);
 }
 
+// A packed row has a step's four taps side by side. wgmma wants [step, half of a pixel, row, tap].
+template <bool kForGroups>
 __device__ __forceinline__ void LoadConstants(const StemParams& p) {
+  const int rows = p.sections.packed_rows;
 #pragma unroll 4
-  for (int i = threadIdx.x; i < p.packed_bytes / 16; i += kStemThreads) {
-    reinterpret_cast<uint4*>(Packed())[i] = static_cast<const uint4*>(p.packed)[i];
+  for (int i = threadIdx.x; i < p.shifts_offset / 16; i += kStemThreads) {
+    const uint4 words = i < p.packed_bytes / 16 ? static_cast<const uint4*>(p.packed)[i] : uint4{};
+    const int taps = i - p.weights_offset / 16;  // Counts pairs of them.
+    if (!kForGroups || taps < 0) {
+      reinterpret_cast<uint4*>(Packed())[i] = words;
+    } else {
+      uint2* to = reinterpret_cast<uint2*>(Packed() + p.weights_offset) + taps +
+                  taps / (2 * rows) * 2 * rows;
+      to[0] = {words.x, words.z};
+      to[2 * rows] = {words.y, words.w};
+    }
   }
+  if constexpr (kForGroups) PublishToProducts();
   for (int tap = threadIdx.x; tap < p.steps * kStemStepTaps; tap += kStemThreads) {
     // Padding taps have zero weights, and read a pixel that the window holds anyway.
     const Position<2> reach = ReachOf<2>(tap < p.geometry.taps ? tap : 0, p.geometry);
@@ -98,57 +114,114 @@ class PatchPart {
   T values_[kPixels][kStemChannels];
 };
 
-__device__ __forceinline__ void ComputeTile(const StemParams& p, const char* patch,
-                                            const Origin& origin) {
-  const Axis& across = p.geometry.axes[0];
-  const Axis& down = p.geometry.axes[1];
-  const int warp = threadIdx.x / 32;
-  const int lane = threadIdx.x % 32;
-  const int column_bytes = across.stride * kStemPixelBytes;
-  const int row_bytes = down.stride * p.patch_width.value() * kStemPixelBytes;
-  const char* windows = patch + 2 * warp * row_bytes + lane / 4 * column_bytes;
+// A warp's two rows of a tile.
+class WarpRows {
+ public:
+  __device__ __forceinline__ WarpRows(const StemParams& p, const char* patch, const Origin& origin)
+      : p_(p),
+        origin_(origin),
+        column_bytes_(p.geometry.axes[0].stride * kStemPixelBytes),
+        row_bytes_(p.geometry.axes[1].stride * p.patch_width.value() * kStemPixelBytes),
+        windows_(patch + FirstRow() * row_bytes_ + RowOf(0) * column_bytes_) {}
 
-#pragma unroll 1
-  for (int first = 0; first < p.sections.packed_rows; first += kChunkChannels) {
+  __device__ __forceinline__ void ComputeAlone() const {
     using Tile = WarpTile<2, 1>;
-    Tile::Sums sums;
-    Tile::Start(sums, reinterpret_cast<const float*>(Packed()) + BiasOfRow(first));
-    const uint2* weights =
-        reinterpret_cast<const uint2*>(Packed() + p.weights_offset) + first * kStemStepTaps + lane;
+#pragma unroll 1
+    for (int first = 0; first < p_.sections.packed_rows; first += kChunkChannels) {
+      Tile::Sums sums;
+      Tile::Start(sums, Bias(first));
+      const uint2* weights = reinterpret_cast<const uint2*>(Packed() + p_.weights_offset) +
+                             first * kStemStepTaps + threadIdx.x % 32;
 #pragma unroll 3
-    for (int step = 0; step < p.steps; ++step, weights += p.sections.packed_rows * kStemStepTaps) {
-      const char* tap = windows + TapShifts(p)[step * kStemStepTaps + lane % 4];
-      uint2 b[4];
+      for (int step = 0; step < p_.steps;
+           ++step, weights += p_.sections.packed_rows * kStemStepTaps) {
+        uint2 b[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) b[i] = weights[i * 32];
+        for (int i = 0; i < 4; ++i) b[i] = weights[i * 32];
 #pragma unroll
-      for (int slice = 0; slice < 2; ++slice) {
-        const uint2 near = *reinterpret_cast<const uint2*>(tap + slice * row_bytes);
-        const uint2 far =
-            *reinterpret_cast<const uint2*>(tap + slice * row_bytes + 8 * column_bytes);
+        for (int row = 0; row < 2; ++row) {
+          uint32_t a[4];
+          LoadOperand(a, row, step);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          WarpMultiply(sums[slice] + 4 * i, {near.x, far.x, near.y, far.y}, b[i].x, b[i].y);
+          for (int i = 0; i < 4; ++i) WarpMultiply(sums[row] + 4 * i, a, b[i].x, b[i].y);
         }
       }
+      Finish<Tile>(sums, first, 0);
     }
-    const Tile output(p.epilogue, {.first_out = first, .end_out = p.sections.out_channels},
-                      [&](int slice, int half) {
-                        const int x = origin.x + RowOf(half);
-                        const int y = origin.y + 2 * warp + slice;
-                        const bool inside = x < across.out.value() && y < down.out.value();
-                        return Place{origin.image, inside ? y * across.out.value() + x : -1};
-                      });
-    output.FinishWithoutResidual<false>(sums, nullptr);
   }
-}
 
-template <class T>
-__global__ void __launch_bounds__(kStemThreads, kStemBlocksPerMultiprocessor)
-    StemConv(const __grid_constant__ StemParams p) {
+  template <int kChannels>
+  __device__ __forceinline__ void ComputeInGroup() const {
+    using Tile = WarpTile<1, kChannels / kChunkChannels>;
+    const int rows = p_.sections.packed_rows;
+    const uint32_t weights = (SharedAddress(Packed()) + p_.weights_offset) / 16;
+#pragma unroll 1
+    for (int pass = 0; pass < 2 * rows / kChannels; ++pass) {
+      const int first = pass / 2 * kChannels;
+      typename Tile::Sums sums;
+      Tile::Start(sums, Bias(first));
+#pragma unroll 1
+      for (int step = 0; step < p_.steps; step += kStemBurstSteps) {
+        uint32_t a[kStemBurstSteps][4];
+#pragma unroll
+        for (int i = 0; i < kStemBurstSteps; ++i) LoadOperand(a[i], pass % 2, step + i);
+        PinAll(a), PinAll(sums);
+        BeginProducts();
+#pragma unroll
+        for (int i = 0; i < kStemBurstSteps; ++i) {
+          GroupMultiplyHeld(sums[0], a[i],
+                            Unswizzled(weights + first + 2 * (step + i) * rows, rows));
+        }
+        CommitProducts();
+        WaitForProducts<0>();
+        PinAll(sums);
+      }
+      Finish<Tile>(sums, first, pass % 2);
+    }
+  }
+
+ private:
+  static __device__ __forceinline__ int FirstRow() { return threadIdx.x / 32 * 2; }
+
+  static __device__ __forceinline__ const float* Bias(int first_channel) {
+    return reinterpret_cast<const float*>(Packed()) + BiasOfRow(first_channel);
+  }
+
+  __device__ __forceinline__ void LoadOperand(uint32_t (&a)[4], int row, int step) const {
+    const char* tap =
+        windows_ + row * row_bytes_ + TapShifts(p_)[step * kStemStepTaps + threadIdx.x % 4];
+    const uint2 near = *reinterpret_cast<const uint2*>(tap);
+    const uint2 far = *reinterpret_cast<const uint2*>(tap + 8 * column_bytes_);
+    a[0] = near.x, a[1] = far.x, a[2] = near.y, a[3] = far.y;
+  }
+
+  template <class Tile>
+  __device__ __forceinline__ void Finish(typename Tile::Sums& sums, int first_channel,
+                                         int row) const {
+    const int width = p_.geometry.axes[0].out.value();
+    const Tile output(p_.epilogue,
+                      {.first_out = first_channel, .end_out = p_.sections.out_channels},
+                      [&](int slice, int half) {
+                        const int x = origin_.x + RowOf(half);
+                        const int y = origin_.y + FirstRow() + row + slice;
+                        const bool inside = x < width && y < p_.geometry.axes[1].out.value();
+                        return Place{origin_.image, inside ? y * width + x : -1};
+                      });
+    output.template FinishWithoutResidual<false>(sums, nullptr);
+  }
+
+  const StemParams& p_;
+  const Origin& origin_;
+  int column_bytes_;
+  int row_bytes_;
+  const char* windows_;
+};
+
+template <class T, int kGroupChannels>
+__device__ __forceinline__ void RunBlock(const StemParams& p) {
   PatchPart<T> part(p);
   Origin next = OriginOf(p, blockIdx.x);
-  LoadConstants(p);
+  LoadConstants<(kGroupChannels > 0)>(p);
   WaitForEarlierKernels();
   ReleaseNextKernel();
   part.Fetch(next);
@@ -161,14 +234,34 @@ __global__ void __launch_bounds__(kStemThreads, kStemBlocksPerMultiprocessor)
     const Origin origin = next;
     next = OriginOf(p, tile + gridDim.x);
     if (tile + gridDim.x < p.tiles) part.Fetch(next);
-    ComputeTile(p, patch, origin);
+    if constexpr (kGroupChannels > 0) {
+      WarpRows(p, patch, origin).ComputeInGroup<kGroupChannels>();
+    } else {
+      WarpRows(p, patch, origin).ComputeAlone();
+    }
   }
+}
+
+template <class T, int kGroupChannels>
+__global__ void __launch_bounds__(kStemThreads, StemBlocksPerMultiprocessor(kGroupChannels))
+    StemConv(const __grid_constant__ StemParams p) {
+  if constexpr (kGroupChannels == 0 || kHasWgmma) {
+    RunBlock<T, kGroupChannels>(p);
+  } else {
+    __trap();
+  }
+}
+
+template <class T>
+StemKernel KernelFor(int group_channels) {
+  if (group_channels == 0) return &StemConv<T, 0>;
+  return group_channels == 32 ? &StemConv<T, 32> : &StemConv<T, 64>;
 }
 
 }  // namespace
 
-StemKernel StemKernelFor(bool input_is_half) {
-  return input_is_half ? &StemConv<__half> : &StemConv<float>;
+StemKernel StemKernelFor(bool input_is_half, int group_channels) {
+  return input_is_half ? KernelFor<__half>(group_channels) : KernelFor<float>(group_channels);
 }
 
 }  // namespace convlane::cuda::conv

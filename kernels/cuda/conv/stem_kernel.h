@@ -8,7 +8,6 @@
 namespace convlane::cuda::conv {
 
 inline constexpr int kStemThreads = 256;
-inline constexpr int kStemBlocksPerMultiprocessor = 2;
 inline constexpr int kStemSide = 16;  // Of a tile of output pixels.
 // Of a tile's patch of input. Enough for 7x7 taps at stride 2.
 inline constexpr int kStemMostPixels = 6 * kStemThreads;
@@ -16,6 +15,12 @@ inline constexpr int kStemChannels = 4;  // A pixel in shared memory, padded wit
 inline constexpr int kStemPixelBytes = kStemChannels * 2;
 inline constexpr int kStemPatchBytes = kStemMostPixels * kStemPixelBytes;
 inline constexpr int kStemStepTaps = 4;
+inline constexpr int kStemBurstSteps = 3;  // With wgmma, steps come in multiples of this.
+
+// As many as the registers allow.
+constexpr int StemBlocksPerMultiprocessor(int group_channels) {
+  return group_channels == 32 ? 3 : 2;
+}
 
 struct StemParams {
   const void* input;
@@ -32,9 +37,11 @@ struct StemParams {
   // Shared memory holds two patches, a copy of `packed`, and each tap's place in a patch.
   int weights_offset;  // In `packed`.
   int packed_bytes;
+  int shifts_offset;  // From that copy's start. Zero weights fill the steps up to here.
 };
 
 using StemKernel = void (*)(StemParams);
-StemKernel StemKernelFor(bool input_is_half);
+// `group_channels` is those of one wgmma, 32 or 64, or 0 for mma.sync.
+StemKernel StemKernelFor(bool input_is_half, int group_channels);
 
 }  // namespace convlane::cuda::conv

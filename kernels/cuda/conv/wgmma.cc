@@ -110,7 +110,7 @@ WeightLayout TailLayout(const Problem& first, const Problem& tail) {
 }  // namespace
 
 const char* WgmmaRefusal(const Problem& problem, const Target& target) {
-  if (target.conv_path != ConvPath::kWgmma || target.capability != 90) return "it is not Hopper";
+  if (!HasWgmma(target)) return "it is not Hopper";
   const WeightLayout layout = WgmmaWeightLayout(problem);
   if (layout.rows() / kChunkChannels > kMostGridRows) return "too many output channels";
   if (layout.steps() > INT32_MAX / 16) return "the sum is too long";

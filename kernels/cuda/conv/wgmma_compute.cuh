@@ -80,16 +80,6 @@ class Computer {
   using Tile = WarpTile<kTile.subtiles, kChunks>;
   using Sums = typename Tile::Sums;
 
-  // Without this, ptxas waits for each product before it starts the next.
-  template <class Slices>
-  static __device__ __forceinline__ void PinAll(Slices& sums) {
-#pragma unroll
-    for (auto& slice : sums) {
-#pragma unroll
-      for (auto& sum : slice) Pin(sum);
-    }
-  }
-
   static __device__ __forceinline__ void Signal(uint32_t barrier) {
     if (threadIdx.x % 32 == 0) Arrive(barrier);
   }
@@ -98,8 +88,6 @@ class Computer {
     return reinterpret_cast<float*>(wgmma_shared + p_.scatter_offset + warp_ * kScatterBytes);
   }
 
-  // The tail's weights lie unswizzled, as [8 channels, row]: 128 bytes from one group of 8 rows to
-  // the next, and a descriptor's second field gives the step to the next 8 channels.
   __device__ __forceinline__ void FinishWithTail(const Tile& first, Sums& first_sums) const {
     uint32_t operands[kChunks * 2][4];
     first.template FinishInto<kEnding>(operands, first_sums, tail_.keeps_input);
@@ -107,8 +95,7 @@ class Computer {
     using TailTile = WarpTile<1, kTile.TailChannels() / kChunkChannels>;
     const auto* bias = reinterpret_cast<const float*>(wgmma_shared + TailOffset(kTile));
     const uint32_t weights =
-        (share_.memory.FirstUnit() + (TailOffset(kTile) + tail_.weights_offset) / 16) | tail_.rows
-                                                                                            << 16;
+        share_.memory.FirstUnit() + (TailOffset(kTile) + tail_.weights_offset) / 16;
 #pragma unroll 1
     for (int row = 0; row < tail_.rows; row += kTile.TailChannels()) {
       typename TailTile::Sums sums;
@@ -118,7 +105,7 @@ class Computer {
 #pragma unroll
       for (int part = 0; part < kChunks * 2; ++part) {
         GroupMultiplyHeld(sums[0], operands[part],
-                          {weights + row + 2 * part * tail_.rows, 128 / 16});
+                          Unswizzled(weights + row + 2 * part * tail_.rows, tail_.rows));
       }
       CommitProducts();
       WaitForProducts<0>();
