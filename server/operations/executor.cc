@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/ops/key.h"
+#include "server/engine/arena.h"
 #include "server/graph/compile.h"
 #include "server/operations/fields.h"
 #include "server/operations/translate.h"
@@ -27,6 +28,21 @@ absl::Status CheckLimits(const Program& program, const TensorType& output, const
                                                      limits.output_bytes));
   }
   return schedule::CheckWork(program, backend, limits.work_seconds);
+}
+
+// What a plan would take of the host's memory, where running out kills the process. On a GPU it
+// fails only that request.
+absl::StatusOr<int64_t> HostBytesOfPlan(const Program& program, const Backend& backend) {
+  if (!backend.device().is_host()) return 0;
+  ASSIGN_OR_RETURN(const Compiled compiled, backend.Compile(program));
+  const std::vector<Buffer>& buffers = compiled.program.buffers;
+  ASSIGN_OR_RETURN(const engine::TaskOrder order,
+                   engine::TaskOrder::Make(compiled.tasks, static_cast<int>(buffers.size())));
+  int64_t bytes = engine::LayOutArena(buffers, compiled.tasks, order).bytes;
+  for (const Task& task : compiled.tasks) {
+    for (const Packing& packing : task.packings) bytes += packing.bytes;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -139,7 +155,9 @@ absl::Status Job::Prepare() {
       Translate(whole, static_cast<int64_t>(request_.data.size()), executor_.limits_.tensor_bytes));
   ASSIGN_OR_RETURN(Program program, graph::Compile(translation.graph, backend_.layout_rules()));
   RETURN_IF_ERROR(CheckLimits(program, translation.output, backend_, executor_.limits_));
-  RETURN_IF_ERROR(reserve_(translation.output.bytes()));
+  // Once built, the plan counts against the cache, so later requests need room only for results.
+  ASSIGN_OR_RETURN(const int64_t plan_bytes, HostBytesOfPlan(program, backend_));
+  RETURN_IF_ERROR(reserve_(translation.output.bytes() + plan_bytes));
   // The plan is built here, and not held: a queue of jobs must not be a queue of plans.
   RETURN_IF_ERROR(executor_.plans_.Acquire(program, backend_).status());
 

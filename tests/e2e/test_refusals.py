@@ -114,6 +114,20 @@ def test_too_much(client, backend, flag):
     assert_refused(client, message, grpc.StatusCode.RESOURCE_EXHAUSTED, flag)
 
 
+def test_intermediate_tensors_count_as_admitted_on_the_cpu():
+    grow = {"upsample_nearest": {"scales": [256]}}
+    pool = {"max_pool": {"kernel": [3]}}
+    shrink = {"max_pool": {"kernel": [1], "strides": [256]}}
+    image = np.ones((8, 8, 1), np.float32)
+    with Server("--backend=cpu", "--max-admitted=24MiB") as server:
+        client = server.connect()
+        # 16 MiB each: two are alive at once, however many follow one another.
+        message = request(image, grow, *[pool] * 6, shrink)
+        assert_refused(client, message, grpc.StatusCode.RESOURCE_EXHAUSTED, "--max-admitted")
+    with Server("--backend=cpu", "--max-admitted=72MiB") as server:
+        np.testing.assert_array_equal(server.connect().run(image, *message.operations), image)
+
+
 def test_many_tiny_parts_of_a_4d_convolution_count_as_work_on_the_cpu(client):
     line = np.ones((100_000, 1, 1, 1, 1), np.uint8)
     message = request(line, {"convolve": {"weights": ones(1, 1, 50, 1, 1, 1)}}, backend="cpu")
