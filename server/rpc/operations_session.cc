@@ -80,6 +80,7 @@ absl::Status ReadRequest(const absl::Cord& bytes, operations::Request& request) 
 struct KeptOperations {
   std::vector<absl::Cord> list;
   std::optional<schedule::Admission::Ticket> ticket;
+  bool refused = false;  // There was no room for the latest list.
 };
 
 absl::Cord Encode(const Tensor& tensor) {
@@ -108,8 +109,13 @@ class OperationsExchange : public Exchange {
     if (has_own_list || !read.ok()) {
       kept_.list.clear();
       kept_.ticket.reset();
+      kept_.refused = false;
     }
     RETURN_IF_ERROR(read);
+    if (kept_.refused) {
+      return absl::ResourceExhaustedError(
+          "--max-admitted left no room for this stream's operations; send them again");
+    }
     if (!has_own_list) request_.operations = kept_.list;
     if (has_own_list && call().streaming) {
       RETURN_IF_ERROR(KeepOperations());
@@ -121,7 +127,10 @@ class OperationsExchange : public Exchange {
   absl::Status KeepOperations() {
     int64_t bytes = 0;
     for (const absl::Cord& operation : request_.operations) bytes += operation.size();
-    RETURN_IF_ERROR(kept_.ticket.emplace(runtime().admission(), call().account).Reserve(bytes));
+    absl::Status room = kept_.ticket.emplace(runtime().admission(), call().account).Reserve(bytes);
+    // A short list costs no more than the stream itself, so even a full server keeps it.
+    kept_.refused = !room.ok() && std::cmp_greater(bytes, kMaxHeaderBytes);
+    if (kept_.refused) return room;
     // Copies, since the request's pieces keep whole network buffers alive.
     for (const absl::Cord& operation : request_.operations) {
       kept_.list.emplace_back(std::string(operation));

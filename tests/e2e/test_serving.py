@@ -189,6 +189,15 @@ def test_the_weights_that_a_stream_keeps_count_as_admitted():
         wait_until(lambda: server.metric("convlane_admitted_bytes") == 0)
 
 
+def test_a_full_server_keeps_a_streams_short_list():
+    first = request(IMAGE, {"convolve": {"weights": tensor(np.ones((500, 1, 1, 1), np.float32))}})
+    with Server("--backend=cpu", "--max-admitted=1000") as server:
+        replies = server.connect().stream(iter([first, request(IMAGE)]))
+        for reply in [next(replies), next(replies)]:
+            assert reply.code == StatusCode.RESOURCE_EXHAUSTED.value[0]
+            assert "no room for a request" in reply.error_message
+
+
 def test_sigterm_finishes_what_was_admitted_and_ends_idle_streams():
     # With this grace, a server that waited for idle streams would outlast the test's patience.
     with Server("--backend=cpu", "--grace=3600") as server:

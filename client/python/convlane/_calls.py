@@ -82,6 +82,7 @@ class Run:
             "UNSPECIFIED" if result_type is None else _wire.datatype_of(np.empty(0, result_type))
         )
         self._operations = operations
+        self._sent = False
         self._options = {
             "backend": backend,
             "layout": f"LAYOUT_{layout.upper()}",
@@ -92,7 +93,9 @@ class Run:
 
     def encode(self, value: Frame) -> bytes:
         fields, data = operand(_pixels(value), ["FP16", "UINT8", "UINT16"])
-        operations, self._operations = self._operations, ()
+        operations = () if self._sent else self._operations
+        if operations:
+            self._sent = True
         request = _wire.MESSAGES["convlane.v1.RunRequest"](
             input=fields, operations=operations, **self._options
         )
@@ -105,6 +108,8 @@ class Run:
     def decode_streamed(self, data: bytes, index: int) -> StreamReply[np.ndarray]:
         reply = _wire.MESSAGES["convlane.v1.RunStreamResponse"]()
         payloads = _wire.parse(data, reply, ["response", "output", "data"])
+        if reply.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]:
+            self._sent = False  # A full server may not have kept them.
         if reply.code:
             return _failure(index, reply.code, reply.error_message, reply.dropped)
         return StreamReply(index, self._output(reply.response, payloads))

@@ -1,10 +1,12 @@
 import asyncio
 import io
+import queue
 
 import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc  # noqa: F401 (It defines the same protobuf names.)
+from harness import Server, request, tensor, wait_until
 from PIL import Image
 
 PURPLE = np.full((160, 320, 3), (204, 0, 102), np.uint8)
@@ -77,6 +79,32 @@ def test_a_stream_outlives_a_bad_frame(client):
     first, bad, last = client.predict_stream("boxes", [PURPLE, png(PURPLE)[:60], PURPLE // 2])
     assert (len(first.result), len(last.result), last.index) == (2, 1, 2)
     assert bad.error.code == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_a_stream_resends_operations_that_a_full_server_refused(convlane):
+    weights = np.ones((200, 100, 1, 1), np.float32)
+    frame = np.ones((1, 1, 100), np.uint8)
+    with Server("--backend=cpu", "--max-admitted=50000000") as server:
+        hogs = queue.Queue()
+        hog = server.connect().stream(iter(hogs.get, None))
+        large = tensor(np.zeros(49_950_000, np.uint8))
+        hogs.put(request(frame, {"convolve": {"weights": large}}))
+        next(hog)  # Its stream now keeps nearly all the room.
+
+        with convlane.Client(server.address) as client:
+            frames = queue.Queue()
+            source = (frame for _ in iter(frames.get, None))
+            replies = client.run_stream(source, convlane.conv(weights))
+            frames.put(True)
+            frames.put(True)
+            assert "--max-admitted" in str(next(replies).error)
+            assert "--max-admitted" in str(next(replies).error)
+            hogs.put(None)
+            wait_until(lambda: server.metric("convlane_admitted_bytes") == 0)
+            frames.put(True)
+            assert next(replies).result.ravel().tolist() == [100] * 200
+            frames.put(None)
+            assert list(replies) == []
 
 
 def test_a_stream_raises_its_sources_error_after_the_replies(convlane, client):
