@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/command/commands.h"
@@ -81,6 +82,19 @@ CLI::Option* AddList(CLI::App& app, const std::string& flag, std::vector<T>& val
 CLI::Option* AddRepeated(CLI::App& app, const std::string& flag, std::vector<std::string>& values,
                          const std::string& type, const std::string& help) {
   return app.add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
+}
+
+// CLI11 would read 010 as octal.
+void ReadIntegersAsDecimal(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    const auto is = [&](const char* name) { return type.starts_with(name); };
+    if (!is("INT") && !is("UINT") && !is("N,...") && !is("WIDTHxHEIGHT")) continue;
+    option->transform([](const std::string& text) {
+      int64_t value = 0;
+      return absl::SimpleAtoi(text, &value) ? absl::StrCat(value) : text;
+    });
+  }
 }
 
 template <class T>
@@ -202,6 +216,7 @@ OperationOptions ParseOperation(const std::string& text) {
   CLI::App app;
   app.set_help_flag();
   AddOperationFlags(app, command->kind, options);
+  ReadIntegersAsDecimal(app);
   try {
     app.parse(text.substr(name.size()));
   } catch (const CLI::ParseError& error) {
@@ -430,7 +445,10 @@ ExitCode Main(int argc, char** argv) {
       R"(mask.png "minpool --kernel 3" "maxpool --kernel 3" upsample -o clean.png)", run,
       [&](CLI::App& chain) { AddOperationList(chain, "operations", run.chain)->required(); });
   const CLI::App& load_command = AddLoadCommand(app, load);
-  for (CLI::App* command : app.get_subcommands(nullptr)) AddServerFlags(*command, server);
+  for (CLI::App* command : app.get_subcommands(nullptr)) {
+    AddServerFlags(*command, server);
+    ReadIntegersAsDecimal(*command);
+  }
 
   try {
     app.parse(argc, argv);

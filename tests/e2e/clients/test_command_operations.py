@@ -60,6 +60,12 @@ def test_pools(run, pixels):
     np.testing.assert_array_equal(run("minpool", "--kernel", 5, "--strides", 2), smallest)
 
 
+def test_leading_zeros_are_decimal(run, pixels):
+    (expected,) = reference.pool(pixels[None], (9, 9), np.nanmax, (10, 10))
+    np.testing.assert_array_equal(run("maxpool", "--kernel", "09", "--strides", "010"), expected)
+    np.testing.assert_array_equal(run("chain", "maxpool --kernel 09 --strides 010,010"), expected)
+
+
 def test_chain(run, pixels):
     result = run("chain", "upsample", "focus", "filter --taps '2'")
     np.testing.assert_array_equal(result, np.tile(pixels, 4) * 2.0)
