@@ -1,11 +1,52 @@
 #include "server/schedule/scheduler.h"
 
+#include <stop_token>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 namespace convlane::schedule {
+namespace {
+
+void Reply(std::vector<Work> batch, int items) {
+  for (Work& work : batch) work.done({.items = items, .first = &work == &batch.front()});
+}
+
+// Replies for one lane's last batch while the lane runs its next: writing to each client's socket
+// takes about as long as the device took for that client.
+class Replier {
+ public:
+  // Waits until the batch before has been taken up.
+  void Take(std::vector<Work> batch, int items) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return batch_.empty(); });
+    batch_ = std::move(batch);
+    items_ = items;
+    changed_.notify_all();
+  }
+
+ private:
+  void Run(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return !batch_.empty(); })) {
+      std::vector<Work> batch = std::exchange(batch_, {});
+      const int items = items_;
+      changed_.notify_all();
+      lock.unlock();
+      Reply(std::move(batch), items);
+      lock.lock();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::vector<Work> batch_;
+  int items_ = 0;
+  std::jthread thread_{[this](const std::stop_token& stop) { Run(stop); }};
+};
+
+}  // namespace
 
 Scheduler::Scheduler(std::vector<std::unique_ptr<Queue>> queues, Options options)
     : queues_(std::move(queues)), options_(std::move(options)), busy_since_(queues_.size()) {
@@ -95,6 +136,7 @@ void Scheduler::PrepareJobs() {
 }
 
 void Scheduler::RunBatches(int lane) {
+  Replier replier;
   while (true) {
     std::vector<Work> batch = Take(running_);
     if (batch.empty()) return;
@@ -117,9 +159,11 @@ void Scheduler::RunBatches(int lane) {
       }
     }
 
-    for (Work& work : batch) {
-      work.job->status.Update(status);
-      work.done({.items = items, .first = &work == &batch.front()});
+    for (Job* job : jobs) job->status.Update(status);
+    if (batch.size() == 1) {
+      Reply(std::move(batch), items);  // Saves the hop between threads.
+    } else {
+      replier.Take(std::move(batch), items);
     }
   }
 }
