@@ -44,7 +44,7 @@ class LoadTest {
  public:
   LoadTest(const client::Connection& connection, const Channels& channels, const Workload& workload,
            const Load& load)
-      : load_(load) {
+      : load_(load), newest_wins_(workload.newest_wins) {
     for (int client = 0; client < load.clients; ++client) {
       senders_.push_back((load.streaming ? Sender::Streaming : Sender::Unary)(
           {.workload = &workload,
@@ -95,7 +95,14 @@ class LoadTest {
                                                    Seconds((frame + phases[camera]) / *load_.fps));
         if (due >= recorder_.end()) return;
         std::this_thread::sleep_until(due);
-        Send(camera, due);
+        const Clock::time_point now = Clock::now();
+        // Catching up on frames whose successors are due would put this thread further behind.
+        if (newest_wins_ && Seconds(now - due).count() * *load_.fps >= 1) {
+          recorder_.Sent(due, now);
+          recorder_.Finished(due, now, {.status = absl::AbortedError(""), .dropped = true});
+        } else {
+          Send(camera, due);
+        }
       }
     }
   }
@@ -125,6 +132,7 @@ class LoadTest {
   }
 
   const Load load_;
+  const bool newest_wins_;
   const Clock::time_point start_ = Clock::now();
   Recorder recorder_{load_, start_};
   std::vector<std::unique_ptr<Sender>> senders_;

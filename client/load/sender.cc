@@ -64,8 +64,15 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
 
   // False if the stream has ended.
   bool Send(Clock::time_point due) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (ended_) return false;
+    // A live camera keeps no backlog of its own either, when the connection cannot keep up.
+    if (options_.workload->newest_wins && written_ < accepted_ && !unanswered_.empty()) {
+      const Clock::time_point stale = std::exchange(unanswered_.back().due, due);
+      lock.unlock();
+      options_.done(stale, {.status = absl::AbortedError(""), .dropped = true});
+      return true;
+    }
     unanswered_.push_back({std::to_string(accepted_++), due});
     WriteNext();
     return true;
@@ -101,7 +108,8 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
       return;
     }
     const Workload& workload = *options_.workload;
-    const auto& requests = written_ == 0 ? workload.requests : workload.later_on_stream;
+    const auto& requests =
+        std::exchange(send_whole_, false) ? workload.requests : workload.later_on_stream;
     client::Slices slices = requests[(options_.first_request + written_) % requests.size()];
     const std::string id = std::to_string(written_++);
     slices.emplace_back(client::FieldPrefix(workload.id_field, id.size()) + id);
@@ -133,6 +141,8 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
       if (frame == unanswered_.end()) frame = unanswered_.begin();
       due = frame->due;
       outcome = reply.outcome;
+      // A full server may not have kept the operations.
+      if (absl::IsResourceExhausted(outcome.status)) send_whole_ = true;
       unanswered_.erase(frame);
     }
     lock.unlock();
@@ -161,6 +171,7 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
   std::deque<Frame> unanswered_;  // Those not yet written too.
   size_t accepted_ = 0;
   size_t written_ = 0;
+  bool send_whole_ = true;
   bool writing_ = false;
   bool closing_ = false;
   bool ended_ = false;

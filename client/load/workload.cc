@@ -99,6 +99,7 @@ absl::StatusOr<Workload> Workload::OfOperations(v1::RunRequest request,
   Workload workload{.unary_method = absl::StrCat(client::kOperationsService, "Run"),
                     .stream_method = absl::StrCat(client::kOperationsService, "RunStream"),
                     .id_field = v1::RunRequest::kIdFieldNumber,
+                    .newest_wins = request.newest_wins(),
                     .read_reply = ReadOperationsReply};
   for (auto* encoded : {&workload.requests, &workload.later_on_stream}) {
     for (const Tensor& input : inputs) {
@@ -117,6 +118,7 @@ absl::StatusOr<Workload> Workload::OfModel(std::span<const client::InferRequest>
                     .read_reply = ReadModelReply};
   for (const client::InferRequest& request : requests) {
     ASSIGN_OR_RETURN(workload.requests.emplace_back(), client::Encode(request));
+    workload.newest_wins = request.parameters.contains("newest_wins");
   }
   workload.later_on_stream = workload.requests;
   return workload;

@@ -27,6 +27,7 @@ struct Workload {
   std::string unary_method;
   std::string stream_method;
   int id_field = 0;
+  bool newest_wins = false;
   std::vector<client::Slices> requests;
   std::vector<client::Slices> later_on_stream;  // The same, less what a stream needs only once.
   // Skips the reply's tensors, so that the tester spends no time on copying them.

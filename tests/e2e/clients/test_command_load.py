@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import grpc
 import pytest
+from harness import Server
 from PIL import Image
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
@@ -102,6 +103,15 @@ def test_a_stall_shows_in_every_frame_that_it_delays(load_other, kind):
     assert run["answered"] == 20
     assert run["latency_ms"]["p50"] > 500
     assert run["frames_per_second"] == 0
+
+
+def test_a_live_camera_keeps_no_backlog(load):
+    flags = ["--stream", "--newest-wins", "--cameras", 1, "--fps", 20000, "--size", "1920x1080"]
+    with Server("--backend=cpu") as server:
+        (run,) = load("--op", "focus", *flags, "-s", server.address)["runs"]
+        assert server.metric("convlane_requests_total") < run["sent"] / 2
+    assert run["answered"] > 0
+    assert run["answered"] + run["dropped"] == run["sent"] == 10000
 
 
 @both_kinds
