@@ -1,6 +1,6 @@
 """Measures whole calls over loopback, each beside its floor or its peer in the same run.
 
-measure.py calls yolox-s.onnx    beside a gRPC server that does nothing
+measure.py calls yolox-s.onnx    beside a gRPC server that does nothing, and baseline.py
 measure.py triton FOLDER         beside Triton, from `pip install --target FOLDER nvidia-pytriton`
 """
 
@@ -30,6 +30,9 @@ Run = dict[str, Any]  # One run of `convlane load --json`.
 # For overload: one tester's open loop cannot send enough.
 TESTERS = 8
 CAMERAS = 8
+# The baseline at its best for throughput.
+BASELINE_PROCESSES = 4
+BASELINE_BATCH = 8
 
 IDENTITY_MODEL = """
 import triton_python_backend_utils as utils
@@ -83,13 +86,22 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str
             process.terminate()
 
 
+def when_ready(process: subprocess.Popen[str]) -> Server:
+    found = re.search(r"grpc=(\S+)", process.stdout.readline())
+    if found is None:
+        sys.exit(f"{process.args} did not start")
+    return Server(found[1], process.pid)
+
+
 @contextlib.contextmanager
 def serving(*command: Any) -> Iterator[Server]:
     with running([*command], stdout=subprocess.PIPE) as process:
-        found = re.search(r"grpc=(\S+)", process.stdout.readline())
-        if found is None:
-            sys.exit(f"{command[0]} did not start")
-        yield Server(found[1], process.pid)
+        yield when_ready(process)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
 
 
 def convlane(models: Path, *flags: str) -> contextlib.AbstractContextManager[Server]:
@@ -106,8 +118,7 @@ def triton(package: Path, scratch: Path) -> Iterator[Server]:
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     stub = home / "python_backend_stubs" / version / "triton_python_backend_stub"
     shutil.copy(stub, home / "backends/python")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
 
     command = [home / "bin/tritonserver", f"--model-repository={model.parent}"]
     command += [f"--backend-directory={home / 'backends'}", "--grpc-address=127.0.0.1"]
@@ -145,7 +156,7 @@ def together(runs: list[Run]) -> Run:
 def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
     pixels = "--size 640x640"
     # The larger batches' plans are built on first use.
-    server.load(seconds, f"yolox {pixels} --concurrency 64")
+    server.load(3, f"yolox {pixels} --concurrency 64")
     with serving("empty-server", 100) as empty:
         for name, clients in (("latency", 1), ("saturated", 64)):
             if name in rows:
@@ -155,16 +166,37 @@ def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
     if "cameras" in rows:
         flags = "yolox --size 1920x1080 --send jpeg --stream --cameras 150"
         show("cameras: 150, 1080p JPEG", server.load(seconds, flags, warmup=1))
-    if "overload" in rows:
-        peak = server.load(seconds, f"yolox {pixels} --concurrency 64 --stream")
-        show("overload: the peak", peak)
-        fps = 2 * peak["frames_per_second"] / (TESTERS * CAMERAS)
-        flags = f"yolox {pixels} --cameras {CAMERAS} --fps {fps:.0f} --stream --newest-wins"
-        for half in ("first", "second"):
-            with ThreadPoolExecutor(TESTERS) as threads:
-                runs = list(threads.map(server.load, [seconds] * TESTERS, [flags] * TESTERS))
-            note = f"{server.resident_mb():.0f} MB "
-            show(f"overload: twice that, {half} half", together(runs), note)
+
+
+def measure_overload(server: Server, seconds: float, overload_seconds: float) -> None:
+    stream = "yolox --size 640x640 --stream"
+    peak = server.load(seconds, f"{stream} --concurrency 64")
+    show("overload: the peak", peak, f"{server.resident_mb():.0f} MB ")
+    fps = 2 * peak["frames_per_second"] / (TESTERS * CAMERAS)
+    flags = f"{stream} --cameras {CAMERAS} --fps {fps:.0f} --newest-wins"
+    with ThreadPoolExecutor(TESTERS) as threads:
+        runs = threads.map(server.load, [overload_seconds] * TESTERS, [flags] * TESTERS)
+        resident = []
+        for _ in range(6):
+            time.sleep(overload_seconds / 6)
+            resident.append(f"{server.resident_mb():.0f}")
+        show("overload: twice that", together(list(runs)), " ".join([*resident, "MB "]))
+
+
+def measure_baseline(server: Server, seconds: float, network: str) -> None:
+    command = [sys.executable, Path(__file__).with_name("baseline.py"), f"--network={network}"]
+    shared = [*command, f"--batch={BASELINE_BATCH}", f"--port={free_port()}"]
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(running(each, stdout=subprocess.PIPE))
+            for each in [command] + [shared] * BASELINE_PROCESSES
+        ]
+        single, batching, *_ = map(when_ready, processes)
+        for name, baseline, clients in (("one client", single, 1), ("64 clients", batching, 64)):
+            for kind, frame in (("pixels", "640x640"), ("jpeg", "1920x1080")):
+                flags = f"yolox --size {frame} --send {kind} --concurrency {clients}"
+                for side, each in (("Python", baseline), ("convlane", server)):
+                    show(f"baseline: {name}, {kind}, {side}", each.load(seconds, flags, warmup=0.7))
 
 
 def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
@@ -205,10 +237,14 @@ def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
     (models / "yolox.pbtxt").write_text('preset: "yolox" precision: FP16')
     with convlane(models, *arguments.server_flags.split()) as server:
         measure_model(server, arguments.seconds, arguments.rows)
+        if "overload" in arguments.rows:
+            measure_overload(server, arguments.seconds, arguments.overload_seconds)
         if "neighbours" in arguments.rows:
             measure_neighbours(server, arguments.seconds, scratch)
         if "operation" in arguments.rows:
             measure_operation(server, arguments.seconds)
+        if "baseline" in arguments.rows:
+            measure_baseline(server, arguments.seconds, arguments.network)
 
 
 def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
@@ -232,7 +268,7 @@ def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    rows = ["latency", "saturated", "cameras", "overload", "neighbours", "operation"]
+    rows = ["latency", "saturated", "cameras", "overload", "neighbours", "operation", "baseline"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -241,6 +277,8 @@ def main() -> None:
     calls = commands.add_parser("calls")
     calls.add_argument("model", type=Path)
     calls.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    calls.add_argument("--overload-seconds", type=float, default=60)
+    calls.add_argument("--network", default="yolox-s", help="the model's name in tools/networks.py")
     calls.add_argument("--server-flags", default="")
     calls.set_defaults(measure=measure_calls)
     peer = commands.add_parser("triton")
