@@ -9,6 +9,9 @@ namespace convlane {
 inline void KeepFreedFrames() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  // A thread's heap then grows in one step, not by an mprotect for each network buffer, which stops
+  // every other thread's page faults.
+  mallopt(M_TOP_PAD, 64 << 20);
 }
 
 }  // namespace convlane

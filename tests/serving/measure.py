@@ -164,8 +164,9 @@ def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
                 show(f"{name}: empty call", empty.load(seconds, f"--op focus {flags}"))
                 show(f"{name}: convlane", server.load(seconds, f"yolox {flags}"))
     if "cameras" in rows:
-        flags = "yolox --size 1920x1080 --send jpeg --stream --cameras 150"
-        show("cameras: 150, 1080p JPEG", server.load(seconds, flags, warmup=1))
+        for cameras in (100, 150):
+            flags = f"yolox --size 1920x1080 --send jpeg --stream --cameras {cameras}"
+            show(f"cameras: {cameras}, 1080p JPEG", server.load(seconds, flags, warmup=1))
 
 
 def measure_overload(server: Server, seconds: float, overload_seconds: float) -> None:
@@ -174,7 +175,8 @@ def measure_overload(server: Server, seconds: float, overload_seconds: float) ->
     show("overload: the peak", peak, f"{server.resident_mb():.0f} MB ")
     fps = 2 * peak["frames_per_second"] / (TESTERS * CAMERAS)
     flags = f"{stream} --cameras {CAMERAS} --fps {fps:.0f} --newest-wins"
-    with ThreadPoolExecutor(TESTERS) as threads:
+    # Real cameras do not take the server's cores. Each tester inherits its thread's priority.
+    with ThreadPoolExecutor(TESTERS, initializer=os.nice, initargs=(10,)) as threads:
         runs = threads.map(server.load, [overload_seconds] * TESTERS, [flags] * TESTERS)
         resident = []
         for _ in range(6):
