@@ -79,6 +79,7 @@ class Detector:
     def __init__(self, name: str, batch: int, device: str) -> None:
         module = Candidates(name).requires_grad_(False)
         module.to(device, memory_format=torch.channels_last)
+        self._module = module  # A CUDA graph reads the weights, but does not keep them alive.
         self.side = module.side
         self._frames = torch.zeros(batch, self.side, self.side, 3, dtype=torch.uint8, device=device)
         self._staged = self._frames.cpu()
