@@ -47,6 +47,7 @@ Choices MakeMma(const Problem& problem, const Target& target) {
   for (int index = 0; index < std::ssize(kMmaTiles); ++index) {
     const MmaTile& tile = kMmaTiles[index];
     if (tile.element_bytes != problem.element_bytes()) continue;
+    if (tile.in_halves == PixelsAlign(problem.input.view, 16)) continue;
     const int shared_bytes = tile.SharedBytes(target.capability);
     if (shared_bytes > target.shared_bytes_per_block) continue;
     if (tile.Channels() >= 2 * sections.packed_rows) continue;
@@ -58,8 +59,7 @@ Choices MakeMma(const Problem& problem, const Target& target) {
                            .tiles_per_section = Divisor(tiles_per_section),
                            .vectors_per_tap = Divisor(layout.slab_channels / vector_channels),
                            .steps = static_cast<int>(layout.steps()),
-                           .stages = tile.Stages(target.capability),
-                           .in_halves = !PixelsAlign(problem.input.view, 16)};
+                           .stages = tile.Stages(target.capability)};
     const int64_t blocks =
         CeilDiv(int64_t{geometry.pixels}, tile.Pixels()) * params.channel_tiles.value();
     const Grid grid{.blocks = static_cast<unsigned>(blocks),

@@ -79,17 +79,34 @@ class Loader {
   }
 
   __device__ __forceinline__ void StartWeights(int step, int stage) {
-    const int64_t row = int64_t{step} * p_.sections.Rows() + channels_.first_row + Row();
+    const int bytes = step < p_.steps ? 16 : 0;
+    const int64_t row =
+        int64_t{bytes > 0 ? step : 0} * p_.sections.Rows() + channels_.first_row + Row();
     const char* from = static_cast<const char*>(p_.weights) + row * kMmaRowBytes + Vector() * 16;
     const int to = stage * kTile.StageBytes() + Swizzled(kTile.Pixels() + Row(), Vector());
 #pragma unroll
     for (int i = 0; i < kWeightPasses; ++i) {
-      weights_.Start(i, to, from + i * kRowsPerPass * kMmaRowBytes, 16);
+      weights_.Start(i, to, from + i * kRowsPerPass * kMmaRowBytes, bytes);
     }
   }
 
   __device__ __forceinline__ void StartInput(int step, int stage) {
-    kCapability >= 80 && p_.in_halves ? Gather<true>(step, stage) : Gather<false>(step, stage);
+    const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
+    const int channel = channels_.first_in + vector * kVectorChannels;
+    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
+    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
+    const Position<3> reach = ReachOf<3>(tap, p_.geometry);
+    const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
+#pragma unroll
+    for (int i = 0; i < kInputPasses; ++i) {
+      const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
+      // An offset that is used fits 32 bits, whatever its parts wrap to.
+      const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
+      input_.template Start<kTile.in_halves>(
+          i, to,
+          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
+          bytes);
+    }
   }
 
   __device__ __forceinline__ void Land() const {
@@ -104,26 +121,6 @@ class Loader {
 
   static __device__ __forceinline__ int Row() { return threadIdx.x / 8; }
   static __device__ __forceinline__ int Vector() { return threadIdx.x % 8; }
-
-  template <bool kInHalves>
-  __device__ __forceinline__ void Gather(int step, int stage) {
-    const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
-    const int channel = channels_.first_in + vector * kVectorChannels;
-    const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
-    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
-    const Position<3> reach = ReachOf<3>(tap, p_.geometry);
-    const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
-#pragma unroll
-    for (int i = 0; i < kInputPasses; ++i) {
-      const int bytes = IsInside(corners_[i], reach, p_.geometry) ? input_bytes_ : 0;
-      // An offset that is used fits 32 bits, whatever its parts wrap to.
-      const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
-      input_.template Start<kInHalves>(
-          i, to,
-          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
-          bytes);
-    }
-  }
 
   const MmaParams& p_;
   const ChannelTile& channels_;
@@ -253,11 +250,12 @@ __device__ __forceinline__ void RunBlock(const MmaParams& p) {
       stages == kTile.stages ? WaitForCopies<kTile.stages - 2>() : WaitForCopies<0>();
     }
     __syncthreads();  // This stage has arrived, and every warp is done with the last.
-    const int ahead = step + stages - 1;
-    if (ahead < p.steps) loader.StartInput(ahead, free), loader.StartWeights(ahead, free);
+    // Steps past the end read nothing. With no branch, their arithmetic hides among the products.
+    loader.StartWeights(step + stages - 1, free);
+    loader.StartInput(step + stages - 1, free);
     if constexpr (kCapability >= 80) CommitCopies();
     MultiplyStage<kTile>(sums, stage, seat);
-    if (ahead < p.steps) loader.Land();
+    loader.Land();
     free = stage;
     stage = stage + 1 == stages ? 0 : stage + 1;
   }
@@ -268,6 +266,7 @@ __device__ __forceinline__ void RunBlock(const MmaParams& p) {
                 return PlaceOf(first_pixel + seat.first_pixel + slice * kChunkPixels + RowOf(half),
                                p.geometry);
               });
+  if constexpr (kCapability >= 80) WaitForCopies<0>();
   __syncthreads();  // The stages' memory is used again below.
   if constexpr (kTile.warps_deep > 1) AddDepths<kTile>(sums, seat);
   if (seat.depth > 0) return;
@@ -284,7 +283,8 @@ __device__ __forceinline__ void RunBlock(const MmaParams& p) {
 
 template <int kIndex>
 __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
-  if constexpr (kMmaTiles[kIndex].element_bytes == 2 || kCapability >= 80) {
+  if constexpr ((kMmaTiles[kIndex].element_bytes == 2 && !kMmaTiles[kIndex].in_halves) ||
+                kCapability >= 80) {
     RunBlock<kMmaTiles[kIndex]>(p);
   } else {
     __trap();

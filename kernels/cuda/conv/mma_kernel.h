@@ -17,7 +17,8 @@ struct MmaTile {
   // Chunks a warp.
   int slices;
   int chunks;
-  int stages;  // With cp.async. Without, there are two.
+  int stages;              // With cp.async. Without, there are two.
+  bool in_halves = false;  // The input's pixels start on 8 bytes, not 16. Needs sm_80.
 
   constexpr int Pixels() const { return warps_down * slices * kChunkPixels; }
   constexpr int Channels() const { return warps_across * chunks * kChunkChannels; }
@@ -31,9 +32,11 @@ struct MmaTile {
 };
 
 inline constexpr MmaTile kMmaTiles[] = {
-    {2, 2, 2, 1, 4, 2, 3}, {2, 4, 1, 1, 2, 2, 3}, {2, 4, 1, 1, 2, 1, 3}, {2, 2, 2, 1, 2, 1, 4},
-    {2, 2, 1, 2, 2, 1, 6}, {2, 1, 1, 4, 2, 1, 8}, {2, 1, 1, 4, 1, 1, 8}, {4, 4, 1, 1, 2, 2, 3},
-    {4, 4, 1, 1, 2, 1, 3}, {4, 2, 1, 2, 2, 1, 4}, {4, 1, 1, 4, 2, 1, 4},
+    {2, 2, 2, 1, 4, 2, 3},       {2, 4, 1, 1, 2, 2, 3},       {2, 4, 1, 1, 2, 1, 3},
+    {2, 2, 2, 1, 2, 1, 4},       {2, 2, 1, 2, 2, 1, 6},       {2, 1, 1, 4, 2, 1, 8},
+    {2, 1, 1, 4, 1, 1, 8},       {4, 4, 1, 1, 2, 2, 3},       {4, 4, 1, 1, 2, 1, 3},
+    {4, 2, 1, 2, 2, 1, 4},       {4, 1, 1, 4, 2, 1, 4},       {2, 4, 1, 1, 2, 2, 3, true},
+    {2, 4, 1, 1, 2, 1, 3, true}, {2, 1, 1, 4, 2, 1, 8, true}, {4, 4, 1, 1, 2, 1, 3, true},
 };
 
 struct MmaParams {
@@ -47,7 +50,6 @@ struct MmaParams {
   Divisor vectors_per_tap;  // Of 16 bytes.
   int steps;
   int stages;
-  bool in_halves;  // The input's pixels start on 8 bytes, not 16. Needs sm_80.
 };
 
 using MmaKernel = void (*)(MmaParams);
