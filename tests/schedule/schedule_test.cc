@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "server/schedule/admission.h"
 #include "server/schedule/copy_crew.h"
 #include "server/schedule/fair_queue.h"
@@ -416,7 +417,7 @@ TEST(CopyCrewTest, CopiesAllAndNoMoreAtAnyAlignment) {
     std::string to(from.size() + 2 * guard, '-');
     crew.Copy(from, reinterpret_cast<std::byte*>(&to[guard]));
     const std::string dashes(guard, '-');
-    ASSERT_TRUE(to == dashes + std::string(from) + dashes) << guard;
+    ASSERT_TRUE(to == absl::StrCat(dashes, std::string(from), dashes)) << guard;
   }
 }
 
