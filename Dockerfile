@@ -20,14 +20,16 @@ RUN ./dev package cpu \
     && ./dev run tar --extract --file build/convlane-cpu.tar.zst --one-top-level=/out
 
 FROM source AS build-cuda
-# cuDNN opens its engines, cuBLAS and NVRTC while it runs, so no linker lists them.
+# cuDNN opens its engines, cuBLAS and NVRTC while it runs, so no linker lists them. Its "adv" library
+# holds recurrent and attention layers, which the graph API never opens.
 RUN --mount=type=cache,target=/root/.cache/ccache \
     ./dev package \
     && ./dev run tar --extract --file build/convlane-release.tar.zst --one-top-level=/out \
     && cp --dereference .env/lib/libnvjpeg.so.13 /out/lib \
     && mkdir /cudnn \
     && cp --dereference .env/lib/libcudnn*.so.9 .env/lib/libcublas*.so.13 .env/lib/libnvrtc.so.13 \
-       .env/lib/libnvrtc-builtins.so.13.0 /cudnn
+       .env/lib/libnvrtc-builtins.so.13.0 /cudnn \
+    && rm /cudnn/libcudnn_adv.so.9
 
 FROM ${RUNTIME_BASE} AS runtime
 ENV PATH=/opt/convlane/bin:$PATH \
