@@ -1,3 +1,3 @@
 find_package(hdr_histogram CONFIG REQUIRED)
 
-convlane_library(load PUBLIC convlane::client PRIVATE hdr_histogram::hdr_histogram)
+convlane_library(load PUBLIC convlane::client PRIVATE convlane::backend hdr_histogram::hdr_histogram)

@@ -1,6 +1,5 @@
 #include "client/load/run.h"
 
-#include <sched.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "client/load/recorder.h"
 #include "client/load/sender.h"
+#include "kernels/backend/resources.h"
 
 namespace convlane::load {
 namespace {
@@ -23,12 +23,6 @@ namespace {
 using Channels = std::vector<std::shared_ptr<grpc::Channel>>;
 
 constexpr std::chrono::milliseconds kProgressInterval{250};
-
-int AvailableCores() {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
-  return CPU_COUNT(&cores);
-}
 
 // When in a frame's period each camera sends, as a rising share of it. Real cameras are not
 // synchronised, so their frames bunch; even spacing would flatter the server.
@@ -77,7 +71,7 @@ class LoadTest {
     Measurement result = recorder_.Snapshot(recorder_.end());
     result.cpu_cores = static_cast<double>(cpu_at_end - cpu_at_start) / CLOCKS_PER_SEC /
                        Seconds(cpu_sampled - start_).count();
-    result.available_cores = AvailableCores();
+    result.available_cores = UsableCores();
     return result;
   }
 

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/backend/resources.h"
+
 namespace convlane {
 
 // Calls `work(i)` for each i below `count`, on this thread and new ones, and waits for them all.
@@ -16,8 +18,7 @@ void OnThreads(int64_t count, int64_t most_threads, const Work& work) {
   const auto take_turns = [&] {
     for (int64_t i = next++; i < count; i = next++) work(i);
   };
-  int64_t threads = std::min(count, most_threads);
-  if (threads > 1) threads = std::min<int64_t>(threads, std::thread::hardware_concurrency());
+  const int64_t threads = std::min<int64_t>({count, most_threads, UsableCores()});
   std::vector<std::jthread> helpers;
   for (int64_t i = 1; i < threads; ++i) helpers.emplace_back(take_turns);
   take_turns();

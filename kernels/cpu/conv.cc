@@ -1,7 +1,5 @@
 // Conv on oneDNN, in FP32 with channels last and no gaps: on a slice of channels, or with channels
 // first on one side only, oneDNN drops to its reference code.
-#include <omp.h>
-
 #include <algorithm>
 #include <string_view>
 
@@ -130,7 +128,7 @@ bool PrefersOwnDepthwise(const Step& step, const Conv& conv, const Fusion& fusio
   // breaks even on MobileNetV2 with 4 threads, and saves a tenth of its time with 16.
   constexpr int kManyThreads = 8;
   const bool second_pass = fusion.rest.activation.kind != Activation::Kind::kNone;
-  if (second_pass && omp_get_max_threads() >= kManyThreads) return true;
+  if (second_pass && host::TeamSize() >= kManyThreads) return true;
   return std::string_view(description.impl_info_str()).find("_dw") == std::string_view::npos;
 }
 

@@ -1,8 +1,6 @@
 #include "kernels/cpu/device.h"
 
-#include <omp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +11,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/backend/resources.h"
 #include "kernels/host/parallel.h"
 #include "kernels/ops/arithmetic.h"
 #include "kernels/ops/program.h"
@@ -75,7 +74,7 @@ class HostQueue : public Queue {
 class HostDevice : public Device {
  public:
   std::string name() const override {
-    const int threads = omp_get_max_threads();
+    const int threads = host::TeamSize();
     return absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads");
   }
 
@@ -114,7 +113,7 @@ class HostDevice : public Device {
                      total_bytes_, " are in use"));
   }
 
-  int64_t total_bytes_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int64_t total_bytes_ = UsableMemoryBytes();
   // Memory may outlive the device.
   std::shared_ptr<std::atomic<int64_t>> used_bytes_ = std::make_shared<std::atomic<int64_t>>(0);
 };

@@ -39,7 +39,7 @@ const dnnl::engine& Engine() {
 
 absl::Status Catching(absl::FunctionRef<void()> calls) {
   try {
-    calls();
+    host::RunWithThreads(host::TeamSize(), calls);
   } catch (const dnnl::error& error) {
     const std::string message = absl::StrCat("oneDNN: ", error.what());
     if (error.status == dnnl_out_of_memory) return absl::ResourceExhaustedError(message);
@@ -100,7 +100,8 @@ Packing PackingOf(const Operand& source, const Layout& layout) {
             return Catching([&] {
               dnnl::memory from = Wrap(given, constants[0].bytes().data() + offset_bytes);
               dnnl::memory to = Wrap(layout, packed.data());
-              host::RunAlone([&] { dnnl::reorder(from, to).execute(ThreadStream(), from, to); });
+              host::RunWithThreads(
+                  1, [&] { dnnl::reorder(from, to).execute(ThreadStream(), from, to); });
             });
           }};
 }

@@ -17,7 +17,8 @@ using Layout = dnnl::memory::desc;
 
 const dnnl::engine& Engine();
 
-// Runs `calls`, and turns what oneDNN throws into a status.
+// Runs `calls`, in which oneDNN plans for the leader's team, and turns what it throws into a
+// status.
 absl::Status Catching(absl::FunctionRef<void()> calls);
 
 // An FP32 view, without its offset.

@@ -2,7 +2,9 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <condition_variable>
+#include <cstdlib>
 #include <future>
 #include <mutex>
 #include <queue>
@@ -10,6 +12,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "kernels/backend/resources.h"
 
 namespace convlane::host {
 namespace {
@@ -34,6 +37,7 @@ class Leader {
  private:
   [[noreturn]] void Serve() {
     is_leader = true;
+    omp_set_num_threads(TeamSize());
     while (true) Next()();
   }
 
@@ -52,15 +56,23 @@ class Leader {
 
 }  // namespace
 
+int TeamSize() {
+  static const int kSize =
+      std::getenv("OMP_NUM_THREADS") != nullptr
+          ? omp_get_max_threads()
+          : static_cast<int>(std::min<int64_t>(omp_get_num_procs(), ReadContainerLimits().cores));
+  return kSize;
+}
+
 void RunOnLeader(absl::FunctionRef<void()> work) {
   if (is_leader) return work();
   static auto* const leader = new Leader;  // Lives until the process ends, as OpenMP's threads do.
   leader->Submit(work).get();
 }
 
-void RunAlone(absl::FunctionRef<void()> work) {
-  const absl::Cleanup restore = [threads = omp_get_max_threads()] { omp_set_num_threads(threads); };
-  omp_set_num_threads(1);
+void RunWithThreads(int threads, absl::FunctionRef<void()> work) {
+  const absl::Cleanup restore = [before = omp_get_max_threads()] { omp_set_num_threads(before); };
+  omp_set_num_threads(threads);
   work();
 }
 

@@ -11,11 +11,15 @@
 
 namespace convlane::host {
 
+// OMP_NUM_THREADS, or else the cores that the process may use, within its container's quota.
+int TeamSize();
+
 // Runs `work` on the leader and waits for it, passing on what it throws. Callers take turns.
 void RunOnLeader(absl::FunctionRef<void()> work);
 
-// Runs `work` here, with OpenMP held to this thread alone.
-void RunAlone(absl::FunctionRef<void()> work);
+// Runs `work` here, with OpenMP set to `threads`. That setting is each thread's own, and starts at
+// all of the machine's cores.
+void RunWithThreads(int threads, absl::FunctionRef<void()> work);
 
 // Calls `work(begin, end)` on ranges that cover [0, count): on the leader one for each thread, and
 // elsewhere just one. `cost` is about how many elements the loop touches; a cheap one is not split.

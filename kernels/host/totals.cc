@@ -1,10 +1,10 @@
 #include "kernels/host/totals.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
+
+#include "kernels/host/parallel.h"
 
 namespace convlane::host {
 
@@ -12,7 +12,7 @@ namespace convlane::host {
 // that is reduced leaves a set of totals from each thread to join, so those must be few.
 int AxisToShare(const View& x, const View& totals) {
   constexpr int64_t kLongAxis = 7;
-  const int64_t many_terms = 32 * int64_t{omp_get_max_threads()};
+  const int64_t many_terms = 32 * int64_t{TeamSize()};
   const bool few_totals = totals.elements() == 1 || x.elements() / totals.elements() >= many_terms;
   const auto merit = [&](int axis) {
     const int64_t size = (few_totals ? x : totals).shape[axis];

@@ -6,6 +6,7 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "kernels/backend/resources.h"
 #include "server/operations/executor.h"
 
 namespace convlane::rpc {
@@ -86,8 +87,7 @@ absl::StatusOr<schedule::Scheduler*> Runtime::SchedulerOf(Device& device) {
   for (std::unique_ptr<Queue>& queue : queues) {
     ASSIGN_OR_RETURN(queue, device.NewQueue());
   }
-  schedule::Scheduler::Options options{
-      .workers = std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, 16)};
+  schedule::Scheduler::Options options{.workers = std::clamp(UsableCores(), 2, 16)};
   if (!device.is_host()) options.hang_timeout = HangTimeout(options_.operations.work_seconds);
   auto& scheduler = schedulers_[&device];
   scheduler = std::make_unique<schedule::Scheduler>(std::move(queues), std::move(options));

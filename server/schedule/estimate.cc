@@ -1,11 +1,11 @@
 #include "server/schedule/estimate.h"
 
 #include <algorithm>
-#include <thread>
 #include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/backend/resources.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::schedule {
@@ -59,7 +59,7 @@ double EstimateSeconds(const Program& program, const Device& device) {
     calls += HostCalls(step);
   }
   if (!device.is_host()) return seconds;
-  return seconds / std::max(1U, std::thread::hardware_concurrency()) + calls * kHostCallSeconds;
+  return seconds / UsableCores() + calls * kHostCallSeconds;
 }
 
 }  // namespace

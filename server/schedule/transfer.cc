@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "kernels/backend/resources.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::schedule {
@@ -16,9 +16,7 @@ constexpr int64_t kPieceAlignment = 256;
 constexpr int64_t kPinnedBytes = 4 * kPieceBytes;
 
 // Three lanes' crews then leave most of the cores to gRPC, most of the time.
-int CopyHelpers() {
-  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4 - 1, 0, 3);
-}
+int CopyHelpers() { return std::clamp(UsableCores() / 4 - 1, 0, 3); }
 
 }  // namespace
 
