@@ -9,17 +9,12 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/walk.h"
 #include "kernels/ops/formulas.h"
 
 namespace convlane::cuda {
-
-// Buffers are touched only after this call.
-__device__ __forceinline__ void AwaitInputs() {
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
-}
 
 // Between a warp's loads and their first use, where ptxas would save registers by waiting for a few
 // loads at a time. All the warp's threads must call it.
@@ -160,10 +155,9 @@ template <int kLanes>
 __device__ __forceinline__ Floats<kLanes> Unpack(const Fetched<kLanes>& fetched, DType dtype) {
   Floats<kLanes> values;
   for (int lane = 0; lane < kLanes; ++lane) {
-    const auto pair = BitCast<__half2>(fetched.words[lane / 2]);
-    values[lane] = dtype != DType::kFloat16 ? __uint_as_float(fetched.words[lane])
-                   : lane % 2 == 0          ? __low2float(pair)
-                                            : __high2float(pair);
+    const float2 pair = UnpackHalves(fetched.words[lane / 2]);
+    const float half = lane % 2 == 0 ? pair.x : pair.y;
+    values[lane] = dtype == DType::kFloat16 ? half : __uint_as_float(fetched.words[lane]);
   }
   return values;
 }
@@ -172,13 +166,9 @@ template <int kLanes>
 __device__ __forceinline__ void StoreFloats(const Array& array, int64_t offset,
                                             const Floats<kLanes>& v) {
   if constexpr (kLanes == 1) {
-    if (array.dtype == DType::kFloat16) {
-      Elements<__half>(array)[offset] = __float2half(v[0]);
-    } else {
-      Elements<float>(array)[offset] = v[0];
-    }
+    StoreOne(array.data, offset, array.dtype == DType::kFloat16, v[0]);
   } else if (array.dtype == DType::kFloat16) {
-    const auto pair = [&](int i) { return BitCast<uint32_t>(__floats2half2_rn(v[i], v[i + 1])); };
+    const auto pair = [&](int i) { return PackHalves(v[i], v[i + 1]); };
     StoreGlobal(Elements<__half>(array) + offset, {pair(0), pair(2), pair(4), pair(6)});
   } else {
     for (int i = 0; i < kLanes; i += 4) {

@@ -20,6 +20,12 @@ __device__ __forceinline__ void ReleaseNextKernel() {
 #endif
 }
 
+// Buffers are touched only after this call.
+__device__ __forceinline__ void AwaitInputs() {
+  WaitForEarlierKernels();
+  ReleaseNextKernel();
+}
+
 // Stays one 16-byte store where the compiler would merge those of two branches into narrow ones.
 __device__ __forceinline__ void StoreGlobal(void* to, uint4 words) {
   asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),

@@ -20,6 +20,21 @@ CONVLANE_HOST_DEVICE constexpr bool IsNan(T x) {
 
 // Element-wise functions. Inputs that a function does not take are ignored, and truth is 1 or 0.
 
+// Those that read the same for floats and integers. Any other gives `a`.
+template <Function kFunction, class T>
+CONVLANE_HOST_DEVICE inline T ApplyLogic(T a, T b, T c) {
+  using enum Function;
+  if constexpr (kFunction == kNot) return a == 0;
+  if constexpr (kFunction == kAnd) return a != 0 && b != 0;
+  if constexpr (kFunction == kOr) return a != 0 || b != 0;
+  if constexpr (kFunction == kXor) return (a != 0) != (b != 0);
+  if constexpr (kFunction == kEqual) return a == b;
+  if constexpr (kFunction == kLess) return a < b;
+  if constexpr (kFunction == kLessOrEqual) return a <= b;
+  if constexpr (kFunction == kWhere) return a != 0 ? b : c;
+  return a;
+}
+
 template <Function kFunction>
 CONVLANE_HOST_DEVICE inline float Apply(float a, float b, float c) {
   using enum Function;
@@ -39,7 +54,6 @@ CONVLANE_HOST_DEVICE inline float Apply(float a, float b, float c) {
   // In this form the exponential cannot overflow.
   if constexpr (kFunction == kSoftplus) return (a > 0 ? a : 0) + log1pf(expf(-fabsf(a)));
   if constexpr (kFunction == kMish) return a * tanhf(Apply<kSoftplus>(a, b, c));
-  if constexpr (kFunction == kNot) return a == 0;
   if constexpr (kFunction == kAdd) return a + b;
   if constexpr (kFunction == kSub) return a - b;
   if constexpr (kFunction == kMul) return a * b;
@@ -54,15 +68,8 @@ CONVLANE_HOST_DEVICE inline float Apply(float a, float b, float c) {
   if constexpr (kFunction == kMin) return a < b || IsNan(a) ? a : b;
   if constexpr (kFunction == kPrelu) return a < 0 ? a * b : a;
   if constexpr (kFunction == kElu) return a < 0 ? b * expm1f(a) : a;
-  if constexpr (kFunction == kAnd) return a != 0 && b != 0;
-  if constexpr (kFunction == kOr) return a != 0 || b != 0;
-  if constexpr (kFunction == kXor) return (a != 0) != (b != 0);
-  if constexpr (kFunction == kEqual) return a == b;
-  if constexpr (kFunction == kLess) return a < b;
-  if constexpr (kFunction == kLessOrEqual) return a <= b;
-  if constexpr (kFunction == kWhere) return a != 0 ? b : c;
   if constexpr (kFunction == kMulAdd) return fmaf(a, b, c);
-  return a;
+  return ApplyLogic<kFunction>(a, b, c);
 }
 
 // Wraps on overflow. A negative exponent divides, toward zero.
@@ -85,7 +92,6 @@ CONVLANE_HOST_DEVICE inline int64_t Apply(int64_t a, int64_t b, int64_t c) {
   if constexpr (kFunction == kAbs) return a < 0 ? Apply<kNeg>(a, b, c) : a;
   if constexpr (kFunction == kNeg) return static_cast<int64_t>(0 - bits(a));
   if constexpr (kFunction == kSign) return int64_t{a > 0} - int64_t{a < 0};
-  if constexpr (kFunction == kNot) return a == 0;
   if constexpr (kFunction == kAdd) return static_cast<int64_t>(bits(a) + bits(b));
   if constexpr (kFunction == kSub) return static_cast<int64_t>(bits(a) - bits(b));
   if constexpr (kFunction == kMul) return static_cast<int64_t>(bits(a) * bits(b));
@@ -100,15 +106,8 @@ CONVLANE_HOST_DEVICE inline int64_t Apply(int64_t a, int64_t b, int64_t c) {
   if constexpr (kFunction == kMax) return a > b ? a : b;
   if constexpr (kFunction == kMin) return a < b ? a : b;
   if constexpr (kFunction == kPrelu) return a < 0 ? Apply<kMul>(a, b, c) : a;
-  if constexpr (kFunction == kAnd) return a != 0 && b != 0;
-  if constexpr (kFunction == kOr) return a != 0 || b != 0;
-  if constexpr (kFunction == kXor) return (a != 0) != (b != 0);
-  if constexpr (kFunction == kEqual) return a == b;
-  if constexpr (kFunction == kLess) return a < b;
-  if constexpr (kFunction == kLessOrEqual) return a <= b;
-  if constexpr (kFunction == kWhere) return a != 0 ? b : c;
   if constexpr (kFunction == kMulAdd) return static_cast<int64_t>(bits(a) * bits(b) + bits(c));
-  return a;
+  return ApplyLogic<kFunction>(a, b, c);
 }
 
 // Calls `visit.template operator()<function>()`, so that a loop over values switches only once.

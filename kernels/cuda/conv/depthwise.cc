@@ -1,7 +1,6 @@
 // Chooses and launches the depthwise kernels.
 #include <algorithm>
 #include <array>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -43,21 +42,6 @@ double Cost(int each, const Grid& grid, const Target& target) {
   return each * (2 + blocks * grid.threads.x / 128);
 }
 
-template <class Params>
-Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, Params params,
-                 const Problem& problem, const WeightLayout& layout, const Target& target) {
-  params.epilogue = EpilogueOf(problem, layout.sections);
-  params.geometry = problem.geometry();
-  return {std::move(name), [=](const Bindings& bindings) {
-            Params bound = params;
-            bound.input = bindings.Address(problem.input);
-            bound.weights =
-                reinterpret_cast<const float*>(bindings.packed[0] + layout.weights_offset());
-            bound.epilogue = Bound(params.epilogue, problem, bindings);
-            return LaunchKernel(kernel, grid, bound, target, bindings.stream);
-          }};
-}
-
 void AddRunKernels(const Problem& problem, const WeightLayout& layout, const Target& target,
                    Costed& costed) {
   const Windows& windows = problem.op.windows;
@@ -67,7 +51,9 @@ void AddRunKernels(const Problem& problem, const WeightLayout& layout, const Tar
     const int pieces = problem.in_channels() / 4;
     const int phases = std::min(windows[1].dilation(), windows[1].out());
     const int runs = CeilDiv(windows[1].out(), int64_t{tile.run} * phases) * phases;
-    const DepthwiseParams params{.pieces = Divisor(pieces),
+    const DepthwiseParams params{.epilogue = EpilogueOf(problem, layout.sections),
+                                 .geometry = problem.geometry(),
+                                 .pieces = Divisor(pieces),
                                  .runs = Divisor(runs),
                                  .phases = Divisor(phases),
                                  .threads = problem.batch() * windows[0].out() * runs * pieces};
@@ -89,7 +75,9 @@ void AddHaloKernels(const Problem& problem, const WeightLayout& layout, const Ta
     const HaloTile& tile = kHaloTiles[index];
     if (!Fits(tile, problem)) continue;
     for (const int warps : {kHaloLeastWarps, kHaloMostWarps}) {
-      const HaloParams params{.channels = problem.in_channels(),
+      const HaloParams params{.epilogue = EpilogueOf(problem, layout.sections),
+                              .geometry = problem.geometry(),
+                              .channels = problem.in_channels(),
                               .chunks = Divisor(CeilDiv(problem.in_channels(), kHaloChannels)),
                               .runs = Divisor(CeilDiv(windows[1].out(), kHaloRun)),
                               .bands = Divisor(CeilDiv(windows[0].out(), warps * tile.rows))};

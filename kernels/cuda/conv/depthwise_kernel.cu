@@ -65,8 +65,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
     LoadFour(weights[i], p.weights + (i * p.pieces.value() + piece) * 4, false);
   float bias[4];
   LoadFour(bias, p.epilogue.bias + piece * 4, false);
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   if (thread >= p.threads) return;
 
   float sums[kTile.run * 4] = {};
@@ -169,8 +168,7 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
       fills && static_cast<unsigned>(top + halo_row) < down.in && first_channel < p.channels
           ? across.in
           : 0;
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
 
   static_assert(kTile.Span(kHaloLeastWarps * kTile.rows) <= kHaloLeastWarps * 32 / kPieces);
   Piece pieces[kColumns] = {};

@@ -3,11 +3,14 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "kernels/backend/task.h"
 #include "kernels/cuda/conv/problem.h"
+#include "kernels/cuda/conv/weights.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/cuda/target.h"
 
 namespace convlane::cuda::conv {
@@ -47,6 +50,20 @@ Choices MakeDepthwise(const Problem& problem, const Target& target);
 // These two take any problem.
 Choices MakeSimt(const Problem& problem, const Target& target);
 Choices MakeDirect(const Problem& problem, const Target& target);
+
+// A kernel that binds the addresses in `params` (input, weights and epilogue) at each launch.
+template <class Params>
+Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, const Params& params,
+                 const Problem& problem, const WeightLayout& layout, const Target& target) {
+  return {std::move(name), [=](const Bindings& bindings) {
+            Params bound = params;
+            bound.input = bindings.Address(problem.input);
+            bound.weights = reinterpret_cast<decltype(bound.weights)>(bindings.packed[0] +
+                                                                      layout.weights_offset());
+            bound.epilogue = Bound(params.epilogue, problem, bindings);
+            return LaunchKernel(kernel, grid, bound, target, bindings.stream);
+          }};
+}
 
 // The kernels of the `most` lowest costs, in order.
 inline std::vector<Kernel> Cheapest(std::vector<std::pair<double, Kernel>> costed, int most) {

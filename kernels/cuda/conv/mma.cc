@@ -66,15 +66,8 @@ Choices MakeMma(const Problem& problem, const Target& target) {
                     .threads = kMmaThreads,
                     .shared_bytes = shared_bytes};
     costed.emplace_back(Cost(tile, blocks, params.steps, target),
-                        Kernel{absl::StrCat("mma ", tile.Pixels(), "x", tile.Channels()),
-                               [=](const Bindings& bindings) {
-                                 MmaParams bound = params;
-                                 bound.input = bindings.Address(problem.input);
-                                 bound.weights = bindings.packed[0] + layout.weights_offset();
-                                 bound.epilogue = Bound(params.epilogue, problem, bindings);
-                                 return LaunchKernel(MmaKernelFor(index), grid, bound, target,
-                                                     bindings.stream);
-                               }});
+                        Launching(absl::StrCat("mma ", tile.Pixels(), "x", tile.Channels()),
+                                  MmaKernelFor(index), grid, params, problem, layout, target));
   }
   return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }

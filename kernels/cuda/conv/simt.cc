@@ -34,18 +34,6 @@ SimtParams ParamsOf(const Problem& problem, const WeightLayout& layout, int tile
           .terms = static_cast<int>(layout.steps())};
 }
 
-Kernel KernelOf(std::string name, SimtKernel kernel, const Grid& grid, const SimtParams& params,
-                const Problem& problem, const WeightLayout& layout, const Target& target) {
-  return {std::move(name), [=](const Bindings& bindings) {
-            SimtParams bound = params;
-            bound.input = bindings.Address(problem.input);
-            bound.weights =
-                reinterpret_cast<const float*>(bindings.packed[0] + layout.weights_offset());
-            bound.epilogue = Bound(params.epilogue, problem, bindings);
-            return LaunchKernel(kernel, grid, bound, target, bindings.stream);
-          }};
-}
-
 std::optional<Kernel> SlidingKernelOf(const Problem& problem, const WeightLayout& layout,
                                       const Target& target) {
   SimtParams params = ParamsOf(problem, layout, 1);
@@ -63,7 +51,7 @@ std::optional<Kernel> SlidingKernelOf(const Problem& problem, const WeightLayout
       Divisor(CeilDiv(width, int64_t{kSlidingRun} * across.dilation) * params.phases.value());
   params.threads = static_cast<int>(params.geometry.pixels / width) * params.runs.value() *
                    problem.out_channels();
-  return KernelOf(
+  return Launching(
       "sliding",
       SlidingKernel(CeilDiv(int64_t{across.taps.value()}, across.stride), problem.is_half()),
       {.blocks = dim3(CeilDiv(int64_t{params.threads}, kSlidingThreads)),
@@ -89,9 +77,9 @@ Choices MakeSimt(const Problem& problem, const Target& target) {
         CeilDiv(int64_t{params.geometry.pixels}, tile.pixels) * params.channel_tiles.value();
     costed.emplace_back(
         Cost(tile, blocks, target),
-        KernelOf(absl::StrCat("simt ", tile.pixels, "x", tile.channels), SimtKernelFor(index),
-                 {.blocks = dim3(blocks), .threads = kSimtThreads}, params, problem, layout,
-                 target));
+        Launching(absl::StrCat("simt ", tile.pixels, "x", tile.channels), SimtKernelFor(index),
+                  {.blocks = dim3(blocks), .threads = kSimtThreads}, params, problem, layout,
+                  target));
   }
   return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
@@ -104,9 +92,9 @@ Choices MakeDirect(const Problem& problem, const Target& target) {
                          PixelsAlign(problem.input.view, 4 * problem.element_bytes());
   const int64_t threads = int64_t{params.geometry.pixels} * params.channel_tiles.value();
   std::vector kernels = {
-      KernelOf("direct", DirectKernel(),
-               {.blocks = dim3(CeilDiv(threads, kSimtThreads)), .threads = kSimtThreads}, params,
-               problem, layout, target)};
+      Launching("direct", DirectKernel(),
+                {.blocks = dim3(CeilDiv(threads, kSimtThreads)), .threads = kSimtThreads}, params,
+                problem, layout, target)};
   // Sliding gains when taps share loads, and when a warp's lanes read different channels.
   const bool slides = problem.groups() > 1 && params.geometry.taps > 1;
   if (const std::optional<Kernel> sliding = SlidingKernelOf(problem, layout, target)) {

@@ -97,8 +97,7 @@ __global__ void __launch_bounds__(kSimtThreads) TiledConv(const __grid_constant_
     return (piece * kThreadsAcross + static_cast<int>(threadIdx.x) % kThreadsAcross) * 4;
   };
   __syncthreads();
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
 
   float sums[kPixels][kPieces][4] = {};
   Terms<kTile> terms;
@@ -154,8 +153,7 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
   }
   float bias[4];
   LoadFour(bias, p.epilogue.bias + channel, false);
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   if (place.pixel < 0) return;
 
   float sums[4] = {};

@@ -106,8 +106,7 @@ __global__ void __launch_bounds__(kSlidingThreads)
       static_cast<const T*>(p.input) + corner.offset +
       p.group_out_channels.Quotient(channel) * p.group_in_channels.value() * geometry.channel_step;
   const float bias = p.epilogue.bias[channel];
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   if (thread >= p.threads || x >= across.out.value()) return;
 
   float sums[kSlidingRun] = {};

@@ -222,8 +222,7 @@ __device__ __forceinline__ void RunBlock(const StemParams& p) {
   PatchPart<T> part(p);
   Origin next = OriginOf(p, blockIdx.x);
   LoadConstants<(kGroupChannels > 0)>(p);
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   part.Fetch(next);
 #pragma unroll 1
   for (int tile = blockIdx.x, side = 0; tile < p.tiles; tile += gridDim.x, side ^= 1) {

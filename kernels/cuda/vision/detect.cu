@@ -77,8 +77,7 @@ __device__ void ScoreBlock(const Params& p, float* best_scores, int* best_classe
 __global__ void __launch_bounds__(kScoreThreads) ScoreAnchors(const __grid_constant__ Params p) {
   __shared__ float best_scores[kScoreThreads];
   __shared__ int best_classes[kScoreThreads];
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   if (p.is_half) {
     ScoreBlock<__half>(p, best_scores, best_classes);
   } else {

@@ -31,8 +31,7 @@ __device__ void StoreColumn(const Params& p, int x, int top, const Pixel (&pixel
 }
 
 __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant__ Params p) {
-  WaitForEarlierKernels();
-  ReleaseNextKernel();
+  AwaitInputs();
   const int x = static_cast<int>(blockIdx.x * Params::kThreadsAcross + threadIdx.x);
   const int top = static_cast<int>(blockIdx.y * Params::kThreadsDown + threadIdx.y) * kRows;
   if (x >= p.op.width) return;

@@ -1,0 +1,52 @@
+// Loads and stores of values that are FP32 or FP16, as a kernel learns at run time.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+namespace convlane::cuda {
+
+__device__ __forceinline__ uint32_t PackHalves(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+
+__device__ __forceinline__ float2 UnpackHalves(uint32_t bits) {
+  return __half22float2(reinterpret_cast<const __half2&>(bits));
+}
+
+__device__ __forceinline__ float LoadOne(const void* data, int64_t index, bool is_half) {
+  return is_half ? __half2float(static_cast<const __half*>(data)[index])
+                 : static_cast<const float*>(data)[index];
+}
+
+__device__ __forceinline__ void StoreOne(void* data, int64_t index, bool is_half, float value) {
+  if (is_half) {
+    static_cast<__half*>(data)[index] = __float2half_rn(value);
+  } else {
+    static_cast<float*>(data)[index] = value;
+  }
+}
+
+__device__ __forceinline__ void LoadFour(float (&values)[4], const void* from, bool is_half) {
+  if (is_half) {
+    const uint2 bits = *static_cast<const uint2*>(from);
+    const float2 low = UnpackHalves(bits.x);
+    const float2 high = UnpackHalves(bits.y);
+    values[0] = low.x, values[1] = low.y, values[2] = high.x, values[3] = high.y;
+  } else {
+    const float4 four = *static_cast<const float4*>(from);
+    values[0] = four.x, values[1] = four.y, values[2] = four.z, values[3] = four.w;
+  }
+}
+
+__device__ __forceinline__ void StoreFour(void* to, bool is_half, const float* values) {
+  if (is_half) {
+    *static_cast<uint2*>(to) = {PackHalves(values[0], values[1]), PackHalves(values[2], values[3])};
+  } else {
+    *static_cast<float4*>(to) = {values[0], values[1], values[2], values[3]};
+  }
+}
+
+}  // namespace convlane::cuda
