@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -22,7 +23,7 @@ using Bytes = std::vector<std::byte>;
 using Tweak = std::function<void(jpeg_compress_struct&)>;
 
 // Flat on the left and noise on the right, for both the shortest and the longest codes.
-Bytes Jpeg(int width, int height, int quality, const Tweak& tweak = {}) {
+Bytes Jpeg(int width, int height, int quality, const Tweak& tweak = {}, int flat_rows = 0) {
   jpeg_error_mgr errors;
   jpeg_compress_struct jpeg{.err = jpeg_std_error(&errors)};
   jpeg_create_compress(&jpeg);
@@ -40,7 +41,9 @@ Bytes Jpeg(int width, int height, int quality, const Tweak& tweak = {}) {
   std::mt19937 random(1);
   std::vector<JSAMPLE> row(3 * width);
   for (int y = 0; y < height; ++y) {
-    for (size_t i = 0; i < row.size(); ++i) row[i] = random() % (1 + 255 * i / row.size());
+    for (size_t i = 0; i < row.size() && y >= flat_rows; ++i) {
+      row[i] = random() % (1 + 255 * i / row.size());
+    }
     JSAMPROW start = row.data();
     jpeg_write_scanlines(&jpeg, &start, 1);
   }
@@ -66,9 +69,9 @@ struct Symbols {
   uint8_t cr_tables = 0x11;
 };
 
-// A 4:4:4 file of 16x8 pixels. Each code is 8 bits: its symbol's index. `bits` holds the first
+// A 4:4:4 file of `units` in a row. Each code is 8 bits: its symbol's index. `bits` holds the first
 // blocks, of which there are `blocks`, and the others are empty.
-Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0) {
+Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0, int units = 2) {
   std::vector<uint8_t> file = {0xFF, 0xD8};
   const auto add = [&](uint8_t marker, const std::vector<uint8_t>& body) {
     file.insert(file.end(), {0xFF, marker, 0, static_cast<uint8_t>(body.size() + 2)});
@@ -77,7 +80,8 @@ Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0) {
   std::vector<uint8_t> steps(65, 1);
   steps[0] = 0;
   add(0xDB, steps);
-  add(0xC0, {8, 0, 8, 0, 16, 3, 1, 0x11, 0, 2, 0x11, 0, 3, 0x11, 0});
+  add(0xC0, {8, 0, 8, static_cast<uint8_t>(units / 32), static_cast<uint8_t>(8 * units), 3, 1, 0x11,
+             0, 2, 0x11, 0, 3, 0x11, 0});
   for (const uint8_t id : {0x00, 0x01, 0x10, 0x11}) {
     std::vector<uint8_t> table = id < 0x10 ? symbols.dc : symbols.ac;
     const auto count = static_cast<uint8_t>(table.size());
@@ -86,7 +90,7 @@ Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0) {
   }
   add(0xDA, {3, 1, 0x00, 2, 0x11, 3, symbols.cr_tables, 0, 63, 0});
   std::erase(bits, ' ');
-  bits.append(16 * (6 - blocks), '0');
+  bits.append(size_t{16} * (3 * units - blocks), '0');
   bits.append(-bits.size() % 8, '1');
   for (size_t at = 0; at < bits.size(); at += 8) {
     file.push_back(std::stoi(bits.substr(at, 8), nullptr, 2));
@@ -108,6 +112,34 @@ TEST(JpegScan, VouchesForBaselineFiles) {
         EXPECT_EQ(IntactBaselineJpeg(file).value_or(file).size(), size) << quality << " " << width;
       }
     }
+  }
+}
+
+// Large files are walked in stretches, from guesses that a flat area defeats.
+TEST(JpegScan, VouchesForLargeFiles) {
+  const Tweak long_intervals = [](auto& jpeg) { jpeg.restart_in_rows = 5; };
+  for (const Tweak& tweak : {Tweak(), Sampling(1, 1), Tweak(OwnCodes), long_intervals}) {
+    for (const int flat_rows : {0, 600, 640}) {
+      EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 90, tweak, flat_rows))) << flat_rows;
+    }
+  }
+}
+
+TEST(JpegScan, AddsDcValuesUpAcrossStretches) {
+  const std::string same = "00000000 00000000 ";
+  const std::string down = "00000001 01111111111 00000000 ";  // By 1,024.
+  const std::string up = "00000001 10000000000 00000000 ";
+  for (int component = 0; component < 3; ++component) {
+    const auto file = [&](const std::string& first, const std::string& last) {
+      std::string bits;
+      for (int block = 0; block < 3000; ++block) {
+        bits += block == component ? first : block == 2997 + component ? last : same;
+      }
+      return HandMade({}, bits, 3000, 1000);
+    };
+    EXPECT_TRUE(IntactBaselineJpeg(file(down, up))) << component;
+    EXPECT_FALSE(IntactBaselineJpeg(file(down, down))) << component;
+    EXPECT_FALSE(IntactBaselineJpeg(file(up, up))) << component;
   }
 }
 
@@ -152,11 +184,11 @@ TEST(JpegScan, NoticesACutAtAnyByte) {
 }
 
 TEST(JpegScan, VouchesForNoDamageThatLibjpegNotices) {
-  const Bytes file = Jpeg(70, 20, 60, OwnCodes);
+  const std::array files = {Jpeg(70, 20, 60, OwnCodes), Jpeg(200, 100, 90)};
   std::mt19937 random(2);
   int vouched = 0;
   for (int i = 0; i < 3000; ++i) {
-    Bytes damaged = file;
+    Bytes damaged = files[i % 3 == 0];
     const auto at = damaged.begin() + random() % (damaged.size() - 20);
     if (i % 2 == 0) {
       *at ^= std::byte(1 << random() % 8);

@@ -1,0 +1,34 @@
+// Follows the Huffman codes of a baseline YCbCr scan, without computing its pixels.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace convlane {
+
+// As a file gives it: how many codes have each length from 1 to 16, and then their symbols.
+using HuffmanTable = std::span<const uint8_t>;
+
+// The blocks from one restart marker to the next.
+struct RestartInterval {
+  int begin = 0;  // Bytes into the scan's data.
+  int end = 0;
+  int units = 0;  // Minimum coded units: the luma blocks, then one of Cb and one of Cr.
+};
+
+struct CodedScan {
+  static constexpr int kMaxBytes = 1 << 27;  // Bits are counted in an int.
+  static constexpr int kSlackBytes = 8;
+
+  std::array<HuffmanTable, 4> tables;  // Luma's DC and AC, then chroma's.
+  int luma_blocks = 0;
+  const uint8_t* data = nullptr;  // Without markers or stuffed zeros, and followed by the slack.
+  std::span<const RestartInterval> intervals;
+};
+
+// Whether each interval holds exactly its units, in codes that an encoder would write. It also
+// says no once it has taken about as long as decoding would.
+bool HoldsItsUnits(const CodedScan& scan);
+
+}  // namespace convlane
