@@ -1,1 +1,2 @@
-convlane_library(schedule PUBLIC convlane::backend absl::any_invocable absl::cord)
+convlane_library(schedule PUBLIC convlane::backend absl::any_invocable absl::cord
+                          PRIVATE convlane::host)

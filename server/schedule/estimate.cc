@@ -1,71 +1,246 @@
+// `convlane-bench extremes` holds these formulas to measured times.
 #include "server/schedule/estimate.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <variant>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/backend/resources.h"
-#include "kernels/ops/arithmetic.h"
+#include "kernels/host/parallel.h"
 
 namespace convlane::schedule {
 namespace {
 
-struct Rates {
-  double operations_per_second;
-  double bytes_per_second;
+// Counts are doubles, which cannot overflow.
+double Elements(const Operand& operand) { return static_cast<double>(operand.view.elements()); }
+
+double Size(const Operand& operand, int axis) {
+  return static_cast<double>(operand.view.shape[axis < 0 ? operand.view.rank() + axis : axis]);
+}
+
+double Padded(double count, double multiple) { return std::ceil(count / multiple) * multiple; }
+
+double Taps(const Windows& windows) {
+  double taps = 1;
+  for (const Window& window : windows) taps *= window.taps();
+  return taps;
+}
+
+double ElementsMoved(const Step& step) {
+  double elements = 0;
+  for (const Operand& input : step.inputs()) elements += Elements(input);
+  for (const Operand& output : step.outputs()) elements += Elements(output);
+  return elements;
+}
+
+// The values of a step's first input, as lines that are each reduced or ranked together.
+struct Lines {
+  Lines(const Step& step, const Dims& axes) {
+    for (const int64_t axis : axes) length *= Size(step.input(), static_cast<int>(axis));
+    count = Elements(step.input()) / length;
+  }
+
+  double length = 1;
+  double count = 1;
 };
 
-// What the slowest GPU that we serve, a T4, should sustain without tensor cores.
-constexpr Rates kGpu = {2e12, 100e9};
-constexpr Rates kHostCore = {10e9, 2e9};
-constexpr double kHostCallSeconds = 4e-6;
+struct ConvSizes {
+  ConvSizes(const Conv& conv, const Step& step)
+      : groups(static_cast<double>(conv.groups)),
+        in_channels(Size(step.input(), 1) / groups),
+        out_channels(Size(step.output(), 1) / groups),
+        pixels(Elements(step.output()) / Size(step.output(), 1)),
+        taps(Taps(conv.windows)) {}
 
-double Operations(const Step& step) {
-  std::vector<TensorType> inputs;
-  for (const Operand& input : step.inputs()) inputs.push_back(input.view.type());
-  auto operations = static_cast<double>(OperationCount(step.op(), inputs));
+  double groups;
+  double in_channels;  // Of a group.
+  double out_channels;
+  double pixels;
+  double taps;
+};
 
-  if (std::holds_alternative<Conv>(step.op())) {
-    // Kernels compute several output channels at once, whether or not there are that many.
-    const int64_t channels = step.output().view.shape[1];
-    operations *= static_cast<double>(RoundUp(channels, 8)) / static_cast<double>(channels);
+// A GPU is slow in two ways: there is much to do, or there is a long chain that one thread or block
+// must follow while the rest idle. The rates are what the slowest GPU that we serve, a T4, should
+// sustain without tensor cores.
+namespace gpu {
+
+constexpr double kOperationsPerSecond = 2e12;
+constexpr double kElementsPerSecond = 20e9;
+constexpr double kRoundSeconds = 1e-6;
+constexpr double kLaunchRounds = 20;
+
+struct Cost {
+  double operations = 0;  // With those that tiles spend on padding.
+  double rounds = 0;      // Of loads, each of which waits for the one before it.
+};
+
+Cost CostOf(const Conv& conv, const Step& step) {
+  const ConvSizes sizes(conv, step);
+  const bool narrow = sizes.out_channels <= 4;
+  // A narrow group's threads share no loads, and each goes through its channels one by one.
+  const double channels = narrow ? 8 * sizes.out_channels * sizes.in_channels
+                                 : Padded(sizes.out_channels, 16) * Padded(sizes.in_channels, 4);
+  return {2 * Padded(sizes.pixels, 32) * sizes.groups * channels * sizes.taps,
+          sizes.taps * std::ceil(sizes.in_channels / (narrow ? 2 : 16))};
+}
+
+Cost CostOf(const Filter&, const Step& step) {
+  const Operand& x = step.input();
+  const double tiled = Size(x, 0) * Size(x, 1) * Padded(Size(x, 2), 16) * Padded(Size(x, 3), 32);
+  const double taps = Size(step.input(1), 1) * Size(step.input(1), 2);
+  return {tiled * (2 * taps + 64), taps / 16};
+}
+
+Cost CostOf(const Pool& pool, const Step& step) {
+  const double taps = Taps(pool.windows);
+  return {16 * Elements(step.output()) * taps, taps / 2};
+}
+
+Cost CostOf(const MatMul&, const Step& step) {
+  const double rows = Size(step.output(), -2);
+  const double columns = Size(step.output(), -1);
+  const double depth = Size(step.input(), -1);
+  const double matrices = Elements(step.output()) / rows / columns;
+  return {2 * matrices * Padded(rows, 64) * Padded(columns, 64) * Padded(depth, 64), depth / 16};
+}
+
+// A block takes 2,048 values a round, from as many as 32 lines.
+Cost TeamCost(const Lines& lines, double passes) {
+  return {0, passes * lines.length * std::min(lines.count, 32.0) / 2048};
+}
+
+Cost CostOf(const Reduce& reduce, const Step& step) { return TeamCost({step, reduce.axes}, 2); }
+Cost CostOf(const Softmax& softmax, const Step& step) {
+  return TeamCost({step, {softmax.axis}}, 4);
+}
+// Long lines are spread over many blocks.
+Cost CostOf(const Normalize& op, const Step& step) { return TeamCost({step, op.axes}, 0.25); }
+
+Cost CostOf(const TopK& top, const Step& step) {
+  const Lines lines(step, {top.axis});
+  const double sorted = std::max(2 * static_cast<double>(top.k), 64.0);
+  const double visits = 16 * lines.length + sorted * std::pow(std::log2(sorted), 2) / 2;
+  return {32 * lines.count * visits, visits / 1024};
+}
+
+Cost CostOf(const Detect& op, const Step& step) {
+  const double rounds = Size(step.input(1), 1) / 64 + op.score_count() / 16.0 +
+                        op.max_candidates * (16.0 + op.max_detections) / 2048 +
+                        op.max_detections * op.columns() / 256.0;
+  return {0, rounds * std::ceil(Size(step.input(), 0) / 32)};
+}
+
+Cost CostOf(const auto&, const Step&) { return {}; }
+
+double Seconds(const Step& step) {
+  const Cost cost = std::visit([&](const auto& op) { return CostOf(op, step); }, step.op());
+  return cost.operations / kOperationsPerSecond + ElementsMoved(step) / kElementsPerSecond +
+         (cost.rounds + kLaunchRounds) * kRoundSeconds;
+}
+
+}  // namespace gpu
+
+// On the host, a step's time on one core is shared by as many threads as it has parts.
+namespace cpu {
+
+constexpr double kStepSeconds = 100e-6;
+constexpr double kElementNanos = 4;  // To read or write one, in any layout and type.
+constexpr double kProductNanos = 0.1;
+constexpr double kCallNanos = 4000;  // Of oneDNN.
+
+struct Cost {
+  double nanos = 0;
+  double parts = 1;
+};
+
+// Of an image, through the batch and all spatial axes but the last.
+double Rows(const Operand& image) { return Elements(image) / Size(image, 1) / Size(image, -1); }
+
+Cost CostOf(const Conv& conv, const Step& step) {
+  const ConvSizes sizes(conv, step);
+  const double vectors = sizes.in_channels * sizes.out_channels == 1
+                             ? Padded(sizes.groups, 16)
+                             : sizes.groups * sizes.in_channels * Padded(sizes.out_channels, 16);
+  Cost cost{sizes.pixels * sizes.taps * vectors * kProductNanos,
+            Rows(step.output()) * std::ceil(Size(step.output(), 1) / 64)};
+  if (conv.windows.size() == 4) {
+    // It is summed from 3-D ones, one after another, however small they are.
+    const double slabs = Size(step.output(), 0) * conv.windows[0].out();
+    cost.parts /= slabs;
+    cost.nanos += slabs * conv.windows[0].taps() * kCallNanos * cost.parts;
   }
-  return operations;
+  return cost;
 }
 
-double Bytes(const Step& step) {
-  int64_t bytes = 0;
-  for (const Operand& input : step.inputs()) bytes += input.view.type().bytes();
-  for (const Operand& output : step.outputs()) bytes += output.view.type().bytes();
-  return static_cast<double>(bytes);
+Cost CostOf(const Filter&, const Step& step) {
+  const Operand& x = step.input();
+  const double taps = Size(step.input(1), 1) * Size(step.input(1), 2);
+  return {Rows(x) * Padded(Size(x, 1) * Size(x, 3), 64) * taps * 2 * kProductNanos, Rows(x) / 16};
 }
 
-// The host sums a 4-D convolution from 3-D ones, one after another, however small they are.
-double HostCalls(const Step& step) {
-  const auto* conv = std::get_if<Conv>(&step.op());
-  if (conv == nullptr || conv->windows.size() < 4) return 1;
-  const Window& outer = conv->windows.front();
-  return static_cast<double>(step.output().view.shape[0]) * outer.out() * outer.taps();
+// Each output row combines whole input rows, and then that line's pixels.
+Cost CostOf(const Pool& pool, const Step& step) {
+  const Window& across = pool.windows.back();
+  const double pixels =
+      Taps(pool.windows) / across.taps() * across.in() + 1.0 * across.taps() * (across.out() + 4);
+  return {Rows(step.output()) * pixels * (4 + Size(step.input(), 1) / 2), Rows(step.output())};
 }
 
-double EstimateSeconds(const Program& program, const Device& device) {
-  const Rates& rates = device.is_host() ? kHostCore : kGpu;
-  double seconds = 0;
-  double calls = 0;
-  for (const Step& step : program.steps) {
-    seconds +=
-        Operations(step) / rates.operations_per_second + Bytes(step) / rates.bytes_per_second;
-    calls += HostCalls(step);
-  }
-  if (!device.is_host()) return seconds;
-  return seconds / UsableCores() + calls * kHostCallSeconds;
+Cost CostOf(const MatMul&, const Step& step) {
+  const double columns = Size(step.output(), -1);
+  const double rows = Elements(step.output()) / columns;
+  return {rows * Padded(columns, 16) * Size(step.input(), -1) * kProductNanos +
+              rows / Size(step.output(), -2) * 200,
+          Elements(step.output()) / 1024};
 }
 
+Cost LineCost(const Lines& lines, double nanos_each) {
+  return {lines.count * (lines.length * nanos_each + 50), lines.count / 16};
+}
+
+Cost CostOf(const Reduce& reduce, const Step& step) { return LineCost({step, reduce.axes}, 8); }
+Cost CostOf(const Softmax& op, const Step& step) { return LineCost({step, {op.axis}}, 16); }
+Cost CostOf(const Normalize& op, const Step& step) { return LineCost({step, op.axes}, 8); }
+
+Cost CostOf(const TopK& top, const Step& step) {
+  return LineCost({step, {top.axis}}, 20 * std::log2(2 * static_cast<double>(top.k)));
+}
+
+Cost CostOf(const Detect& op, const Step& step) {
+  const double each = Size(step.input(1), 1) * 500 + 10.0 * op.max_candidates * op.max_detections;
+  return {Size(step.input(), 0) * each};
+}
+
+Cost CostOf(const Elementwise& op, const Step& step) {
+  using enum Function;
+  const bool slow = std::ranges::count(std::array{kPow, kMod, kFmod, kSin, kCos}, op.function) > 0;
+  return {Elements(step.output()) * (slow ? 100 : 4), Elements(step.output()) / 4096};
+}
+
+Cost CostOf(const auto&, const Step& step) {
+  return {Elements(step.output()) * 8, Elements(step.output()) / 4096};
+}
+
+double Seconds(const Step& step) {
+  const Cost cost = std::visit([&](const auto& op) { return CostOf(op, step); }, step.op());
+  const double threads = std::clamp<double>(cost.parts, 1, host::TeamSize());
+  return kStepSeconds + (cost.nanos + ElementsMoved(step) * kElementNanos) / 1e9 / threads;
+}
+
+}  // namespace cpu
 }  // namespace
 
+double EstimateSeconds(const Program& program, bool on_host) {
+  double seconds = 0;
+  for (const Step& step : program.steps) {
+    seconds += on_host ? cpu::Seconds(step) : gpu::Seconds(step);
+  }
+  return seconds;
+}
+
 absl::Status CheckWork(const Program& program, const Backend& backend, double max_seconds) {
-  const double seconds = EstimateSeconds(program, backend.device());
+  const double seconds = EstimateSeconds(program, backend.device().is_host());
   if (seconds <= max_seconds) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat("the work may take ", seconds, " s on ",
                                                    backend.name(), "; --max-work is ", max_seconds,

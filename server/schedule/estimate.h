@@ -9,6 +9,8 @@ namespace convlane::schedule {
 
 inline constexpr double kDefaultWorkSeconds = 10;
 
+double EstimateSeconds(const Program& program, bool on_host);
+
 // RESOURCE_EXHAUSTED if the program may hold the back end's device for longer than `max_seconds`.
 absl::Status CheckWork(const Program& program, const Backend& backend, double max_seconds);
 
