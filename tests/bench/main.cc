@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "client/files/files.h"
+#include "tests/bench/extremes.h"
 #include "tests/bench/networks.h"
 #include "tests/bench/operations.h"
 
@@ -30,6 +31,8 @@ struct Flags {
   LayerFilter filter;
   int count = 200;
   uint64_t seed = 1;
+  std::vector<std::string> only;
+  ExtremeOptions extremes;
 };
 
 const std::vector<std::string> kPrecisions = {"fp16", "fp32"};
@@ -58,6 +61,8 @@ CLI::App& AddOperations(CLI::App& app, const char* name, const char* summary, Fl
   command.add_option("--peer", flags.peer, "Which of cuDNN's times to take")
       ->check(CLI::IsMember({"both", "bare", "fused", "none"}));
   command.add_flag("--kernels", flags.kernels, "Also time each kernel on offer");
+  command.add_option("--only", flags.only, "Rows whose group and name hold one of these")
+      ->delimiter(',');
   return command;
 }
 
@@ -85,10 +90,23 @@ void AddFlags(CLI::App& app, Flags& flags) {
   CLI::App& random = AddOperations(app, "random", "Seeded random convolutions", flags);
   random.add_option("--count", flags.count)->check(CLI::Range(1, 1000));
   random.add_option("--seed", flags.seed);
+  AddOperations(app, "survey", "Every primitive in each type, at seeded sizes", flags)
+      .add_option("--seed", flags.seed);
+
+  CLI::App& extremes = *app.add_subcommand(
+      "extremes", "Lopsided operations beside the estimate that --max-work goes by");
+  AddSettings(extremes, flags);
+  extremes.add_option("--count", flags.extremes.count)->check(CLI::Range(1, 100'000));
+  extremes.add_option("--seed", flags.extremes.seed);
+  extremes.add_option("--elements", flags.extremes.most_elements, "In a tensor")
+      ->check(CLI::Range(1000, 100'000'000));
+  extremes.add_option("--seconds", flags.extremes.most_seconds, "The longest estimate")
+      ->check(CLI::Range(0.01, 10.0));
 }
 
 absl::StatusOr<std::vector<Workload>> WorkloadsOf(const CLI::App& app, const Flags& flags) {
   if (app.got_subcommand("images")) return ImageOperations();
+  if (app.got_subcommand("survey")) return Survey(flags.seed);
   if (app.got_subcommand("random")) return RandomConvolutions(flags.count, flags.seed);
   ASSIGN_OR_RETURN(const Tensor file, ReadFile(flags.table));
   const std::span<const char> text = file.values<char>();
@@ -100,10 +118,18 @@ absl::StatusOr<std::vector<Workload>> WorkloadsOf(const CLI::App& app, const Fla
 absl::Status Run(const CLI::App& app, Flags flags) {
   flags.settings.cuda.conv_path = kConvPaths.at(flags.conv_path);
   if (app.get_subcommands().empty() == flags.models.empty()) {
-    return absl::InvalidArgumentError("give ONNX files, or layers, images or random; see --help");
+    return absl::InvalidArgumentError("give ONNX files, or a command; see --help");
   }
+  if (app.got_subcommand("extremes"))
+    return TimeExtremes(flags.extremes, flags.settings, std::cout);
   if (flags.models.empty()) {
-    ASSIGN_OR_RETURN(const std::vector<Workload> workloads, WorkloadsOf(app, flags));
+    ASSIGN_OR_RETURN(std::vector<Workload> workloads, WorkloadsOf(app, flags));
+    std::erase_if(workloads, [&](const Workload& workload) {
+      const std::string row = workload.group + " " + workload.name;
+      return !flags.only.empty() && std::ranges::none_of(flags.only, [&](const std::string& part) {
+        return row.find(part) != std::string::npos;
+      });
+    });
     return TimeOperations(workloads, flags.settings,
                           {.bare = flags.peer == "both" || flags.peer == "bare",
                            .fused = flags.peer == "both" || flags.peer == "fused",

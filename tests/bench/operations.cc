@@ -8,7 +8,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "kernels/backend/threads.h"
 #include "kernels/cudnn/backend.h"
 #include "server/engine/backends.h"
@@ -18,6 +17,7 @@ namespace convlane::bench {
 namespace {
 
 constexpr size_t kWorkloadsAtOnce = 64;  // Their tensors are all in host memory.
+constexpr double kLaunchMicros = 2;
 
 enum Column : uint8_t { kOurs, kBare, kFused, kColumns };
 using Times = std::array<std::optional<double>, kColumns>;
@@ -37,7 +37,7 @@ struct Row {
   }
 };
 
-double FloorMicros(const Program& program, const Settings& settings) {
+double FloorMicros(const Workload& workload, const Program& program, const Settings& settings) {
   const Step& step = program.steps[0];
   const DType dtype = step.input().view.dtype;
   engine::TaskSummary work;
@@ -48,6 +48,7 @@ double FloorMicros(const Program& program, const Settings& settings) {
   for (const Buffer& buffer : program.buffers) {
     work.bytes += buffer.constant ? buffer.constant->type().WithDType(dtype).bytes() : buffer.bytes;
   }
+  work.bytes = workload.bytes.value_or(work.bytes);
   return work.FloorMicros(settings.PeakFor(dtype));
 }
 
@@ -64,11 +65,6 @@ std::optional<double> MicrosOf(const std::optional<Trial>& trial, Column column)
   return column == kBare ? in_cudnn : all;
 }
 
-std::string KernelsOf(const Trial& trial) {
-  return absl::StrJoin(trial.parts(), " + ",
-                       [](std::string* out, const Trial::Part& part) { *out += part.kernel; });
-}
-
 std::string Cell(std::optional<double> value, int width) {
   return value ? absl::StrFormat(" %*.2f", width - 1, *value) : absl::StrFormat("%*s", width, "-");
 }
@@ -78,18 +74,30 @@ std::optional<double> Speedup(const Times& times, Column peer) {
   return *times[peer] / *times[kOurs];
 }
 
+std::optional<double> OverFloor(const Times& times, double floor) {
+  if (!times[kOurs]) return std::nullopt;
+  return *times[kOurs] / std::max(floor, kLaunchMicros);
+}
+
 std::string Line(std::string_view count, std::string_view name, double floor, const Times& times) {
-  return absl::StrFormat("%3s %-54s %8.2f%s%s%s%s%s", count, name, floor, Cell(times[kOurs], 9),
+  return absl::StrFormat("%3s %-54s %8.2f%s%s%s%s%s%s", count, name, floor, Cell(times[kOurs], 9),
                          Cell(times[kBare], 9), Cell(times[kFused], 9),
-                         Cell(Speedup(times, kBare), 7), Cell(Speedup(times, kFused), 8));
+                         Cell(OverFloor(times, floor), 8), Cell(Speedup(times, kBare), 7),
+                         Cell(Speedup(times, kFused), 8));
+}
+
+double GeometricMean(const std::vector<double>& values) {
+  double logs = 0;
+  for (const double value : values) logs += std::log(value);
+  return std::exp(logs / static_cast<double>(values.size()));
 }
 
 // One group's lines and totals.
 class Table {
  public:
   Table(std::string group, std::ostream& out) : group_(std::move(group)), out_(out) {
-    out_ << absl::StrFormat("\n%-58s %8s%9s%9s%9s%7s%8s  %s\n", group_, "floor", "ours", "bare",
-                            "fused", "x bare", "x fused", "kernels");
+    out_ << absl::StrFormat("\n%-58s %8s%9s%9s%9s%8s%7s%8s  %s\n", group_, "floor", "ours", "bare",
+                            "fused", "/ floor", "x bare", "x fused", "kernels");
   }
 
   const std::string& group() const { return group_; }
@@ -106,27 +114,32 @@ class Table {
                           : std::nullopt;
       if (const auto speedup = Speedup(times, column)) speedups_[column].push_back(*speedup);
     }
+    if (const auto gap = OverFloor(times, row.floor_micros)) gaps_.push_back(*gap);
     out_ << Line(absl::StrCat(count), row.workload->name, row.floor_micros, times) << "  "
-         << KernelsOf(*row.trials[kOurs]);
-    if (times[kFused]) out_ << " | " << KernelsOf(*row.trials[kFused]);
+         << row.trials[kOurs]->kernels();
+    if (times[kFused]) out_ << " | " << row.trials[kFused]->kernels();
     out_ << '\n';
     for (const Trial& trial : row.kernels) {
-      out_ << Cell(MicrosOf(trial, kOurs), 76) << "  " << KernelsOf(trial) << '\n';
+      out_ << Cell(MicrosOf(trial, kOurs), 76) << "  " << trial.kernels() << '\n';
     }
   }
 
   void PrintTotals() const {
     out_ << Line("", "weighted sum, " + group_, floor_, sums_) << '\n';
+    if (!gaps_.empty()) {
+      out_ << absl::StrFormat(
+          "    over the floor or a launch on %d rows: %.2fx in the geometric mean, %.2fx at "
+          "worst\n",
+          gaps_.size(), GeometricMean(gaps_), std::ranges::max(gaps_));
+    }
     for (const Column peer : {kBare, kFused}) {
       const std::vector<double>& speedups = speedups_[peer];
       if (speedups.empty()) continue;
-      double logs = 0;
-      for (const double speedup : speedups) logs += std::log(speedup);
       out_ << absl::StrFormat(
           "    beside %s cuDNN on %d rows: %.2fx in the geometric mean, %.2fx at worst, behind on "
           "%d\n",
-          peer == kBare ? "bare" : "fused", speedups.size(),
-          std::exp(logs / static_cast<double>(speedups.size())), std::ranges::min(speedups),
+          peer == kBare ? "bare" : "fused", speedups.size(), GeometricMean(speedups),
+          std::ranges::min(speedups),
           std::ranges::count_if(speedups, [](double speedup) { return speedup < 1; }));
     }
   }
@@ -137,6 +150,7 @@ class Table {
   double floor_ = 0;
   Times sums_ = {0, 0, 0};
   std::array<std::vector<double>, kColumns> speedups_;
+  std::vector<double> gaps_;
 };
 
 absl::StatusOr<std::unique_ptr<Backend>> MakePeer([[maybe_unused]] Column column) {
@@ -153,7 +167,7 @@ using Contenders = std::array<const Backend*, kColumns>;
 Row Prepare(const Workload& workload, const Contenders& contenders, const Settings& settings,
             const OperationOptions& options) {
   const auto problem = std::make_shared<const Problem>(workload.test);
-  Row row{.workload = &workload, .floor_micros = FloorMicros(problem->program, settings)};
+  Row row{.workload = &workload, .floor_micros = FloorMicros(workload, problem->program, settings)};
   for (const Column column : {kOurs, kBare, kFused}) {
     if (contenders[column] == nullptr) continue;
     const bool planar = column == kBare && workload.planar;
@@ -208,7 +222,7 @@ absl::Status TimeOperations(std::span<const Workload> workloads, const Settings&
       table->Add(row);
       row.ForEachTrial([&](const Trial& trial) {
         if (trial.status().ok()) return;
-        out << "FAILED " << KernelsOf(trial) << ": " << trial.status().message() << '\n';
+        out << "FAILED " << trial.kernels() << ": " << trial.status().message() << '\n';
         ++failures;
       });
     }

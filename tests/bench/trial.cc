@@ -1,9 +1,13 @@
 #include "tests/bench/trial.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "kernels/ops/frame_row.h"
 #include "server/engine/plan.h"
 
 namespace convlane::bench {
@@ -32,6 +36,26 @@ class Narrowed final : public Backend {
   size_t kernel_;
 };
 
+// PrepareFrame's table, with a frame in the device's memory for each row.
+struct Frames {
+  std::vector<FrameRow> table;
+  std::vector<Memory> pixels;
+};
+
+absl::StatusOr<Frames> FramesFor(std::span<const std::byte> table, engine::Plan& plan) {
+  Frames frames{.table = std::vector<FrameRow>(table.size() / sizeof(FrameRow))};
+  std::memcpy(frames.table.data(), table.data(), table.size());
+  for (FrameRow& row : frames.table) {
+    const test::Case::Bytes grey(row.format.bytes(), std::byte{128});
+    ASSIGN_OR_RETURN(Memory memory, plan.backend().device().Allocate(std::ssize(grey)));
+    RETURN_IF_ERROR(plan.queue().Copy(memory.get(), grey.data(), std::ssize(grey)));
+    RETURN_IF_ERROR(plan.queue().Wait());
+    row.data = memory.get();
+    frames.pixels.push_back(std::move(memory));
+  }
+  return frames;
+}
+
 }  // namespace
 
 Problem::Problem(const test::Case& test) : program(test.Build()), contents(test.Contents()) {
@@ -53,24 +77,50 @@ Trial::Trial(std::shared_ptr<const Problem> problem, const Backend& backend,
 }
 
 void Trial::Time(engine::Tuner* tuner) {
-  if (status_.ok()) status_ = Measure(tuner);
+  if (status_.ok()) status_ = Measure(tuner, /*by_task=*/true);
 }
 
-absl::Status Trial::Measure(engine::Tuner* tuner) {
+void Trial::TimeOnce() {
+  if (status_.ok()) status_ = Measure(nullptr, /*by_task=*/false);
+}
+
+absl::Status Trial::Measure(engine::Tuner* tuner, bool by_task) {
   const Narrowed narrowed(*backend_, kernel_.value_or(0));
+  const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(
       const std::unique_ptr<engine::Plan> plan,
       engine::Plan::Build(problem_->program, kernel_ ? narrowed : *backend_, {.tuner = tuner}));
+  planning_micros_ = absl::ToDoubleMicroseconds(absl::Now() - start);
   std::vector<std::span<const std::byte>> inputs;
   for (const Program::Port& port : problem_->program.inputs) {
     inputs.emplace_back(problem_->contents[port.operand.buffer]);
   }
-  RETURN_IF_ERROR(plan->Run(inputs, std::array{std::span(result_)}));
-  ASSIGN_OR_RETURN(const std::vector<double> times, plan->TimeTasksMicros());
+  Frames frames;
+  if (std::holds_alternative<PrepareFrame>(problem_->program.steps[0].op())) {
+    ASSIGN_OR_RETURN(frames, FramesFor(inputs[0], *plan));
+    inputs[0] = std::as_bytes(std::span(frames.table));
+  }
+  std::vector<test::Case::Bytes> others;  // Results that are not checked.
+  std::vector<std::span<std::byte>> outputs = {result_};
+  for (size_t i = 1; i < plan->outputs().size(); ++i) {
+    outputs.emplace_back(others.emplace_back(plan->outputs()[i].bytes));
+  }
+  RETURN_IF_ERROR(plan->Run(inputs, outputs));
+  std::vector<double> times(plan->Summary().size());
+  if (by_task) {
+    ASSIGN_OR_RETURN(times, plan->TimeTasksMicros());
+  } else {
+    ASSIGN_OR_RETURN(whole_micros_, plan->TimeMicros(1));
+  }
   for (const engine::TaskSummary& task : plan->Summary()) {
     parts_.push_back({task.provider, task.kernel, times[parts_.size()]});
   }
   return absl::OkStatus();
+}
+
+std::string Trial::kernels() const {
+  return absl::StrJoin(parts_, " + ",
+                       [](std::string* out, const Part& part) { *out += part.kernel; });
 }
 
 void Trial::Check() {

@@ -37,13 +37,17 @@ class Trial {
 
   int most_kernels() const { return most_kernels_; }  // That any task offers.
   void Time(engine::Tuner* tuner);
+  void TimeOnce();  // Untuned and as a whole, for what takes too long to repeat.
   void Check();
 
   const absl::Status& status() const { return status_; }
   const std::vector<Part>& parts() const { return parts_; }
+  std::string kernels() const;
+  double whole_micros() const { return whole_micros_; }  // After TimeOnce.
+  double planning_micros() const { return planning_micros_; }
 
  private:
-  absl::Status Measure(engine::Tuner* tuner);
+  absl::Status Measure(engine::Tuner* tuner, bool by_task);
 
   std::shared_ptr<const Problem> problem_;
   const Backend* backend_;
@@ -51,6 +55,8 @@ class Trial {
   int most_kernels_ = 0;
   absl::Status status_;
   std::vector<Part> parts_;
+  double whole_micros_ = 0;
+  double planning_micros_ = 0;
   test::Case::Bytes result_;
 };
 

@@ -11,7 +11,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "tests/oracle/elements.h"
 #include "tests/tester/names.h"
+#include "tests/vision/table.h"
 
 namespace convlane::bench {
 namespace {
@@ -144,6 +146,55 @@ absl::StatusOr<std::vector<Workload>> Layers(std::string_view table, const Layer
   return layers;
 }
 
+Case CopyOfView(DType dtype, const Dims& shape, absl::FunctionRef<View(const View&)> rearrange) {
+  Case test;
+  Operand x = test.Input(dtype, shape, test::kDense).last();
+  x.view = rearrange(x.view);
+  return test.From(x).Then(Copy{}, {}, {.layout = test::kDense});
+}
+
+Case Resized(DType dtype, const Dims& shape, const test::Layout& layout, int64_t height,
+             int64_t width) {
+  Case test;
+  std::vector<Operand> tables;
+  for (const auto& [in, out] : {std::pair(shape[2], height), {shape[3], width}}) {
+    Tensor positions(*TensorType::Make(DType::kInt32, {out}));
+    for (int64_t i = 0; i < out; ++i) {
+      positions.mutable_values<int32_t>()[i] = static_cast<int32_t>(i * in / out);
+    }
+    tables.push_back(test.Input(positions).last());
+    tables.push_back(test.Constant({out}, {.high = 1}).last());
+  }
+  return test.Input(dtype, shape, layout).Then(Interpolate{}, tables, {dtype, layout});
+}
+
+Case Detection(DType dtype, const Detect& op, int64_t frames, int64_t anchors, int64_t candidates) {
+  constexpr int kBoxesPerObject = 10;
+  const int64_t channels = 4 + op.classes;
+  Tensor head(*TensorType::Make(dtype, {frames, anchors, channels}));
+  test::Random random(1);
+  for (int64_t row = 0; row < frames * anchors; ++row) {
+    const auto set = [&](int64_t channel, float value) {
+      oracle::Store(dtype, head.mutable_bytes().data(), row * channels + channel, value);
+    };
+    test::Random object(random.Int(0, candidates / kBoxesPerObject));
+    for (int axis = 0; axis < 2; ++axis) {
+      const float start = object.Real(0, 600);
+      set(axis, start + random.Real(0, 4));
+      set(2 + axis, start + random.Real(36, 40));
+    }
+    for (int c = 0; c < op.classes; ++c) set(4 + c, random.Real(0, 0.2F));
+    if (random.Int(1, anchors) <= candidates)
+      set(4 + object.Int(0, std::min(op.classes - 1, 2)), random.Real(0.3F, 1));
+  }
+  static constexpr char kNeverRead = 0;
+  const FrameRow row{.data = &kNeverRead, .score_threshold = 0.25F, .iou_threshold = 0.45F};
+  Case test;
+  const Operand heads = test.Input(head).last();
+  return test.Input(test::MakeTable(std::vector(frames, row), op.classes))
+      .Then(op, {heads}, {.layout = test::kDense});
+}
+
 std::vector<Workload> ImageOperations() {
   const Dims frame = {1, 3, 1080, 1920};
   std::vector<Workload> operations;
@@ -165,17 +216,12 @@ std::vector<Workload> ImageOperations() {
     add(absl::StrCat("max pool ", taps), shape,
         Case().Input(kFp32, shape).Pool(Pool::Kind::kMax, {.taps = {taps, taps}}));
   }
-  // Each of these is one Copy of a rearranged view, as the graph compiler makes it.
-  const auto copy = [&](std::string_view what, const Dims& shape, const auto& rearrange) {
-    Case test;
-    Operand x = test.Input(kFp32, shape, test::kDense).last();
-    x.view = rearrange(x.view);
-    add(what, frame, test.From(x).Then(Copy{}, {}, {.layout = test::kDense}));
-  };
-  copy("upsample 2x", {1080, 1, 1920, 1, 3},
-       [](const View& view) { return view.BroadcastTo({1080, 2, 1920, 2, 3}); });
-  copy("focus", {540, 2, 960, 2, 3},
-       [](const View& view) { return view.Transposed(Dims{0, 2, 3, 1, 4}); });
+  add("upsample 2x", frame, CopyOfView(kFp32, {1080, 1, 1920, 1, 3}, [](const View& view) {
+        return view.BroadcastTo({1080, 2, 1920, 2, 3});
+      }));
+  add("focus", frame, CopyOfView(kFp32, {540, 2, 960, 2, 3}, [](const View& view) {
+        return view.Transposed(Dims{0, 2, 3, 1, 4});
+      }));
   return operations;
 }
 
