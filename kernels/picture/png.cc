@@ -1,9 +1,11 @@
 // PNG through libpng's full interface: the simplified one applies gamma to the stored values.
 #include <png.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <csetjmp>
 #include <string>
+#include <string_view>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
@@ -12,9 +14,6 @@
 
 namespace convlane {
 namespace {
-
-// Higher levels take much longer on a photo, and save little.
-constexpr int kCompressionLevel = 2;
 
 void OnError(png_structp png, png_const_charp text) {
   *static_cast<std::string*>(png_get_error_ptr(png)) = text;
@@ -58,11 +57,22 @@ absl::Status WithFile(std::span<const std::byte> file, const Read& read) {
     png_set_read_fn(png, &file, ReadBytes);
     // Text and colour profiles are compressed, and could inflate to any size.
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT,
-                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png, header);
     read(png, header);
   });
+}
+
+// Some editors put it after the pixels, where libpng would find it only by decoding them.
+std::span<const std::byte> FindExif(std::span<const std::byte> file) {
+  constexpr size_t kFraming = 12;  // A chunk's size and type, and after its data a checksum.
+  for (file = file.subspan(8); file.size() >= kFraming;) {
+    const size_t size = png_get_uint_32(reinterpret_cast<png_const_bytep>(file.data()));
+    const std::string_view type(reinterpret_cast<const char*>(&file[4]), 4);
+    if (size > file.size() - kFraming || type == "IEND") break;
+    if (type == "eXIf") return file.subspan(8, size);
+    file = file.subspan(kFraming + size);
+  }
+  return {};
 }
 
 absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
@@ -72,11 +82,8 @@ absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
     info.width = static_cast<int>(png_get_image_width(png, header));
     info.channels = (png_get_color_type(png, header) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1;
     info.dtype = png_get_bit_depth(png, header) == 16 ? DType::kUint16 : DType::kUint8;
-    png_bytep exif = nullptr;
-    png_uint_32 exif_size = 0;
-    png_get_eXIf_1(png, header, &exif_size, &exif);
-    info.orientation = ExifOrientation(std::as_bytes(std::span(exif, exif_size)));
   }));
+  info.orientation = ExifOrientation(FindExif(file));
   return info;
 }
 
@@ -107,7 +114,10 @@ absl::StatusOr<std::vector<std::byte>> Encode(const PictureInfo& info, const std
   const absl::Cleanup destroy = [&] { png_destroy_write_struct(&png, &header); };
   RETURN_IF_ERROR(Trapped(png, [&] {
     png_set_write_fn(png, &file, WriteBytes, [](png_structp) {});
-    png_set_compression_level(png, kCompressionLevel);
+    // Searching for matches, or for each row's best filter, takes longer and saves little on a
+    // photo.
+    png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_SUB);
+    png_set_compression_strategy(png, Z_RLE);
     png_set_IHDR(png, header, info.width, info.height, 8 * SizeOf(info.dtype),
                  info.channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);

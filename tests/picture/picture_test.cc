@@ -1,5 +1,4 @@
-// tests/e2e/clients/test_command_files.py compares the kinds of file that we cannot write with
-// Pillow.
+// tests/e2e/clients/test_pictures.py compares the kinds of file that we cannot write with Pillow.
 #include "kernels/picture/picture.h"
 
 #include <gmock/gmock.h>

@@ -1,4 +1,4 @@
-"""Client for the convlane server. docs/python.md has examples."""
+"""Client for the convlane server. docs/clients.md has examples."""
 
 from ._client import AsyncClient, Client, Tls
 from ._operations import conv, filter, focus, max_pool, min_pool, upsample

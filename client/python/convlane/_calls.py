@@ -42,8 +42,9 @@ def _pixels(frame: Frame) -> np.ndarray:
 
     # Upright, as the server decodes the same file.
     image = ImageOps.exif_transpose(frame) if frame.getexif() else frame
-    as_they_are = image.mode in ("RGB", "L", "F") or image.mode.startswith("I")
-    return np.asarray(image if as_they_are else image.convert("RGB"))
+    if image.mode in ("RGB", "L", "F") or image.mode.startswith("I"):
+        return np.asarray(image)
+    return np.asarray(image.convert("L" if image.mode in ("1", "LA") else "RGB"))
 
 
 def _failure(index: int, code: int, message: str, dropped: bool) -> StreamReply[Any]:

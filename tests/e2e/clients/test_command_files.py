@@ -1,11 +1,8 @@
-"""Files as other programs save them reach the server as Pillow and NumPy read them."""
-
-import struct
-import zlib
+"""Arrays reach the server as NumPy reads them, and files that cannot are refused by name."""
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 
 @pytest.fixture
@@ -15,60 +12,6 @@ def read(command):
         return np.load("read.npy")
 
     return through_the_server
-
-
-@pytest.mark.parametrize(
-    "mode, name, options",
-    [
-        ("RGB", "plain.jpg", {}),
-        ("RGB", "été 2026.JPEG", {"progressive": True}),
-        ("RGB", "444.jpg", {"subsampling": 0}),
-        ("L", "grey.jpg", {}),
-        ("CMYK", "inks.jpg", {}),
-        ("RGB", "misnamed.jpg", {"format": "PNG"}),
-        ("RGBA", "alpha.PNG", {}),
-        ("P", "palette.png", {"transparency": 3}),
-        ("LA", "grey-alpha.png", {}),
-        ("1", "bits.png", {}),
-    ],
-)
-def test_pictures(read, pixels, mode, name, options):
-    picture = Image.fromarray(pixels).convert(mode)
-    if mode in ("CMYK", "RGBA", "LA"):
-        picture = Image.merge(mode, [*picture.split()[:-1], Image.fromarray(pixels[::-1, :, 0])])
-    picture.save(name, **options)
-    expected = Image.open(name).convert("L" if mode in ("L", "LA", "1") else "RGB")
-    np.testing.assert_allclose(read(name), np.atleast_3d(expected), atol=int(mode == "CMYK"))
-
-
-@pytest.mark.parametrize("name", ["turned.jpg", "turned.png"])
-@pytest.mark.parametrize("orientation", range(2, 9))
-def test_exif_rotation(read, pixels, name, orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    Image.fromarray(pixels).save(name, exif=exif)
-    np.testing.assert_array_equal(read(name), ImageOps.exif_transpose(Image.open(name)))
-
-
-def test_interlaced_png_of_16_bits(read, tmp_path):
-    def chunk(data):
-        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
-
-    wide = np.random.default_rng(0).integers(0, 65536, (11, 13, 3)).astype(">u2")
-    passes = [
-        (0, 8, 0, 8),
-        (0, 8, 4, 8),
-        (4, 8, 0, 4),
-        (0, 4, 2, 4),
-        (2, 4, 0, 2),
-        (0, 2, 1, 2),
-        (1, 2, 0, 1),
-    ]
-    rows = b"".join(b"\0" + row.tobytes() for y, dy, x, dx in passes for row in wide[y::dy, x::dx])
-    header = b"IHDR" + struct.pack(">IIBBBBB", 13, 11, 16, 2, 0, 0, 1)
-    chunks = map(chunk, [header, b"IDAT" + zlib.compress(rows), b"IEND"])
-    (tmp_path / "wide.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
-    np.testing.assert_array_equal(read("wide.png"), wide)
 
 
 def test_16_bits_are_kept_or_refused(command):
