@@ -11,6 +11,7 @@
 #include "client/command/requests.h"
 #include "client/command/result.h"
 #include "client/command/terminal.h"
+#include "client/draw/text.h"
 #include "client/files/files.h"
 #include "client/library/client.h"
 
@@ -105,7 +106,8 @@ absl::Status InferMany(const Target& target, const InferOptions& options) {
       Note(result.status().message());
       continue;
     }
-    if (!options.json) Print(absl::StrCat(done == 0 ? "" : "\n", name, "\n", ToText(*result)));
+    if (!options.json)
+      Print(absl::StrCat(done == 0 ? "" : "\n", Printable(name), "\n", ToText(*result)));
     NoteTruncation(name, *result);
   }
   if (failures == 0) return absl::OkStatus();

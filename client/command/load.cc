@@ -6,6 +6,7 @@
 #include "client/command/json.h"
 #include "client/command/load_subject.h"
 #include "client/command/terminal.h"
+#include "client/draw/text.h"
 #include "client/files/files.h"
 #include "client/load/chart.h"
 #include "client/load/run.h"
@@ -33,7 +34,7 @@ std::string Describe(const Measurement& run, const load::Objectives& objectives)
   absl::StrAppendFormat(&text, " %7d %7d\n", run.failed(), run.dropped);
 
   const auto add_line = [&](const auto&... parts) {
-    absl::StrAppend(&text, "        ", parts..., "\n");
+    absl::StrAppend(&text, "        ", Printable(absl::StrCat(parts...)), "\n");
   };
   if (run.sent == 0) add_line("no frame was due in the measured time; raise --duration");
   if (const auto& stages = run.server_mean_ms) {
@@ -69,7 +70,7 @@ absl::StatusOr<bool> RunLoad(const ServerOptions& server, const LoadOptions& opt
   const bool open_loop = options.search || !options.cameras.empty();
   const std::string title = absl::StrCat(subject.name, ": ", subject.payload,
                                          options.load.streaming ? ", streaming" : ", unary");
-  Print(absl::StrCat(title, "\n", Heading(open_loop)));
+  Print(absl::StrCat(Printable(title), "\n", Heading(open_loop)));
 
   LoadReport report{subject.name, subject.payload, options.objectives};
   // The files are written after each run, so that an interrupted sweep keeps what it measured.

@@ -453,7 +453,12 @@ ExitCode Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kSuccess : kUsage;
+    if (error.get_exit_code() == 0) {  // --help or --version.
+      app.exit(error);
+      return kSuccess;
+    }
+    Note(absl::StrCat(error.what(), "\n--help lists the commands and their flags"));
+    return kUsage;
   }
   if (app.get_subcommands().empty()) {
     std::fputs(app.help().c_str(), stderr);

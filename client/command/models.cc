@@ -1,5 +1,7 @@
 // `convlane models`
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "client/command/commands.h"
 #include "client/command/json.h"
 #include "client/command/terminal.h"
@@ -16,15 +18,15 @@ absl::Status ListModels(const ServerOptions& server, bool json) {
   for (const client::ModelStatus& model : index) {
     models.push_back({model});
     rows.push_back({model.name, model.version, model.state});
-    if (model.state != "READY") {
-      rows.back().push_back(model.reason);
-      continue;
+    if (model.state == "READY") {
+      client::ModelInfo& info = models.back().info;
+      ASSIGN_OR_RETURN(info, client.DescribeModel(model.name, model.version));
+      rows.back().insert(rows.back().end(), {info.task.empty() ? "tensors" : info.task,
+                                             info.backend, info.precision, ToString(info.inputs)});
     }
-    client::ModelInfo& info = models.back().info;
-    ASSIGN_OR_RETURN(info, client.DescribeModel(model.name, model.version));
-    rows.back().insert(rows.back().end(), {info.task.empty() ? "tensors" : info.task, info.backend,
-                                           info.precision, ToString(info.inputs)});
-    if (!model.reason.empty()) rows.push_back({"", model.reason});
+    for (const std::string_view line : absl::StrSplit(model.reason, '\n', absl::SkipWhitespace())) {
+      rows.push_back({absl::StrCat("    ", line)});
+    }
   }
   if (json) {
     Print(ToJson(models));

@@ -5,6 +5,7 @@
 #include "client/command/commands.h"
 #include "client/command/requests.h"
 #include "client/command/terminal.h"
+#include "client/draw/text.h"
 #include "client/files/files.h"
 #include "client/library/client.h"
 
@@ -13,9 +14,10 @@ namespace {
 
 void Report(const RunOptions& options, const client::RunReply& reply) {
   const v1::Timing& timing = reply.response.timing();
-  Print(absl::StrFormat("%s: %s, on %s in %.3f ms (%.3f ms in the server in all)\n", options.output,
-                        ToString(reply.output.type()), reply.response.backend(),
-                        timing.compute_us() / 1e3, timing.total_us() / 1e3));
+  Print(absl::StrFormat("%s: %s, on %s in %.3f ms (%.3f ms in the server in all)\n",
+                        Printable(options.output), ToString(reply.output.type()),
+                        reply.response.backend(), timing.compute_us() / 1e3,
+                        timing.total_us() / 1e3));
   std::vector<std::vector<std::string>> rows;
   for (const v1::Step& step : reply.response.steps()) {
     rows.push_back({"", step.operation(), step.provider(), step.kernel()});

@@ -5,36 +5,49 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/draw/text.h"
 
 namespace convlane::command {
 namespace {
 
-void Write(std::FILE* stream, std::string text) {
+std::string PrintableLines(std::string_view text, std::string_view between) {
+  return absl::StrJoin(
+      absl::StrSplit(text, '\n'), between,
+      [](std::string* lines, std::string_view line) { *lines += Printable(line); });
+}
+
+void Write(std::FILE* stream, const std::string& text) {
   if (isatty(STDERR_FILENO) != 0) std::fputs("\033[K", stderr);  // Erases the progress bar.
-  std::ranges::replace_if(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; }, '?');
   std::fputs(text.c_str(), stream);
   std::fflush(stream);
 }
 
+size_t Width(std::string_view cell) { return OneBytePerCharacter(Printable(cell)).size(); }
+
 }  // namespace
 
-void Print(std::string_view text) { Write(stdout, std::string(text)); }
-void Note(std::string_view line) { Write(stderr, absl::StrCat("convlane: ", line, "\n")); }
+void Print(std::string_view text) { Write(stdout, PrintableLines(text, "\n")); }
+
+void Note(std::string_view message) {
+  Write(stderr, absl::StrCat("convlane: ", PrintableLines(message, "\n          "), "\n"));
+}
 
 std::string Table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     // A row's last cell may run on.
-    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
   }
   std::string table;
   for (const std::vector<std::string>& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppendFormat(&table, "%-*s", i + 1 < row.size() ? widths[i] + 2 : 0, row[i]);
+      table += Printable(row[i]);
+      if (i + 1 < row.size()) table.append(widths[i] + 2 - Width(row[i]), ' ');
     }
     table += '\n';
   }

@@ -7,11 +7,13 @@
 
 namespace convlane::command {
 
-// Control characters in labels, names and messages become "?". Line ends stay.
+// Each line goes through Printable, which leaves JSON valid. Print cannot tell a line end in a name
+// from its own, so names must be Printable already.
 void Print(std::string_view text);  // To the standard output.
-void Note(std::string_view line);   // To the standard error, after "convlane: ".
+// To the standard error, after "convlane: ". Further lines are indented.
+void Note(std::string_view message);
 
-// Columns as wide as their widest cell.
+// A line for each row, in columns as wide as their widest cell. Cells are made Printable.
 std::string Table(const std::vector<std::vector<std::string>>& rows);
 
 // Shown on the standard error, if that is a terminal, until the next line is printed.

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_split.h"
 #include "client/draw/font.h"
+#include "client/draw/text.h"
 
 namespace convlane {
 namespace {
@@ -73,8 +74,7 @@ void Canvas::Box(Point top_left, Point bottom_right, Colour colour) {
 }
 
 void Canvas::Label(Point top_left, std::string_view text, Colour background) {
-  std::string glyphs(text);
-  std::erase_if(glyphs, [](char byte) { return (byte & 0xc0) == 0x80; });  // UTF-8's later bytes.
+  const std::string glyphs = OneBytePerCharacter(text);
   const float unit = FontUnit();
   const float label_width = (glyphs.size() * kGlyphAdvance + kLabelMargin) * unit;
   const int left = Clamped(top_left.x, width() - label_width);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "client/draw/text.h"
 
 namespace convlane::load {
 namespace {
@@ -27,8 +28,8 @@ double RoundStep(double value) {
 
 std::string Text(double x, double y, std::string_view anchor, std::string_view text,
                  std::string_view attributes = "") {
-  std::string escaped = absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
-  std::erase_if(escaped, [](unsigned char byte) { return byte < ' '; });
+  const std::string escaped =
+      absl::StrReplaceAll(Printable(text), {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
   return absl::StrFormat("<text x='%.1f' y='%.1f' text-anchor='%s' %s>%s</text>\n", x, y, anchor,
                          attributes, escaped);
 }

@@ -96,8 +96,8 @@ TEST(Verdict, SearchFindsTheCapacityInFewRuns) {
 }
 
 TEST(Chart, KeepsANameAsTextAndSurvivesRunsWithNoReply) {
-  const std::string svg = LatencyChart("<script>&", {kLossy, {}}, 33);
-  EXPECT_THAT(svg, HasSubstr(">&lt;script&gt;&amp;</text>"));
+  const std::string svg = LatencyChart("<script>&\x1b\xff\uffffé", {kLossy, {}}, 33);
+  EXPECT_THAT(svg, HasSubstr(">&lt;script&gt;&amp;\\u001b?\\uffffé</text>"));
   EXPECT_THAT(svg + LatencyChart("", {{}}, std::nullopt),
               testing::Not(testing::ContainsRegex("nan|inf")));
 }

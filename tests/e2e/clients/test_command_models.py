@@ -2,8 +2,11 @@ import json
 import subprocess
 from pathlib import Path
 
+import known_models
 import numpy as np
 import pytest
+from harness import Server
+from onnx import helper
 from PIL import Image
 
 PURPLE = (204, 0, 102)
@@ -20,6 +23,32 @@ def test_models(command):
     assert models["pair"]["inputs"][1]["name"] == "b"
     assert models["broken"]["state"] == "UNAVAILABLE"
     assert models["broken"]["reason"] in command("models")
+
+
+def test_names_and_reasons_stay_text(command, tmp_path):
+    known_models.save(
+        tmp_path / "odd.onnx",
+        [helper.make_node("ReduceMean", ["x\n\x1b[2J"], ["y"], axes=[2, 3], keepdims=0)],
+        {"x\n\x1b[2J": [1, 3, 8, 8]},
+        {"y": [1, 3]},
+        'labels: ["rouge été", "\u202egreen", "\u009b2Jblue"] frames {} classify {}',
+    )
+    nodes = [helper.make_node("Unheard", ["x"], ["t"]), helper.make_node("Unseen", ["t"], ["y"])]
+    known_models.save(tmp_path / "refused.onnx", nodes, {"x": [1]}, {"y": [1]})
+    forged = "a\nred  1.000\x9b.png"
+    Path(forged).write_bytes(Path("purple.png").read_bytes())
+    with Server("--backend=cpu", "--models", tmp_path) as server:
+        table = command("models", "-s", server.address).splitlines()
+        infer = ["infer", "odd", "-s", server.address, forged, "purple.png"]
+        text, lines = command(*infer), command(*infer, "--json")
+    assert [line.split()[0] for line in table if line[0] != " "] == ["NAME", "odd", "refused"]
+    assert any("Unseen" in line for line in table[3:])
+    assert "".join([*table, *text.split("\n"), *lines.split("\n")]).isprintable()
+    name, *rows = text.splitlines()[:4]
+    assert name == r"a\u000ared  1.000\u009b.png"
+    assert len({row.rindex(".") for row in rows}) == 1  # The scores line up.
+    assert json.loads(lines.splitlines()[0])["file"] == forged
+    assert "\x1b" not in command("models", "\x1b[2J", status=2)
 
 
 def test_detector(command):
