@@ -1,16 +1,22 @@
 #include "server/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <sstream>
+#include <type_traits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "kernels/backend/resources.h"
 
 namespace convlane {
 namespace {
@@ -21,21 +27,58 @@ constexpr int64_t kLargestMessage = 2047 * kMiB;
 constexpr int64_t kLargestSize = int64_t{1} << 50;
 constexpr int kDaySeconds = 86'400;
 
+// CLI11's own readers take 010 as octal, let NaN through any range, and do not say what they want.
+// `read` gives nothing for text that is not `wanted`.
+template <class T>
+CLI::Option* AddValue(CLI::App& app, const std::string& name, T& value, double least, double most,
+                      const std::string& wanted, std::optional<double> (*read)(std::string_view),
+                      const std::string& help) {
+  const auto set = [=, &value](const std::string& text) {
+    const std::optional<double> number = read(text);
+    const bool fits = number && *number >= least && *number <= most &&
+                      (std::is_floating_point_v<T> || *number == std::floor(*number));
+    if (!fits)
+      throw CLI::ValidationError(absl::StrCat(name, " is '", text, "'; it must be ", wanted));
+    value = static_cast<T>(*number);
+  };
+  return app.add_option_function<std::string>(name, set, help);
+}
+
+std::optional<double> ReadNumber(std::string_view text) {
+  double number = 0;
+  return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
+}
+
+// "64MiB", "1.5 GB", "512Mi" as Kubernetes writes it, or bytes.
+std::optional<double> ReadSize(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(text);
+  std::string_view digits = absl::StripSuffix(lower, "b");
+  const double base = absl::ConsumeSuffix(&digits, "i") ? 1024 : 1000;
+  const size_t power = digits.empty() ? 0 : std::string_view("kmgt").find(digits.back()) + 1;
+  const std::optional<double> number = ReadNumber(digits.substr(0, digits.size() - (power > 0)));
+  if (!number) return std::nullopt;
+  return std::floor(*number * std::pow(base, power));
+}
+
 template <class T>
 void AddSize(CLI::App& app, const std::string& name, T& bytes, int64_t largest,
              const std::string& help) {
-  app.add_option(name, bytes, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->check(CLI::Range(int64_t{1}, largest).description(""))
+  const std::string wanted =
+      absl::StrCat("a size such as 64MiB or 2GB, from 1 byte to ", largest / kMiB, "MiB");
+  AddValue(app, name, bytes, 1, static_cast<double>(largest), wanted, ReadSize, help)
       ->type_name("SIZE")
       ->default_str(absl::StrCat(bytes / kMiB, "MiB"));
 }
 
-CLI::Option* AddNumber(CLI::App& app, const std::string& name, int& value, int least, int most,
-                       const std::string& help) {
-  return app.add_option(name, value, help)
-      ->check(CLI::Range(least, most).description(""))
-      ->capture_default_str();
+template <class T>
+void AddNumber(CLI::App& app, const std::string& name, T& value, std::type_identity_t<T> least,
+               std::type_identity_t<T> most, const std::string& help) {
+  constexpr bool kWhole = std::is_integral_v<T>;
+  const std::string wanted =
+      absl::StrCat(kWhole ? "a whole number" : "a number", " from ", least, " to ", most);
+  AddValue(app, name, value, least, most, wanted, ReadNumber, help)
+      ->type_name(kWhole ? "INT" : "NUMBER")
+      ->default_str(absl::StrCat(value));
 }
 
 // The option names a file; `text` gets what is in it, less a BOM and the space around it.
@@ -98,18 +141,19 @@ void AddAccess(CLI::App& app, rpc::Server::Access& access) {
 void AddLimits(CLI::App& app, Flags& flags) {
   operations::Limits& operations = flags.runtime.operations;
   schedule::Admission::Limits& admission = flags.runtime.admission;
+  // In a small container the usual limits would let the kernel kill the server first.
+  const int64_t memory = UsableMemoryBytes();
+  admission.bytes = std::min(admission.bytes, memory / 4);
+  admission.unsent_bytes = std::min(admission.unsent_bytes, memory / 8);
   app.option_defaults()->group("Limits (sizes as 64MiB or 2GB)");
   AddSize(app, "--max-message", flags.server.max_message_bytes, kLargestMessage, "One request");
   AddSize(app, "--max-output", operations.output_bytes, kLargestMessage, "One request's results");
   AddSize(app, "--max-tensor", operations.tensor_bytes, kLargestSize,
           "Each tensor inside a list of operations or a network");
-  app.add_option("--max-work", operations.work_seconds,
-                 "Seconds that one request may take, as estimated for its back end")
-      ->check(CLI::Range(1e-6, 1.0 * kDaySeconds).description(""))
-      ->capture_default_str();
-  app.add_option("--max-requests", admission.requests, "Requests in the server at once")
-      ->check(CLI::PositiveNumber.description(""))
-      ->capture_default_str();
+  AddNumber(app, "--max-work", operations.work_seconds, 1e-6, kDaySeconds,
+            "Seconds that one request may take, as estimated for its back end");
+  AddNumber(app, "--max-requests", admission.requests, 1, 1 << 30,
+            "Requests in the server at once");
   AddSize(app, "--max-admitted", admission.bytes, kLargestSize, "Those requests and their results");
   AddSize(app, "--max-unsent", admission.unsent_bytes, kLargestSize,
           "Replies that wait to be read, shared among their connections");
@@ -123,6 +167,8 @@ void AddGpu(CLI::App& app, rpc::Runtime::Options& runtime) {
   using cuda::ConvPath;
   app.option_defaults()->group("GPU");
   AddNumber(app, "--gpu-lanes", runtime.gpu_lanes, 1, 16, "Batches in flight at once");
+  AddNumber(app, "--hang-timeout", runtime.hang_seconds, 0, kDaySeconds,
+            "Seconds after which a batch means that the GPU hangs; 0 is 60, or 6 times --max-work");
   const std::map<std::string, ConvPath> paths = {
       {"wgmma", ConvPath::kWgmma}, {"mma", ConvPath::kMma}, {"simt", ConvPath::kSimt}};
   app.add_option_function<std::string>(
@@ -177,6 +223,7 @@ Flags ParseFlags(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error));
   }
+  if (app.count("--plan-cache") == 0) flags.runtime.host_plan_cache_bytes = UsableMemoryBytes() / 8;
   flags.server.address = flags.Address(flags.port);
   // Admitted requests stay in gRPC's buffers, beside those that are still arriving.
   flags.server.buffer_quota_bytes =

@@ -2,6 +2,8 @@
 
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/globals.h"
@@ -9,11 +11,28 @@
 #include "absl/log/log_entry.h"
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 
 namespace convlane {
 namespace {
+
+// Names and paths may hold anything. They must neither pass for an entry nor command a terminal.
+std::string Printable(std::string_view message) {
+  std::string text;
+  for (const char letter : message) {
+    if (letter == '\n') {
+      text += "\n    ";
+    } else if (absl::ascii_iscntrl(letter)) {
+      text += absl::CHexEscape({&letter, 1});
+    } else {
+      text += letter;
+    }
+  }
+  return text;
+}
 
 class Sink : public absl::LogSink {
  public:
@@ -24,7 +43,7 @@ class Sink : public absl::LogSink {
         absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
     const char* level = absl::LogSeverityName(entry.log_severity());
     if (!json_) {
-      std::cerr << absl::StrCat(time, " ", level, " ", entry.text_message(), "\n")
+      std::cerr << absl::StrCat(time, " ", level, " ", Printable(entry.text_message()), "\n")
                 << entry.stacktrace();
       return;
     }

@@ -1,8 +1,8 @@
 // convlane-server: starts, serves until it is told to stop or its device fails, and drains.
+#include <sys/resource.h>
+
 #include <algorithm>
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
@@ -14,21 +14,17 @@
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/models/check.h"
+#include "server/supervisor.h"
 
 namespace convlane {
 namespace {
 
-using namespace std::chrono_literals;
-
-std::atomic<bool> stop_requested = false;
-
-// A second signal ends the process at once.
-void StopOnSignals() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { stop_requested = true; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
-  sigaction(SIGTERM, &action, nullptr);
-  sigaction(SIGINT, &action, nullptr);
+// Each camera has a connection, and the usual soft limit is 1,024.
+void AllowAllOpenFiles() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 absl::Status Check(const Flags& flags) {
@@ -56,34 +52,23 @@ void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metr
   }
 }
 
-// Returns after a signal. Exits if a device fails, so that the process is started anew.
-void WaitForSignal(const rpc::Runtime& runtime, rpc::Server& server) {
-  while (!stop_requested) {
-    if (const absl::Status health = runtime.health(); !health.ok()) {
-      LOG(ERROR) << health.message() << "; exiting";
-      server.SetNotServing();
-      // Time for the failures to be sent. Draining could wait on the device for ever.
-      std::this_thread::sleep_for(1s);
-      std::_Exit(EXIT_FAILURE);
-    }
-    std::this_thread::sleep_for(50ms);
-  }
-}
-
 absl::Status Serve(const Flags& flags) {
   KeepFreedFrames();
+  AllowAllOpenFiles();
+  Supervisor supervisor(std::chrono::seconds(flags.drain_delay_seconds + flags.grace_seconds));
   ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
   ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return runtime->levels(); }));
-  StopOnSignals();
   ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, flags.server));
+  supervisor.Watch(*runtime, *server);
   AnnounceReady(flags, *runtime, server->port(), metrics->port());
 
-  WaitForSignal(*runtime, *server);
+  Supervisor::WaitForSignal();
   LOG(INFO) << "draining";
   server->SetNotServing();
   std::this_thread::sleep_for(std::chrono::seconds(flags.drain_delay_seconds));
   server->Drain(std::chrono::seconds(flags.grace_seconds));
+  supervisor.Unwatch();
   return absl::OkStatus();
 }
 

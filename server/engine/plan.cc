@@ -6,12 +6,15 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "server/engine/arena.h"
 #include "server/engine/order.h"
 
 namespace convlane::engine {
 namespace {
+
+constexpr std::string_view kOutOfMemory = "convlane/out-of-memory";  // A status's payload.
 
 // For a constant that a task reads as it is.
 Packing PlainPacking(int buffer, int64_t bytes) {
@@ -52,20 +55,30 @@ absl::Status CheckApart(const Plan::Port& port, const std::byte* data, const Pla
 
 }  // namespace
 
+bool IsOutOfMemory(const absl::Status& status) {
+  return status.GetPayload(kOutOfMemory).has_value();
+}
+
 absl::StatusOr<std::unique_ptr<Plan>> Plan::Build(Program program, const Backend& backend,
                                                   const PlanOptions& options) {
   std::unique_ptr<Plan> plan(new Plan(backend));
-  ASSIGN_OR_RETURN(Compiled compiled, backend.Compile(std::move(program)));
-  plan->program_ = std::move(compiled.program);
-  ASSIGN_OR_RETURN(plan->queue_, backend.device().NewQueue());
-  RETURN_IF_ERROR(plan->AllocateBuffers(std::move(compiled.tasks)));
-  RETURN_IF_ERROR(plan->ClearArena());
-  RETURN_IF_ERROR(plan->LoadWeights(options.weights));
+  absl::Status status = plan->SetUp(std::move(program), options);
+  if (status.ok()) return plan;
+  if (absl::IsResourceExhausted(status)) status.SetPayload(kOutOfMemory, absl::Cord());
+  return status;
+}
+
+absl::Status Plan::SetUp(Program program, const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Compiled compiled, backend_.Compile(std::move(program)));
+  program_ = std::move(compiled.program);
+  ASSIGN_OR_RETURN(queue_, backend_.device().NewQueue());
+  RETURN_IF_ERROR(AllocateBuffers(std::move(compiled.tasks)));
+  RETURN_IF_ERROR(ClearArena());
+  RETURN_IF_ERROR(LoadWeights(options.weights));
   if (options.tuner) {
-    RETURN_IF_ERROR(plan->Tune(*options.tuner));
+    RETURN_IF_ERROR(Tune(*options.tuner));
   }
-  RETURN_IF_ERROR(plan->Record());
-  return plan;
+  return Record();
 }
 
 absl::Status Plan::AllocateBuffers(std::vector<Task> tasks) {

@@ -42,6 +42,9 @@ struct TaskSummary {
   double FloorMicros(const PeakRates& peak) const;
 };
 
+// Whether Plan::Build failed for want of memory. A limit's refusal has the same code.
+bool IsOutOfMemory(const absl::Status& status);
+
 // One run at a time: for several in flight, build several plans. To run without allocating, copy
 // the inputs to their ports, replay the recording and copy the outputs out, all on one queue.
 class Plan {
@@ -96,6 +99,7 @@ class Plan {
 
   explicit Plan(const Backend& backend) : backend_(backend) {}
 
+  absl::Status SetUp(Program program, const PlanOptions& options);
   absl::Status AllocateBuffers(std::vector<Task> tasks);
   absl::Status LoadWeights(WeightStore* shared_store);
   absl::Status ClearArena();

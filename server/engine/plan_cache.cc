@@ -1,9 +1,9 @@
 #include "server/engine/plan_cache.h"
 
 #include <list>
+#include <map>
 #include <mutex>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -30,17 +30,23 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     const auto position = found->second;
     by_key_.erase(found);
     Entry entry = std::move(*position);
-    idle_.erase(position);
+    ListOf(entry).erase(position);
     return Lease(std::move(entry));
   }
 
-  absl::StatusOr<PlanLease> BuildNew(const std::string& key, Builder build) {
+  absl::StatusOr<PlanLease> BuildNew(const std::string& key, Builder build, bool resident = false) {
     absl::StatusOr<std::unique_ptr<Plan>> plan = build();
-    if (absl::IsResourceExhausted(plan.status()) && !Evict(0).empty()) plan = build();
+    if (IsOutOfMemory(plan.status()) && MakeRoom()) plan = build();
     RETURN_IF_ERROR(plan.status());
-    Count(**plan, 1);
+    if (!resident) Count(**plan, 1);
     Evict(max_bytes_);
-    return Lease({.key = key, .plan = *std::move(plan)});
+    return Lease({.key = key, .plan = *std::move(plan), .resident = resident});
+  }
+
+  bool MakeRoom() {
+    const std::shared_ptr<Shelf> other = neighbour.lock();
+    const bool dropped_there = other != nullptr && !other->Evict(0).empty();
+    return !Evict(0).empty() || dropped_there;
   }
 
   void Discard(PlanLease lease) {
@@ -51,9 +57,9 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
   void Forget(std::string_view prefix) {
     Entries removed;
     const std::scoped_lock lock(mutex_);
-    for (auto next = idle_.begin(); next != idle_.end();) {
-      const auto position = next++;
-      if (position->key.starts_with(prefix)) Remove(position, removed);
+    for (auto next = by_key_.lower_bound(prefix);
+         next != by_key_.end() && next->first.starts_with(prefix);) {
+      Remove((next++)->second, removed);
     }
   }
 
@@ -62,13 +68,17 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     return stats_;
   }
 
+  std::weak_ptr<Shelf> neighbour;
+
  private:
   struct Entry {
     std::string key;
     std::unique_ptr<Plan> plan;
+    bool resident = false;
   };
   using Entries = std::list<Entry>;
 
+  Entries& ListOf(const Entry& entry) { return entry.resident ? resident_ : idle_; }
   static int64_t BytesOf(const Plan& plan) { return plan.device_bytes() + kOverheadBytes; }
 
   void Count(const Plan& plan, int plans) {
@@ -78,18 +88,20 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
   }
 
   PlanLease Lease(Entry entry) {
-    return {entry.plan.release(),
-            [cache = weak_from_this(), key = std::move(entry.key)](Plan* plan) {
+    return {entry.plan.release(), [cache = weak_from_this(), key = std::move(entry.key),
+                                   resident = entry.resident](Plan* plan) {
               std::unique_ptr<Plan> owner(plan);
-              if (const auto shelf = cache.lock()) shelf->PutBack({key, std::move(owner)});
+              if (const auto shelf = cache.lock())
+                shelf->PutBack({key, std::move(owner), resident});
             }};
   }
 
   void PutBack(Entry entry) {
     {
       const std::scoped_lock lock(mutex_);
-      idle_.push_front(std::move(entry));
-      by_key_.emplace(idle_.front().key, idle_.begin());
+      Entries& list = ListOf(entry);
+      list.push_front(std::move(entry));
+      by_key_.emplace(list.front().key, list.begin());
     }
     Evict(max_bytes_);
   }
@@ -106,23 +118,31 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     auto entry = by_key_.equal_range(position->key).first;
     while (entry->second != position) ++entry;
     by_key_.erase(entry);
-    --stats_.plans;
-    stats_.bytes -= BytesOf(*position->plan);
-    removed.splice(removed.end(), idle_, position);
+    if (!position->resident) {
+      --stats_.plans;
+      stats_.bytes -= BytesOf(*position->plan);
+    }
+    removed.splice(removed.end(), ListOf(*position), position);
   }
 
   const int64_t max_bytes_;
   mutable std::mutex mutex_;
-  Entries idle_;  // The most recently used first.
-  std::unordered_multimap<std::string_view, Entries::iterator> by_key_;
+  Entries idle_;      // The most recently used first.
+  Entries resident_;  // Idle too.
+  std::multimap<std::string_view, Entries::iterator> by_key_;
   Stats stats_;
 };
 
-PlanCache::PlanCache(int64_t max_bytes) : shelf_(std::make_shared<Shelf>(max_bytes)) {}
+PlanCache::PlanCache(int64_t max_bytes, PlanCache* neighbour)
+    : shelf_(std::make_shared<Shelf>(max_bytes)) {
+  if (neighbour == nullptr) return;
+  shelf_->neighbour = neighbour->shelf_;
+  neighbour->shelf_->neighbour = shelf_;
+}
 
-absl::StatusOr<PlanLease> PlanCache::Acquire(const std::string& key, Builder build) {
+absl::StatusOr<PlanLease> PlanCache::Acquire(const std::string& key, Builder build, bool resident) {
   if (PlanLease idle = shelf_->TakeIdle(key)) return idle;
-  return shelf_->BuildNew(key, build);
+  return shelf_->BuildNew(key, build, resident);
 }
 
 absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backend& backend) {
@@ -136,6 +156,8 @@ absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backe
   }
   return idle;
 }
+
+bool PlanCache::MakeRoom() { return shelf_->MakeRoom(); }
 
 void PlanCache::Forget(std::string_view prefix) { shelf_->Forget(prefix); }
 

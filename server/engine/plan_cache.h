@@ -24,20 +24,24 @@ class PlanCache {
   using Builder = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Plan>>()>;
 
   struct Stats {
-    int64_t bytes = 0;  // Of idle and leased plans.
+    int64_t bytes = 0;  // Of idle and leased plans, but for the resident ones.
     int64_t plans = 0;
     int64_t hits = 0;
     int64_t misses = 0;
   };
 
-  explicit PlanCache(int64_t max_bytes);
+  // `neighbour` is a cache on the same devices, as yet unused: each makes room for the other.
+  explicit PlanCache(int64_t max_bytes, PlanCache* neighbour = nullptr);
 
   // An idle plan that was built for `key`, or else a new one. If the device has no room for that,
-  // drops the idle plans and calls `build` once more.
-  absl::StatusOr<PlanLease> Acquire(const std::string& key, Builder build);
+  // makes room and calls `build` once more. A resident plan is outside the bound, and only Forget
+  // drops it.
+  absl::StatusOr<PlanLease> Acquire(const std::string& key, Builder build, bool resident = false);
   // A plan for `program`, holding its constants.
   absl::StatusOr<PlanLease> Acquire(const Program& program, const Backend& backend);
 
+  // Drops the idle plans that are not resident, and the neighbour's. False if there were none.
+  bool MakeRoom();
   // Drops the idle plans whose keys begin with `prefix`.
   void Forget(std::string_view prefix);
 

@@ -5,6 +5,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <exception>
@@ -23,6 +24,8 @@ using prometheus::Histogram;
 using prometheus::MetricFamily;
 using prometheus::MetricType;
 
+// Enough that a scrape sees a replaced version's last counts.
+constexpr size_t kMaxRetiredModels = 16;
 constexpr double kSecondsPerMicro = 1e-6;
 const Histogram::BucketBoundaries kSecondsBuckets = {50e-6, 100e-6, 250e-6, 500e-6, 1e-3,  2e-3,
                                                      4e-3,  8e-3,   0.016,  0.033,  0.066, 0.125,
@@ -135,7 +138,10 @@ class PrometheusEndpoint : public Metrics::Endpoint {
   using Collector = std::function<std::vector<MetricFamily>()>;
 
   PrometheusEndpoint(const std::string& address, Collector collect)
-      : source_(std::make_shared<Source>(std::move(collect))), exposer_(address) {
+      : source_(std::make_shared<Source>(std::move(collect))),
+        // Each of its two threads waits this long for a scraper that stalls.
+        exposer_(std::vector<std::string>{"listening_ports", address, "num_threads", "2",
+                                          "request_timeout_ms", "2000"}) {
     exposer_.RegisterCollectable(source_);
   }
 
@@ -154,9 +160,11 @@ class PrometheusEndpoint : public Metrics::Endpoint {
 
 class PrometheusMetrics : public Metrics {
  public:
+  explicit PrometheusMetrics(IsServed is_served) : is_served_(std::move(is_served)) {}
+
   void Observe(const Labels& labels, const Observation& observation) override {
     const std::scoped_lock lock(mutex_);
-    if (!labels.model.empty()) models_[{labels.model, labels.version}].Add(observation);
+    if (!labels.model.empty()) RecordOf(labels).Add(observation);
     auto found = series_.find(labels);
     if (found == series_.end()) found = series_.emplace(labels, MakeSeries(labels)).first;
     Series& series = found->second;
@@ -188,7 +196,7 @@ class PrometheusMetrics : public Metrics {
   void AddWaiting(const Labels& labels, int requests) override {
     if (labels.model.empty()) return;
     const std::scoped_lock lock(mutex_);
-    models_[{labels.model, labels.version}].waiting += requests;
+    RecordOf(labels).waiting += requests;
   }
 
   ModelTotals TotalsOf(const std::string& model, const std::string& version) const override {
@@ -234,6 +242,44 @@ class PrometheusMetrics : public Metrics {
     std::map<absl::StatusCode, Counter*> requests;
   };
 
+  ModelRecord& RecordOf(const Labels& labels) {
+    const ModelRecords::key_type key(labels.model, labels.version);
+    if (const auto found = models_.find(key); found != models_.end()) return found->second;
+    DropRetiredModels();
+    return models_[key];
+  }
+
+  void DropRetiredModels() {
+    std::vector<ModelRecords::iterator> retired;
+    for (auto each = models_.begin(); each != models_.end(); ++each) {
+      const auto& [model, version] = each->first;
+      if (each->second.waiting == 0 && !is_served_(model, version)) retired.push_back(each);
+    }
+    std::ranges::sort(retired, std::greater(),
+                      [](auto each) { return each->second.totals.last_unix_ms; });
+    for (; retired.size() > kMaxRetiredModels; retired.pop_back()) {
+      std::erase_if(series_, [&](const auto& entry) {
+        const auto& [labels, series] = entry;
+        if (std::pair(labels.model, labels.version) != retired.back()->first) return false;
+        Unregister(series);
+        return true;
+      });
+      models_.erase(retired.back());
+    }
+  }
+
+  void Unregister(const Series& series) {
+    received_.Remove(&series.received);
+    sent_.Remove(&series.sent);
+    busy_.Remove(&series.busy);
+    total_.Remove(&series.total);
+    queue_.Remove(&series.queue);
+    compute_.Remove(&series.compute);
+    batch_size_.Remove(&series.batch_size);
+    for (Counter* stage : series.stages) stages_.Remove(stage);
+    for (const auto& [code, requests] : series.requests) requests_.Remove(requests);
+  }
+
   Series MakeSeries(const Labels& names) {
     prometheus::Labels labels = {{"operation", names.operation},
                                  {"model", names.model},
@@ -262,6 +308,7 @@ class PrometheusMetrics : public Metrics {
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_);
   }
 
+  const IsServed is_served_;
   prometheus::Registry registry_;
   prometheus::Family<Counter>& requests_ =
       Counters("convlane_requests_total", "Requests answered.");
@@ -288,6 +335,8 @@ class PrometheusMetrics : public Metrics {
 
 }  // namespace
 
-std::unique_ptr<Metrics> Metrics::Make() { return std::make_unique<PrometheusMetrics>(); }
+std::unique_ptr<Metrics> Metrics::Make(IsServed is_served) {
+  return std::make_unique<PrometheusMetrics>(std::move(is_served));
+}
 
 }  // namespace convlane::metrics

@@ -15,7 +15,7 @@
 
 namespace convlane::metrics {
 
-// Series are never removed, so none of these may be text from a client.
+// Each set of them has series of its own, so none may be text from a client.
 struct Labels {
   std::string operation = "unknown";
   std::string model;
@@ -67,7 +67,10 @@ class Metrics {
     virtual int port() const = 0;
   };
 
-  static std::unique_ptr<Metrics> Make();
+  using IsServed = std::function<bool(const std::string& model, const std::string& version)>;
+
+  // Of models that are no longer served, only the latest few keep their series.
+  static std::unique_ptr<Metrics> Make(IsServed is_served);
   virtual ~Metrics() = default;
 
   virtual void Observe(const Labels& labels, const Observation& observation) = 0;

@@ -93,8 +93,21 @@ absl::Status Batcher::Run(std::span<schedule::Job* const> batch, const schedule:
     const std::scoped_lock lock(mutex_);
     if (ready == ready_batch_) Want(BucketFor(ready + 1));
   }
-  return WithBucket(BucketFor(items),
-                    [&](engine::Plan& plan) { return RunOn(plan, jobs, items, lane.queue); });
+  absl::Status status = WithBucket(BucketFor(items), max_copies_, [&](engine::Plan& plan) {
+    return RunOn(plan, jobs, items, lane.queue);
+  });
+  if (!absl::IsResourceExhausted(status)) return status;
+
+  // The device is full. One by one on the first plan, only a job that is itself too large fails.
+  spec_.network->runtime().plans().MakeRoom();
+  for (BatchJob* job : jobs) {
+    const auto run = [&](engine::Plan& plan) {
+      return RunOn(plan, {&job, 1}, job->items(), lane.queue);
+    };
+    job->status.Update(Warm(job->items()));
+    if (job->status.ok()) job->status.Update(WithBucket(BucketFor(job->items()), 1, run));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Batcher::RunOn(const engine::Plan& plan, std::span<BatchJob* const> jobs, int items,
@@ -154,7 +167,7 @@ absl::Status Batcher::Warm(int items) {
 
 absl::Status Batcher::WithPlan(absl::FunctionRef<absl::Status(engine::Plan&)> use) {
   RETURN_IF_ERROR(Warm(1));
-  return WithBucket(1, use);
+  return WithBucket(1, max_copies_, use);
 }
 
 int Batcher::BucketFor(int items) const {
@@ -167,8 +180,10 @@ absl::StatusOr<engine::PlanLease> Batcher::Acquire(int bucket, int copy) {
     ASSIGN_OR_RETURN(const graph::Graph graph, spec_.make_graph(bucket));
     return spec_.network->BuildPlan(graph, backend(), spec_.tune);
   };
+  // What a model has once it is loaded, it keeps, whoever else wants the memory.
+  const bool resident = spec_.tune && bucket == 1 && copy == 0;
   return spec_.network->runtime().plans().Acquire(absl::StrCat(key_prefix_, bucket, "/", copy),
-                                                  build);
+                                                  build, resident);
 }
 
 absl::StatusOr<int64_t> Batcher::BuildPlan(int bucket, int copy) {
@@ -206,12 +221,13 @@ absl::Status Batcher::AddPlan(int bucket, std::unique_lock<std::mutex>& lock) {
   return absl::OkStatus();
 }
 
-absl::Status Batcher::WithBucket(int bucket, absl::FunctionRef<absl::Status(engine::Plan&)> use) {
+absl::Status Batcher::WithBucket(int bucket, int copies,
+                                 absl::FunctionRef<absl::Status(engine::Plan&)> use) {
   std::unique_lock lock(mutex_);
   std::vector<bool>& busy = buckets_.at(bucket).busy;
   const auto first_free = [&] { return std::find(busy.begin(), busy.end(), false) - busy.begin(); };
   if (first_free() == std::ssize(busy)) Want(bucket);
-  changed_.wait(lock, [&] { return first_free() < std::ssize(busy); });
+  changed_.wait(lock, [&] { return first_free() < std::min<int64_t>(copies, std::ssize(busy)); });
   const auto copy = static_cast<int>(first_free());
   busy[copy] = true;
   lock.unlock();
@@ -257,6 +273,13 @@ std::shared_ptr<Batcher> BatcherCache::Get(const Backend& backend, std::string s
                                            absl::FunctionRef<Batcher::Spec()> make_spec) {
   shape_key += backend.name();
   const std::scoped_lock lock(mutex_);
+  if (!entries_.contains(shape_key)) {
+    // Requests that were refused or cancelled leave shapes with no plan, which are quick to free.
+    std::erase_if(entries_, [](const auto& each) {
+      const std::shared_ptr<Batcher>& batcher = each.second.batcher;
+      return batcher.use_count() == 1 && batcher->item_output_bytes() == 0;
+    });
+  }
   Entry& entry = entries_[std::move(shape_key)];
   if (!entry.batcher) entry.batcher = std::make_shared<Batcher>(make_spec());
   entry.last_use = ++uses_;

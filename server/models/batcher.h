@@ -73,7 +73,9 @@ class Batcher : public schedule::Runner {
   // `lock` holds mutex_, except while the plan is built. No other may be in the making for
   // `bucket`.
   absl::Status AddPlan(int bucket, std::unique_lock<std::mutex>& lock);
-  absl::Status WithBucket(int bucket, absl::FunctionRef<absl::Status(engine::Plan&)> use);
+  // Waits for one of the bucket's first `copies` plans.
+  absl::Status WithBucket(int bucket, int copies,
+                          absl::FunctionRef<absl::Status(engine::Plan&)> use);
   absl::Status RunOn(const engine::Plan& plan, std::span<BatchJob* const> jobs, int items,
                      Queue& queue);
   void Want(int bucket);  // With mutex_ held.

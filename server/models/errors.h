@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
 namespace convlane::models {
@@ -16,11 +15,7 @@ absl::Status Invalid(const Pieces&... pieces) {
 }
 
 // Someone else's text, cut short and made safe for a message or a log.
-inline std::string Quoted(std::string_view text) {
-  constexpr size_t kMaxBytes = 80;
-  return absl::StrCat("'", absl::CHexEscape(text.substr(0, kMaxBytes)),
-                      text.size() > kMaxBytes ? "...'" : "'");
-}
+std::string Quoted(std::string_view text);
 
 // NaN is in no range.
 inline absl::Status CheckRange(std::string_view field, double value, double least, double most) {

@@ -21,6 +21,7 @@ namespace {
 
 constexpr int64_t kMaxTextBytes = 16 << 20;
 constexpr int64_t kMaxLabelBytes = 256;
+constexpr int64_t kMaxLabels = 1 << 18;
 
 int64_t Nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
 
@@ -42,7 +43,16 @@ FileStamps FileStamps::Retaken() const {
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
 
+absl::Status CheckLink(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::read_symlink(path, error);
+  if (error || std::filesystem::exists(path, error)) return absl::OkStatus();
+  return Invalid(path.filename().string(), " is a symlink to ", target.string(), ", which ",
+                 error ? "cannot be followed: " + error.message() : "does not exist");
+}
+
 absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+  RETURN_IF_ERROR(CheckLink(path));
   const std::string name = path.filename();
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
@@ -70,12 +80,22 @@ absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path&
   std::vector<std::string> labels;
   for (const std::string_view line : absl::StrSplit(lines, '\n')) {
     labels.emplace_back(absl::StripAsciiWhitespace(line));
-    if (std::ssize(labels.back()) > kMaxLabelBytes) {
-      return Invalid(path.filename().string(), ":", labels.size(), ": the label has ",
-                     labels.back().size(), " bytes; the limit is ", kMaxLabelBytes);
-    }
+    if (std::ssize(labels) > kMaxLabels) break;
   }
+  RETURN_IF_ERROR(CheckLabels(path.filename().string(), labels));
   return labels;
+}
+
+absl::Status CheckLabels(std::string_view source, const std::vector<std::string>& labels) {
+  if (std::ssize(labels) > kMaxLabels) {
+    return Invalid(source, " has more labels than the limit of ", kMaxLabels);
+  }
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (std::ssize(labels[i]) <= kMaxLabelBytes) continue;
+    return Invalid(source, ": label ", i + 1, " has ", labels[i].size(), " bytes; the limit is ",
+                   kMaxLabelBytes);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::filesystem::path> PathInside(const std::filesystem::path& folder,

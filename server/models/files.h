@@ -28,11 +28,17 @@ class FileStamps {
 
 bool IsUtf8(std::string_view text);
 
+// Refuses a symlink that leads nowhere, as in a hub's snapshot that was mounted without its blobs.
+absl::Status CheckLink(const std::filesystem::path& path);
+
 // A UTF-8 file's text, without its byte order mark and with "\n" ending its lines.
 absl::StatusOr<std::string> ReadText(const std::filesystem::path& path);
 
 // One label a line. Blank lines count, except at the end.
 absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path& path);
+
+// Refuses too many labels, or one that is too long. `source` is what holds them.
+absl::Status CheckLabels(std::string_view source, const std::vector<std::string>& labels);
 
 // `name`, which the settings' `field` gives, in `folder`. Refuses a name that leads out of it.
 absl::StatusOr<std::filesystem::path> PathInside(const std::filesystem::path& folder,

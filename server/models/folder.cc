@@ -55,12 +55,18 @@ std::optional<Location> TritonLocation(const fs::path& folder) {
   Location location{.settings = folder / kTritonSettings, .is_triton = true};
   for (const fs::path& child : Children(folder).value_or(std::vector<fs::path>())) {
     const std::optional<int64_t> version = VersionOf(child);
-    if (version && TypeOf(child) == fs::file_type::directory) location.versions[*version] = child;
+    if (!version) continue;
+    if (TypeOf(child) == fs::file_type::directory) location.versions[*version] = child;
+    location.problem.Update(CheckLink(child));
   }
-  if (location.versions.empty() && TypeOf(folder / "model.onnx") == fs::file_type::regular) {
+  const fs::path bare = folder / "model.onnx";
+  if (location.versions.empty() &&
+      (TypeOf(bare) == fs::file_type::regular || !CheckLink(bare).ok())) {
     location.versions[1] = folder;
   }
-  if (location.versions.empty() && TypeOf(location.settings) == fs::file_type::not_found) return {};
+  if (location.versions.empty() && location.problem.ok() &&
+      TypeOf(location.settings) == fs::file_type::not_found)
+    return {};
   return location;
 }
 
@@ -77,6 +83,8 @@ absl::StatusOr<std::map<std::string, Location, std::less<>>> ListModels(const fs
     } else if (absl::EndsWithIgnoreCase(name, ".onnx")) {
       location = FlatLocation(child);
       name = child.stem();
+    } else if (absl::Status link = CheckLink(child); !link.ok() && !child.has_extension()) {
+      location = Location{.problem = std::move(link)};  // It was a model's folder, most likely.
     }
     if (!location) continue;
     if (!IsUtf8(name) || std::ranges::any_of(name, absl::ascii_iscntrl)) {
@@ -84,8 +92,8 @@ absl::StatusOr<std::map<std::string, Location, std::less<>>> ListModels(const fs
       continue;
     }
     if (const auto [first, is_new] = models.try_emplace(name, *std::move(location)); !is_new) {
-      first->second.conflict =
-          absl::StrCat(child.filename().string(), " and another file or folder have the same name");
+      first->second.problem =
+          Invalid(child.filename().string(), " and another file or folder have the same name");
     }
   }
   return models;

@@ -16,7 +16,7 @@ struct Location {
   // NAME.onnx, or in Triton's layout the folder of each version.
   std::map<int64_t, std::filesystem::path> versions;
   bool is_triton = false;
-  std::string conflict;  // Why this name cannot be served, if two things have it.
+  absl::Status problem;  // Two things have this name, or a link to a folder is broken.
 
   bool operator==(const Location&) const = default;
 };

@@ -41,6 +41,7 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
     std::shared_ptr<Runtime> runtime, Source source, const Settings& settings, FileStamps& files) {
   std::shared_ptr<LoadedModel> loaded(new LoadedModel(std::move(source)));
   files.Note(loaded->source_.file);
+  RETURN_IF_ERROR(CheckLink(loaded->source_.file));
   ASSIGN_OR_RETURN(onnx::Model model,
                    onnx::Model::Load(loaded->source_.file,
                                      [&](const std::filesystem::path& path) { files.Note(path); }));
@@ -60,6 +61,8 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
 absl::Status LoadedModel::AddEntries(const Settings& given) {
   ignored_ = given.ignored;
   const Settings settings = WithMetadata(given, network_->model());
+  RETURN_IF_ERROR(
+      CheckLabels(given.labels.empty() ? "the metadata" : "the settings", settings.labels));
   ASSIGN_OR_RETURN(Ports ports, MakePorts(network_->model(), settings));
   tensors_ = std::make_shared<TensorEntry>(network_, std::move(ports), settings);
   if (!HasOpenSizes(tensors_->signature())) {

@@ -3,24 +3,25 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
-#include "server/models/errors.h"
+#include "absl/strings/str_cat.h"
 #include "server/schedule/estimate.h"
 
 namespace convlane::models {
 namespace {
 
 absl::Status CheckLimits(const Program& program, const Backend& backend, const Options& options) {
-  const auto check = [](std::string_view what, double amount, int64_t limit) {
-    if (amount <= static_cast<double>(limit)) return absl::OkStatus();
-    return Invalid("at this size the model needs ", amount, " ", what, "; the limit is ", limit);
+  const auto check = [](std::string_view what, int64_t bytes, std::string_view flag,
+                        int64_t limit) {
+    if (bytes <= limit) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "at this size the model needs ", bytes, " bytes for ", what, "; ", flag, " is ", limit));
   };
-  double output_bytes = 0;
+  int64_t output_bytes = 0;
   for (const Buffer& buffer : program.buffers) {
-    const auto bytes = static_cast<double>(buffer.bytes);
-    if (buffer.role == Buffer::Role::kOutput) output_bytes += bytes;
-    RETURN_IF_ERROR(check("bytes for one tensor", bytes, options.max_tensor_bytes));
+    RETURN_IF_ERROR(check("one tensor", buffer.bytes, "--max-tensor", options.max_tensor_bytes));
+    if (buffer.role == Buffer::Role::kOutput) output_bytes += buffer.bytes;
   }
-  RETURN_IF_ERROR(check("bytes of output", output_bytes, options.max_output_bytes));
+  RETURN_IF_ERROR(check("its output", output_bytes, "--max-output", options.max_output_bytes));
   return schedule::CheckWork(program, backend, options.max_work_seconds);
 }
 

@@ -21,7 +21,9 @@ namespace convlane::models {
 class Runtime {
  public:
   Runtime(engine::Backends& backends, const Options& options)
-      : backends_(backends), options_(options), plans_(options.plan_cache_bytes) {}
+      : backends_(backends),
+        options_(options),
+        plans_(options.plan_cache_bytes, options.other_plans) {}
 
   engine::Backends& backends() const { return backends_; }
   const Options& options() const { return options_; }

@@ -104,6 +104,8 @@ absl::Status ApplyDims(const settings::Port& given, bool is_batched, TensorSpec&
 
 absl::StatusOr<TensorSpec> Serve(const onnx::Port& port, const settings::Port* given,
                                  bool is_batched, Ports::Link& link) {
+  // ONNX allows any bytes, but no client could send them or read a reply that held them.
+  if (!IsUtf8(port.name)) return Invalid("the name ", Quoted(port.name), " is not UTF-8 text");
   TensorSpec spec{port.name, std::string(ToString(port.dtype)), port.shape};
   if (is_batched) {
     if (spec.shape.empty()) return Invalid(Quoted(port.name), " has no axis for max_batch_size");

@@ -1,5 +1,6 @@
 #include "server/models/repository.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -10,7 +11,10 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "server/models/errors.h"
 #include "server/models/folder.h"
@@ -20,6 +24,7 @@ namespace convlane::models {
 namespace {
 
 constexpr std::string_view kFramesSuffix = ".frames";
+constexpr int kMostLooksBetweenTries = 64;
 
 template <class T>
 using ByName = std::map<std::string, T, std::less<>>;
@@ -28,6 +33,7 @@ using ByName = std::map<std::string, T, std::less<>>;
 struct Served {
   std::map<int64_t, ModelHandle> ready;
   std::map<int64_t, absl::Status> refused;
+  bool lacked_memory = false;  // That is why one was refused.
 };
 
 // A model's files at one time.
@@ -43,6 +49,9 @@ struct Watched {
   std::optional<Sighting> changed;  // By the last Refresh, if it differed.
   bool has_settings = false;
   bool is_unloaded = false;
+  // A load that ran out of memory is tried again, ever more rarely.
+  int looks_between_tries = 0;
+  int looks_until_try = 0;
 };
 
 // -1 if there is no such file.
@@ -56,10 +65,11 @@ absl::Status UnknownModel(std::string_view name) {
       absl::StrCat("Request for unknown model: ", Quoted(name), " is not found"));
 }
 
-// Paths and ONNX names may hold any bytes, and a reason goes into protobuf strings.
+// Paths and ONNX names may hold any bytes, and a reason is one line in a protobuf string.
 absl::Status AsText(const absl::Status& status) {
-  if (IsUtf8(status.message())) return status;
-  return {status.code(), absl::CHexEscape(status.message())};
+  const std::string line = absl::StrReplaceAll(status.message(), {{"\n", "; "}});
+  const bool is_text = IsUtf8(line) && std::ranges::none_of(line, absl::ascii_iscntrl);
+  return {status.code(), is_text ? line : absl::CHexEscape(line)};
 }
 
 class FolderRepository : public Repository {
@@ -168,7 +178,8 @@ class FolderRepository : public Repository {
         next = watched_.erase(next);
         continue;
       }
-      if (has_settled && now != watched.loaded && !watched.is_unloaded) {
+      const bool is_due = watched.looks_between_tries > 0 && --watched.looks_until_try <= 0;
+      if (has_settled && (now != watched.loaded || is_due) && !watched.is_unloaded) {
         if (watched.has_settings && SettingsBytes(*now.location) == 0) {
           // It would load, but a copy that stalled or failed is likelier than a wish for no
           // settings.
@@ -222,7 +233,7 @@ class FolderRepository : public Repository {
 
   absl::StatusOr<Served> ReadVersions(const std::string& name, const Location& location,
                                       FileStamps& files) {
-    if (!location.conflict.empty()) return Invalid(location.conflict);
+    RETURN_IF_ERROR(location.problem);
     ASSIGN_OR_RETURN(const Settings settings, ReadSettings(location, files));
     ASSIGN_OR_RETURN(const auto versions, SelectVersions(location, settings));
     Served served;
@@ -232,6 +243,7 @@ class FolderRepository : public Repository {
         served.ready[version] = *model;
       } else {
         served.refused[version] = AsText(model.status());
+        served.lacked_memory |= engine::IsOutOfMemory(model.status());
       }
     }
     // A file that changed meanwhile may not belong with the others.
@@ -243,6 +255,10 @@ class FolderRepository : public Repository {
   absl::Status Reload(const std::string& name, const Location& location) {
     Watched watched{.loaded = {.location = location}, .has_settings = SettingsBytes(location) > 0};
     absl::StatusOr<Served> read = ReadVersions(name, location, watched.loaded.files);
+    if (read.ok() && read->lacked_memory) {
+      watched.looks_until_try = watched.looks_between_tries =
+          std::clamp(2 * watched_[name].looks_between_tries, 2, kMostLooksBetweenTries);
+    }
     watched_[name] = std::move(watched);
     Served served;
     if (read.ok()) {
@@ -261,9 +277,15 @@ class FolderRepository : public Repository {
 
     absl::Status status;
     const std::shared_ptr<const Served> old = ServedAs(name);
+    const bool keeps_old = !served.refused.empty() && old && !old->ready.empty();
+    if (keeps_old) {
+      const bool has_new = !served.ready.empty();
+      // One version that stays broken must not keep all that were ever removed.
+      for (const auto& [version, model] : old->ready) {
+        if (!has_new || location.versions.contains(version)) served.ready.emplace(version, model);
+      }
+    }
     for (const auto& [version, why] : served.refused) {
-      const bool keeps_old = old && !old->ready.empty();
-      if (keeps_old) served.ready.insert(old->ready.begin(), old->ready.end());
       LOG(ERROR) << "model " << name << " version " << version << " cannot load"
                  << (keeps_old ? " (what was serving goes on): " : ": ") << why.message();
       status.Update(Invalid("model ", Quoted(name), " cannot load: ", why.message()));

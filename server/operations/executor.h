@@ -74,6 +74,8 @@ class Executor {
  public:
   explicit Executor(const Limits& limits) : limits_(limits), plans_(limits.plan_cache_bytes) {}
 
+  engine::PlanCache& plans() { return plans_; }
+
  private:
   friend class Job;
   friend class Pipeline;

@@ -12,10 +12,24 @@
 namespace convlane::rpc {
 namespace {
 
-// Generous, since a lane may also build a plan.
-schedule::Clock::duration HangTimeout(double work_seconds) {
-  return std::chrono::seconds(static_cast<int64_t>(std::max(60.0, 6 * work_seconds)));
+std::chrono::milliseconds FromSeconds(double seconds) {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
 }
+
+schedule::Clock::duration HangTimeout(const Runtime::Options& options) {
+  if (options.hang_seconds > 0) return FromSeconds(options.hang_seconds);
+  // Generous, since a lane may also build a plan.
+  return FromSeconds(std::max(60.0, 6 * options.operations.work_seconds));
+}
+
+// An empty batch. An error that a GPU cannot recover from comes back from every call, whether a
+// load or a new plan met it first, or nothing did.
+class Probe : public schedule::Job, schedule::Runner {
+  schedule::Runner& runner() override { return *this; }
+  absl::Status Run(std::span<schedule::Job* const> /*batch*/, const schedule::Lane& lane) override {
+    return lane.queue.Wait();
+  }
+};
 
 }  // namespace
 
@@ -32,8 +46,9 @@ Runtime::Runtime(const Options& options)
     : options_(options),
       backends_(options.cuda),
       admission_(options.admission),
-      metrics_(metrics::Metrics::Make()),
-      executor_(std::make_unique<operations::Executor>(options.operations)) {}
+      metrics_(metrics::Metrics::Make([this](const std::string& model, const std::string& version) {
+        return repository_->Find(model, version).ok();
+      })) {}
 
 Runtime::~Runtime() = default;
 
@@ -45,11 +60,18 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(const Options& options) 
                  << runtime->backends_.Get("cuda").status().message();
   }
   RETURN_IF_ERROR(runtime->SchedulerOf(runtime->default_backend_->device()).status());
-  ASSIGN_OR_RETURN(
-      runtime->repository_,
-      models::Repository::Open(options.models, runtime->backends_, options.ForModels()));
+  operations::Limits limits = options.operations;
+  if (runtime->default_backend_->device().is_host()) {
+    limits.plan_cache_bytes = std::min(limits.plan_cache_bytes, options.host_plan_cache_bytes);
+  }
+  runtime->executor_ = std::make_unique<operations::Executor>(limits);
+  models::Options for_models = options.ForModels();
+  for_models.plan_cache_bytes = limits.plan_cache_bytes;
+  for_models.other_plans = &runtime->executor_->plans();
+  ASSIGN_OR_RETURN(runtime->repository_,
+                   models::Repository::Open(options.models, runtime->backends_, for_models));
   if (!options.models.empty() && options.reload_seconds > 0) {
-    runtime->repository_->Watch(std::chrono::seconds(options.reload_seconds));
+    runtime->repository_->Watch(FromSeconds(options.reload_seconds));
   }
   return runtime;
 }
@@ -88,7 +110,7 @@ absl::StatusOr<schedule::Scheduler*> Runtime::SchedulerOf(Device& device) {
     ASSIGN_OR_RETURN(queue, device.NewQueue());
   }
   schedule::Scheduler::Options options{.workers = std::clamp(UsableCores(), 2, 16)};
-  if (!device.is_host()) options.hang_timeout = HangTimeout(options_.operations.work_seconds);
+  if (!device.is_host()) options.hang_timeout = HangTimeout(options_);
   auto& scheduler = schedulers_[&device];
   scheduler = std::make_unique<schedule::Scheduler>(std::move(queues), std::move(options));
   return scheduler.get();
@@ -111,6 +133,17 @@ std::shared_ptr<schedule::Admission::Account> Runtime::AccountOf(uint64_t connec
 bool Runtime::has_calls() const {
   const std::scoped_lock lock(mutex_);
   return !accounts_.empty();
+}
+
+void Runtime::ProbeDevices() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [device, scheduler] : schedulers_) {
+    if (device->is_host()) continue;
+    auto probe = std::make_unique<Probe>();
+    schedule::Work work{.job = probe.get(), .call = std::make_shared<schedule::Call>()};
+    work.done = [probe = std::move(probe)](schedule::BatchPlace) {};
+    scheduler->Submit(std::move(work));
+  }
 }
 
 absl::Status Runtime::health() const {

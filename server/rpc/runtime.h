@@ -33,10 +33,12 @@ class Runtime {
     std::string backend = "auto";
     cuda::Options cuda;
     std::filesystem::path models;  // None if empty.
-    int reload_seconds = 1;        // 0 never looks at the folder again.
+    double reload_seconds = 1;     // 0 never looks at the folder again.
     int gpu_lanes = 3;
+    double hang_seconds = 0;  // For a GPU's batch; 0 leaves it to the limit on work.
     schedule::Admission::Limits admission;
     operations::Limits operations;
+    int64_t host_plan_cache_bytes = INT64_MAX;  // A further bound, if the CPU is the default.
 
     models::Options ForModels() const;
   };
@@ -61,6 +63,8 @@ class Runtime {
   std::shared_ptr<schedule::Admission::Account> AccountOf(uint64_t connection);
   bool has_calls() const;  // Whether any account is in use.
 
+  // Never waits. Without it, health() knows only of the errors that a batch has met.
+  void ProbeDevices();
   // Not OK once a device has failed for good, or hangs.
   absl::Status health() const;
   metrics::Levels levels() const;

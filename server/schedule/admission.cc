@@ -42,6 +42,14 @@ absl::Status Admission::Ticket::Admit(int64_t bytes) {
 
 absl::Status Admission::Ticket::Reserve(int64_t more_bytes) {
   const std::scoped_lock lock(admission_.mutex_);
+  // Otherwise each new connection could leave one more huge reply unread.
+  const int64_t unsent_limit = admission_.limits_.unsent_bytes;
+  const int64_t share = unsent_limit / (admission_.accounts_with_unsent_ + 1);
+  if (admission_.usage_.unsent_bytes > unsent_limit && more_bytes > share) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "no room for results of ", more_bytes, " bytes: ", admission_.usage_.unsent_bytes,
+        " wait to be read, and a connection's share of --max-unsent is ", share));
+  }
   RETURN_IF_ERROR(CheckBytes(more_bytes));
   Hold({.requests = held_.requests, .bytes = held_.bytes + more_bytes});
   return absl::OkStatus();

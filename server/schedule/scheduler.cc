@@ -49,9 +49,12 @@ class Replier {
 }  // namespace
 
 Scheduler::Scheduler(std::vector<std::unique_ptr<Queue>> queues, Options options)
-    : queues_(std::move(queues)), options_(std::move(options)), busy_since_(queues_.size()) {
+    : queues_(std::move(queues)),
+      options_(std::move(options)),
+      busy_since_(queues_.size()),
+      preparing_since_(options_.workers) {
   for (int worker = 0; worker < options_.workers; ++worker) {
-    preparing_.threads.emplace_back([this] { PrepareJobs(); });
+    preparing_.threads.emplace_back([this, worker] { PrepareJobs(worker); });
   }
   for (int lane = 0; lane < queues_.size(); ++lane) {
     running_.threads.emplace_back([this, lane] { RunBatches(lane); });
@@ -84,6 +87,13 @@ absl::Status Scheduler::health() const {
                                                  Micros(options_.now() - *since) / 1e6, " s"));
     }
   }
+  // A new plan runs once on the device, but most of its time is the host's.
+  for (const auto& since : preparing_since_) {
+    if (since && (options_.now() - *since) / 10 > options_.hang_timeout) {
+      return absl::UnavailableError(absl::StrCat("the device hangs: a plan has taken ",
+                                                 Micros(options_.now() - *since) / 1e6, " s"));
+    }
+  }
   return failure_;
 }
 
@@ -111,7 +121,7 @@ std::vector<Work> Scheduler::Take(Stage& stage) {
   }
 }
 
-void Scheduler::PrepareJobs() {
+void Scheduler::PrepareJobs(int worker) {
   while (true) {
     std::vector<Work> taken = Take(preparing_);
     if (taken.empty()) return;
@@ -119,11 +129,16 @@ void Scheduler::PrepareJobs() {
     Job& job = *work.job;
 
     const Clock::time_point start = options_.now();
+    {
+      const std::scoped_lock lock(mutex_);
+      preparing_since_[worker] = start;
+    }
     job.status.Update(job.Prepare());
     const double micros = Micros(options_.now() - start);
     job.timing.prepare_us = micros - job.timing.decode_us;
     {
       const std::scoped_lock lock(mutex_);
+      preparing_since_[worker].reset();
       preparing_.queue.Charge(work.call->client, micros);
     }
 

@@ -23,7 +23,8 @@ class Scheduler {
  public:
   struct Options {
     int workers = 2;
-    // A batch that takes longer means that the device hangs.
+    // A batch that takes longer means that the device hangs, as does a job that takes ten times as
+    // long to prepare.
     Clock::duration hang_timeout = Clock::duration::max();
     std::function<Clock::time_point()> now = Clock::now;
   };
@@ -50,7 +51,7 @@ class Scheduler {
   void Enqueue(Stage& stage, Work work, Runner* runner);
   // Waits for a batch. It is empty once the stage is closed and has no more.
   std::vector<Work> Take(Stage& stage);
-  void PrepareJobs();
+  void PrepareJobs(int worker);
   void RunBatches(int lane);
   absl::Status RunBatch(const std::vector<Job*>& jobs, int lane);
   void Close(Stage& stage);
@@ -61,7 +62,8 @@ class Scheduler {
   mutable std::mutex mutex_;
   Stage preparing_;
   Stage running_;
-  std::vector<std::optional<Clock::time_point>> busy_since_;  // By lane.
+  std::vector<std::optional<Clock::time_point>> busy_since_;       // By lane.
+  std::vector<std::optional<Clock::time_point>> preparing_since_;  // By worker.
   absl::Status failure_;
   uint64_t next_sequence_ = 0;
 };

@@ -237,6 +237,31 @@ TEST(PlanCache, GivesUpIdlePlansWhenTheDeviceIsFull) {
   EXPECT_EQ(ResultForOnes(*held), 2);
 }
 
+TEST(PlanCache, MakesRoomInItsNeighbourButKeepsResidentPlans) {
+  FakeBackend backend;
+  PlanCache neighbour(int64_t{1} << 30);
+  PlanCache cache(0, &neighbour);
+  const auto build = [&] { return Plan::Build(Scaling(1, 0, 10000), backend); };
+  const Plan* resident = cache.Acquire("resident", build, /*resident=*/true).value().get();
+  EXPECT_TRUE(neighbour.Acquire("idle", build).ok());
+  backend.set_capacity_bytes(backend.used_bytes());
+
+  const PlanLease held = cache.Acquire("new", build).value();
+  EXPECT_EQ(neighbour.stats().plans, 0);
+  EXPECT_TRUE(engine::IsOutOfMemory(neighbour.Acquire("idle", build).status()));
+  EXPECT_EQ(cache.Acquire("resident", build).value().get(), resident);
+  cache.Forget("resident");
+  EXPECT_TRUE(neighbour.Acquire("idle", build).ok());
+}
+
+TEST(PlanCache, ARequestPastALimitCostsNobodyAPlan) {
+  PlanCache cache(int64_t{1} << 30);
+  EXPECT_TRUE(cache.Acquire(Scaling(1), CpuBackend()).ok());
+  EXPECT_FALSE(
+      cache.Acquire("huge", [] { return absl::ResourceExhaustedError("--max-work"); }).ok());
+  EXPECT_EQ(cache.stats().plans, 1);
+}
+
 class EngineOn : public testing::TestWithParam<std::string_view> {};
 
 TEST_P(EngineOn, CallsOfEqualShapesKeepTheirOwnWeights) {

@@ -1,11 +1,13 @@
 // The cpu back end's tasks on a pretend GPU: its memory is bounded, its clock is counted, and it
-// replays a recording in a new valid order each time. For one thread.
+// replays a recording in a new valid order each time. Recordings run one at a time.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <functional>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,13 +22,16 @@ class FakeDevice : public Device {
  public:
   std::string name() const override { return "fake"; }
   bool is_host() const override { return false; }
-  absl::StatusOr<MemoryUse> memory_use() const override { return memory; }
+  absl::StatusOr<MemoryUse> memory_use() const override {
+    return MemoryUse{used_bytes, total_bytes};
+  }
 
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
-    if (memory.used_bytes + bytes > memory.total_bytes) return absl::ResourceExhaustedError("full");
+    RETURN_IF_ERROR(fault());
+    if (used_bytes + bytes > total_bytes) return absl::ResourceExhaustedError("out of memory");
     ASSIGN_OR_RETURN(const Memory real, AllocatePinned(bytes));
-    memory.used_bytes += bytes;
-    return Memory(real.get(), [this, real, bytes](std::byte*) { memory.used_bytes -= bytes; });
+    used_bytes += bytes;
+    return Memory(real.get(), [this, real, bytes](std::byte*) { used_bytes -= bytes; });
   }
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
     return CpuBackend().device().Allocate(bytes);
@@ -35,8 +40,11 @@ class FakeDevice : public Device {
     return std::make_unique<FakeQueue>(*this);
   }
 
-  MemoryUse memory = {.total_bytes = int64_t{1} << 30};
-  double clock_micros = 0;
+  std::atomic<int64_t> used_bytes = 0;
+  std::atomic<int64_t> total_bytes = int64_t{1} << 30;
+  std::atomic<double> clock_micros = 0;
+  // Asked by each allocation and wait. It may block.
+  std::function<absl::Status()> fault = absl::OkStatus;
 
  private:
   struct Launches : Recording {
@@ -57,6 +65,7 @@ class FakeDevice : public Device {
     }
     absl::Status Replay(const Recording& recording) override {
       const std::vector<Launch>& launches = static_cast<const Launches&>(recording).all;
+      const std::scoped_lock lock(device_.replaying_);
       std::vector<bool> done(launches.size());
       while (std::ranges::count(done, false) > 0) {
         const int64_t next = device_.random_.Int(0, std::ssize(launches) - 1);
@@ -71,7 +80,7 @@ class FakeDevice : public Device {
       marks_[mark] = device_.clock_micros;
       return absl::OkStatus();
     }
-    absl::Status Wait() override { return absl::OkStatus(); }
+    absl::Status Wait() override { return device_.fault(); }
     absl::StatusOr<double> MicrosBetween(int first_mark, int second_mark) override {
       return marks_[second_mark] - marks_[first_mark];
     }
@@ -81,6 +90,7 @@ class FakeDevice : public Device {
     std::array<double, kMarks> marks_ = {};
   };
 
+  std::mutex replaying_;
   Random random_{1};
 };
 
@@ -117,8 +127,9 @@ class FakeBackend : public Backend {
   }
 
   double clock_micros() const { return device_.clock_micros; }
-  int64_t used_bytes() const { return device_.memory.used_bytes; }
-  void set_capacity_bytes(int64_t bytes) { device_.memory.total_bytes = bytes; }
+  int64_t used_bytes() const { return device_.used_bytes; }
+  void set_capacity_bytes(int64_t bytes) { device_.total_bytes = bytes; }
+  void set_fault(std::function<absl::Status()> fault) { device_.fault = std::move(fault); }
 
   std::vector<KernelSpec> kernels = {{"only", 1}};  // Of every task.
   mutable std::atomic<int> packs = 0;

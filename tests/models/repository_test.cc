@@ -1,10 +1,15 @@
+#include <malloc.h>
+
 #include <atomic>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "server/models/check.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
@@ -166,6 +171,104 @@ TEST_F(RepositoryTest, FollowsASwappedSymlink) {
   fs::create_directory_symlink("..b", folder() / "..data");
   Settle();
   EXPECT_EQ(Factor(), 3);
+}
+
+// As Hugging Face's cache keeps a snapshot: each file is a link to a blob with another name.
+TEST_F(RepositoryTest, ReadsAHubCacheAndNamesItsBrokenLinks) {
+  const float factor = 2;
+  const std::map<std::string, std::string> files = {
+      {"model.onnx", ExternalScaler("model.data")},
+      {"model.data", std::string(reinterpret_cast<const char*>(&factor), sizeof(factor))},
+      {"config.pbtxt", "label_filename: 'labels.txt'"},
+      {"labels.txt", "a\nb\nc\nd\n"}};
+  fs::create_directories(folder() / ".hub/snapshots/main");
+  for (const auto& [name, bytes] : files) {
+    Write(".hub/blobs/of-" + name, bytes);
+    fs::create_symlink("../../blobs/of-" + name, folder() / ".hub/snapshots/main" / name);
+  }
+  fs::create_directory_symlink(".hub/snapshots/main", folder() / "m");
+  EXPECT_EQ(Factor(), 2);
+
+  for (const std::string name : {"model.onnx", "config.pbtxt", "labels.txt"}) {
+    fs::remove(folder() / ".hub/blobs" / ("of-" + name));
+    EXPECT_TRUE(Says(repository().Load("m"),
+                     name + " is a symlink to ../../blobs/of-" + name + ", which does not exist"));
+    Write(".hub/blobs/of-" + name, files.at(name));
+  }
+  fs::create_directory_symlink("elsewhere", folder() / "m/2");
+  EXPECT_TRUE(Says(repository().Load("m"), "2 is a symlink to elsewhere"));
+  fs::remove_all(folder() / ".hub");
+  EXPECT_TRUE(Says(repository().Load("m"), "m is a symlink to .hub/snapshots/main"));
+  EXPECT_EQ(Factor(), 2);
+}
+
+TEST_F(RepositoryTest, NeverMixesTheFilesOfTwoSnapshots) {
+  for (const float factor : {2, 3}) {
+    const std::string name = std::to_string(static_cast<int>(factor));
+    Write(".." + name + "/m.onnx", ExternalScaler("m.data"));
+    Write(".." + name + "/m.data", {reinterpret_cast<const char*>(&factor), sizeof(factor)});
+    Write(".." + name + "/m.pbtxt", "label_filename: 'm.txt' max_batch_size: " + name);
+    Write(".." + name + "/m.txt", name);
+  }
+  fs::create_directory_symlink("..2", folder() / "..data");
+  for (const std::string name : {"m.onnx", "m.data", "m.pbtxt", "m.txt"}) {
+    fs::create_symlink("..data/" + name, folder() / name);
+  }
+  repository();
+
+  // One swap at a time, at any point of a load. Each makes new files, as Kubernetes does.
+  for (int round = 0; round < 200; ++round) {
+    const std::string next = "..round" + std::to_string(round);
+    fs::copy(folder() / (round % 2 == 0 ? "..3" : "..2"), folder() / next);
+    fs::create_directory_symlink(next, folder() / "..next");
+    {
+      const std::jthread swapper([&] {
+        std::this_thread::sleep_for(std::chrono::microseconds(round % 50 * 4));
+        fs::rename(folder() / "..next", folder() / "..data");
+      });
+      repository().Load("m").IgnoreError();
+    }
+    const std::string size = std::to_string((*repository().Find("m"))->tensors().max_batch_size);
+    ASSERT_EQ(Infer({.inputs = Ones().inputs, .outputs = {{"y", 1}}}).strings("y"),
+              Strings{absl::StrCat(size, ".000000:0:", size)});
+  }
+}
+
+TEST_F(RepositoryTest, ABrokenVersionKeepsNoRemovedOnes) {
+  Write("m/config.pbtxt", "version_policy { all {} }");
+  Write("m/1/model.onnx", "broken");
+  for (const int version : {2, 3, 4}) {
+    Write(absl::StrCat("m/", version, "/model.onnx"), Scaler(version));
+    EXPECT_FALSE(repository().Load("m").ok());
+    EXPECT_EQ(repository().Describe("m")->versions, std::vector<int64_t>{version});
+    fs::remove_all(folder() / "m" / std::to_string(version));
+  }
+}
+
+TEST_F(RepositoryTest, AReasonIsOneLineOfText) {
+  Write("café.onnx", Onnx("(float[2, 2] x) => (float y) { z = Hardmax(x) y = Det(z) }"));
+  const std::string reason = repository().Index()[0].reason;
+  EXPECT_TRUE(absl::StrContains(reason, "Hardmax") && absl::StrContains(reason, "Det")) << reason;
+  EXPECT_FALSE(absl::StrContains(reason, '\n')) << reason;
+  EXPECT_TRUE(Says(repository().Find("café").status(), "'café'", StatusCode::kUnavailable));
+
+  Write("m.onnx", absl::StrReplaceAll(Onnx("(float[4] cafe) => (float[4] y) { y = Relu(cafe) }"),
+                                      {{"cafe", "caf\xE9"}}));
+  EXPECT_TRUE(Says(repository().Load("m"), R"('caf\xe9' is not UTF-8)"));
+}
+
+TEST_F(RepositoryTest, AThousandReloadsLeaveMemoryFlat) {
+  const std::string network = FixedHead(Head(300, 6, {}));
+  const auto heap_after = [&](int reloads) {
+    for (int reload = 0; reload < reloads; ++reload) {
+      EXPECT_EQ(Load(network, "preset: 'yolo26'"), absl::OkStatus());
+      EXPECT_FALSE(Load(network, "preset: 'yolo26' detect { keypoints: 3 }").ok());
+    }
+    const struct mallinfo heap = mallinfo();
+    return int64_t{heap.uordblks} + heap.hblkhd;
+  };
+  const int64_t before = heap_after(50);
+  EXPECT_LT(heap_after(1000) - before, 32'000);
 }
 
 TEST_F(RepositoryTest, AnUnloadedModelFinishesItsJobsAndIsThenFreed) {

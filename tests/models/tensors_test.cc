@@ -52,6 +52,18 @@ TEST_P(TensorsTest, ServesMoreShapesThanItKeepsPlansFor) {
   }
 }
 
+TEST_P(TensorsTest, RequestsThatNeverRunPushOutNoShapes) {
+  ASSERT_OK(Load(Onnx("(float[N, W] x) => (float[N, W] y) { y = Neg(x) }"), ""));
+  const auto job_of = [&](int width) {
+    return *(*repository().Find("m"))
+                ->NewJob({.inputs = {FloatInput("x", {1, width}, Floats(width))}});
+  };
+  ASSERT_OK(job_of(1)->Prepare());
+  for (int width = 3; width < 300; ++width) job_of(width);
+  ASSERT_OK(job_of(2)->Prepare());
+  EXPECT_FALSE(job_of(1)->needs_preparing());
+}
+
 TEST_P(TensorsTest, TakesAShapeAsAnInput) {
   ASSERT_OK(Load(Onnx("(float[4] x, int64[2] to) => (float[A, B] y) { y = Reshape(x, to) }"), ""));
   for (const Dims& to : {Dims{2, 2}, Dims{4, 1}}) {
@@ -99,7 +111,8 @@ TEST_F(SettingsTest, RefusesWrongTensors) {
   EXPECT_TRUE(Says(Infer(FloatInput("x", {int64_t{1} << 62, 4}, {})).status(), "input 'x'"));
   EXPECT_TRUE(
       Says(Infer(FloatInput("x", {1001, 4}, Floats(4004))).status(), "max_batch_size is 1000"));
-  EXPECT_TRUE(Says(Infer(FloatInput("x", {1000, 4}, Floats(4000))).status(), "the limit is 4096"));
+  EXPECT_TRUE(Says(Infer(FloatInput("x", {1000, 4}, Floats(4000))).status(), "--max-output is 4096",
+                   absl::StatusCode::kResourceExhausted));
   EXPECT_TRUE(Says(Infer(Frame({2, 2, 3}, {0})).status(), "needs settings"));
   EXPECT_TRUE(Says(Infer(x, {{"backend", "tpu"}}).status(), "tpu"));
   EXPECT_EQ(Infer(x).numbers("y"), Floats(4));
@@ -128,12 +141,17 @@ TEST_F(SettingsTest, ReadsFilesAsEditorsSaveThem) {
 }
 
 TEST_F(SettingsTest, NamesTheCauseOfARefusal) {
+  Write("long.txt", std::string(257, 'a'));
+  Write("many.txt", std::string(1 << 18, '\n') + "a");
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"\npresett: 'yolox'", "m.pbtxt:2: "},
       {"preset: 'yolo'", "one of yolox, yolov5"},
       {"precision: FP8", "FP8"},
       {"label_filename: '../labels.txt'", "inside the model's folder"},
       {"label_filename: '/labels.txt'", "inside the model's folder"},
+      {"labels: ['a', '" + std::string(257, 'b') + "']", "label 2 has 257 bytes; the limit is 256"},
+      {"label_filename: 'long.txt'", "long.txt: label 1 has 257 bytes"},
+      {"label_filename: 'many.txt'", "many.txt has more labels than the limit of 262144"},
       {"backend: 'python'", "'python'"},
       {"max_batch_size: -1", "max_batch_size is -1"},
       {"input { name: 'z' }", "input 'z'"},

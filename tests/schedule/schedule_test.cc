@@ -331,6 +331,22 @@ TEST_F(SchedulerTest, OnlyAnErrorThatPersistsIsFatal) {
   EXPECT_THAT(scheduler_->health().message(), HasSubstr("illegal address"));
 }
 
+TEST_F(SchedulerTest, ReportsAHangWhileAPlanIsBuilt) {
+  Start();
+  FakeJob& stuck = Submit(runner_, CallOf(1), [&] {
+    blocking_.release();
+    unblock_.acquire();
+    return absl::OkStatus();
+  });
+  blocking_.acquire();
+  Advance(600s);
+  EXPECT_TRUE(scheduler_->health().ok());
+  Advance(1s);
+  EXPECT_THAT(scheduler_->health().message(), HasSubstr("hangs"));
+  unblock_.release();
+  EXPECT_EQ(stuck.Outcome(), StatusCode::kOk);
+}
+
 TEST_F(SchedulerTest, ReportsAHang) {
   Start();
   BlockALane();
@@ -385,6 +401,21 @@ TEST_F(AdmissionTest, BytesAreBoundedWithResults) {
   EXPECT_EQ(tickets_.back().Reserve(301).code(), StatusCode::kResourceExhausted);
   EXPECT_TRUE(tickets_.back().Reserve(300).ok());
   EXPECT_EQ(admission_.usage().bytes, 1000);
+}
+
+TEST_F(AdmissionTest, NewConnectionsCannotPileUpUnreadReplies) {
+  for (int connection = 0; connection < 100; ++connection) {
+    ASSERT_TRUE(Admit(connection).ok());
+    if (tickets_.back().Reserve(500).ok()) {
+      tickets_.back().HoldReply(500);
+    } else {
+      tickets_.pop_back();
+    }
+  }
+  EXPECT_EQ(admission_.usage().unsent_bytes, 1000);
+  ASSERT_TRUE(Admit(100).ok());
+  EXPECT_THAT(tickets_.back().Reserve(201).message(), HasSubstr("--max-unsent is 200"));
+  EXPECT_TRUE(tickets_.back().Reserve(200).ok());
 }
 
 TEST_F(AdmissionTest, UnreadRepliesCountAgainstTheirOwnConnection) {

@@ -1,0 +1,74 @@
+#include "server/supervisor.h"
+
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+
+#include "absl/log/log.h"
+
+namespace convlane {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTick = 50ms;
+constexpr int64_t kTicksPerProbe = 1s / kTick;
+
+std::atomic<bool> signalled = false;
+
+}  // namespace
+
+Supervisor::Supervisor(std::chrono::seconds stop_time) : stop_time_(stop_time) {
+  struct sigaction action{};
+  action.sa_handler = [](int) { signalled = true; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;  // A second signal ends the process at once.
+  sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGINT, &action, nullptr);
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+}
+
+void Supervisor::Watch(rpc::Runtime& runtime, rpc::Server& server) {
+  const std::scoped_lock lock(mutex_);
+  has_served_ = true;
+  runtime_ = &runtime;
+  server_ = &server;
+}
+
+void Supervisor::Unwatch() {
+  const std::scoped_lock lock(mutex_);
+  runtime_ = nullptr;
+  server_ = nullptr;
+}
+
+void Supervisor::WaitForSignal() {
+  while (!signalled) std::this_thread::sleep_for(kTick);
+}
+
+void Supervisor::Run(const std::stop_token& stop) {
+  std::optional<Clock::time_point> deadline;
+  for (int64_t tick = 0; !stop.stop_requested(); ++tick, std::this_thread::sleep_for(kTick)) {
+    const std::scoped_lock lock(mutex_);
+    if (runtime_ != nullptr) CheckDevices(tick % kTicksPerProbe == 0);
+    if (!signalled) continue;
+    if (!deadline) deadline = Clock::now() + stop_time_;
+    if (has_served_ && Clock::now() < *deadline) continue;
+    LOG(WARNING) << (has_served_ ? "--grace is over" : "stopped while starting") << "; exiting";
+    std::_Exit(EXIT_SUCCESS);
+  }
+}
+
+void Supervisor::CheckDevices(bool probes) {
+  if (probes) runtime_->ProbeDevices();
+  const absl::Status health = runtime_->health();
+  if (health.ok()) return;
+  LOG(ERROR) << health.message() << "; exiting";
+  server_->SetNotServing();
+  // Time for the failures to be sent. Draining could wait on the device for ever.
+  std::this_thread::sleep_for(1s);
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace convlane
