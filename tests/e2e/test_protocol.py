@@ -3,6 +3,7 @@
 import csv
 import io
 import queue
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,9 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-import onnx
 import pytest
 import tritonclient.grpc as triton
-from harness import PATIENCE_SECONDS, Server, program, refusal
+from harness import PATIENCE_SECONDS, Server, program, refusal, save_model
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from tritonclient.grpc import service_pb2, service_pb2_grpc
@@ -33,20 +33,15 @@ METADATA = "{'names': {0: 'red'}, 'dynamic': True}"
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 2, 2)
 
 
-def save(path, graph):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graph}'), path)
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
-    save(root / "pair.onnx", PAIR)
-    save(root / "broken.onnx", "(float[2, 2] x) => (float y) { y = Det(x) }")
-    save(root / "colours.onnx", MEANS)
+    save_model(root / "pair.onnx", PAIR)
+    save_model(root / "broken.onnx", "(float[2, 2] x) => (float y) { y = Det(x) }")
+    save_model(root / "colours.onnx", MEANS)
     (root / "colours.pbtxt").write_text('frames {} classify {} labels: ["red", "green", "blue"]')
     for version in "13":
-        save(root / "means" / version / "model.onnx", MEANS)
+        save_model(root / "means" / version / "model.onnx", MEANS)
     (root / "means/labels.txt").write_text("red\ngreen\nblue\n")
     (root / "means/config.pbtxt").write_text(f"""
         platform: "onnxruntime_onnx"
@@ -271,7 +266,7 @@ def test_model_control(tmp_path):
         Server("--models", tmp_path, "--model-control", "--reload-interval=0") as serving,
         triton.InferenceServerClient(serving.address) as connected,
     ):
-        save(tmp_path / "late.onnx", MEANS)
+        save_model(tmp_path / "late.onnx", MEANS)
         assert not connected.is_model_ready("late")
         connected.load_model("late")
         assert connected.infer("late", inputs(x=X)).as_numpy("y").shape == (2, 3)
@@ -279,6 +274,43 @@ def test_model_control(tmp_path):
         assert failure(connected.load_model, "../late")[0] == "NOT_FOUND"
         connected.unload_model("late")
         assert not connected.is_model_ready("late")
+
+
+def test_odd_names_stay_text_in_the_log_and_in_labels(tmp_path):
+    name = 'a"b\\c{d}%s é'
+    save_model(tmp_path / f"{name}.onnx", MEANS)
+    save_model(tmp_path / "forged\nERROR.onnx", MEANS)
+    save_model(tmp_path / "linked.onnx", MEANS)
+    (tmp_path / "linked.pbtxt").symlink_to("\x1b[2J\nERROR")
+    (tmp_path / "ignoring").mkdir()
+    save_model(tmp_path / "ignoring/model.onnx", MEANS)
+    (tmp_path / "ignoring/config.pbtxt").write_text(r'name: "\033[2J\nERROR"')
+    with Server("--models", tmp_path) as server:
+        client = server.connect()
+        client.infer(name, x=X)
+        assert r'nv_inference_count{model="a\"b\\c{d}%s é",version="1"} 2' in server.scrape()
+        assert all(m.reason.isprintable() for m in client.ask("RepositoryIndex").models)
+        assert name in server.log()
+        for line in server.log().split("\n")[:-1]:
+            assert line.isprintable()
+            assert re.match(r"\d{4}-.*Z (INFO|WARNING|ERROR) ", line)
+
+
+def test_series_stay_bounded_as_versions_come_and_go(tmp_path):
+    save_model(tmp_path / "steady.onnx", MEANS)
+    with Server("--models", tmp_path, "--model-control", "--reload-interval=0") as server:
+        client = server.connect()
+        client.infer("steady", x=X)
+        lines = []
+        for version in range(1, 41):
+            save_model(tmp_path / f"m/{version}/model.onnx", MEANS)
+            client.ask("RepositoryModelLoad", model_name="m")
+            client.infer("m", x=X)
+            refusal(client.infer, f"absent-{version}", x=X)
+            lines.append(server.scrape().count("\n"))
+        assert lines[-1] == lines[20]
+        for labels in ({"model": "steady"}, {"version": "39"}, {"version": "40"}):
+            assert server.metric("nv_inference_request_success", **labels) == 1
 
 
 def test_check(folder):

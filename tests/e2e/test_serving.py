@@ -81,6 +81,28 @@ def test_variables_stand_in_for_flags():
     assert "--gpu-lanes" in mistaken.stderr
 
 
+def test_numbers_are_decimal_and_may_have_fractions():
+    for given, meant in (("0100", 100), ("0.1KB", 100), (".125 Ki", 128)):
+        with Server("--backend=cpu", "--reload-interval=0.1", f"--max-output={given}") as server:
+            error = refusal(server.connect().run, IMAGE, FOCUS)
+            assert error.details().endswith(f"--max-output is {meant}")
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "wanted"),
+    [
+        ("--grace", "0.5", "a whole number from 0 to 86400"),
+        ("--port", "65536", "a whole number from 0 to 65535"),
+        ("--max-work", "nan", "a number from"),
+        ("--reload-interval", "1s", "a number from 0"),
+        ("--max-message", "2GiB", "a size such as 64MiB or 2GB, from 1 byte to 2047MiB"),
+        ("--plan-cache", "4 gigs", "a size"),
+    ],
+)
+def test_a_wrong_number_is_told_what_it_must_be(flag, value, wanted):
+    assert f"{flag} is '{value}'; it must be {wanted}" in run_server(flag, value).stderr
+
+
 def test_an_absent_default_back_end_stops_the_start_with_a_json_log():
     result = run_server("--backend=cuda", "--log-format=json", env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 1
