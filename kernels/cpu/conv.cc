@@ -104,18 +104,24 @@ Description Describe(std::span<const Window> windows, const View& x, const View&
     pads_before.push_back(window.pad_before());
     pads_after.push_back(std::max(window.overhang(), 0));
   }
-  return {Engine(),
-          dnnl::prop_kind::forward_inference,
-          dnnl::algorithm::convolution_direct,
-          ImageLayout(x),
-          AnyLayout(weights.shape),
-          bias,
-          ImageLayout(result),
-          strides,
-          gaps,
-          pads_before,
-          pads_after,
-          Attributes(post_ops)};
+  Description description{Engine(),
+                          dnnl::prop_kind::forward_inference,
+                          dnnl::algorithm::convolution_direct,
+                          ImageLayout(x),
+                          AnyLayout(weights.shape),
+                          bias,
+                          ImageLayout(result),
+                          strides,
+                          gaps,
+                          pads_before,
+                          pads_after,
+                          Attributes(post_ops)};
+  // For a window that covers the whole input and gives one channel, oneDNN 3.13's inner product
+  // asks for the weights channels first, and then reads them channels last.
+  if (result.shape[1] == 1 && std::string_view(description.impl_info_str()).starts_with("ip:")) {
+    description.next_impl();
+  }
+  return description;
 }
 
 bool PrefersOwnDepthwise(const Step& step, const Conv& conv, const Fusion& fusion,

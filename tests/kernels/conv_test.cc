@@ -16,6 +16,19 @@ TEST_P(ConvTest, OnePixelAndOneChannel) {
   }
 }
 
+TEST_P(ConvTest, WindowsThatCoverTheWholeInput) {
+  for (const Dims& taps : {Dims{89}, {1, 89}, {89, 1}, {4, 4}, {3, 5, 6}}) {
+    for (const int channels : {1, 2, 16}) {
+      for (const Dims& start : {Dims{1, 64}, {3, 7}}) {
+        Dims shape = start;
+        shape.insert(shape.end(), taps.begin(), taps.end());
+        ExpectMatch(
+            Case().Input(kFp32, shape).Conv({.channels = channels, .taps = taps, .pads = {0}}));
+      }
+    }
+  }
+}
+
 TEST_P(ConvTest, PointwisePixelsAroundTheTileEdge) {
   for (const int width : {1, 63, 64, 65, 127, 129, 257}) {
     ExpectMatch(Case().Input(kFp16, {1, 64, 1, width}).Conv({.channels = 64}));
