@@ -41,6 +41,12 @@ class ChoiceTest : public BackendTest {
 INSTANTIATE_TEST_SUITE_P(, ChoiceTest, testing::ValuesIn(CudaPaths()),
                          testing::PrintToStringParamName());
 
+TEST_P(ChoiceTest, ManyTapsOfFewChannelsAreNotPaddedForTensorCores) {
+  ExpectChoice(
+      Case().Input(kFloat16, {1, 1, 40'003}).Conv({.channels = 5, .taps = {40'000}, .pads = {0}}),
+      1, "simt");
+}
+
 TEST_P(ChoiceTest, PoolsOfOneInputShareALaunch) {
   for (const DType dtype : {kFloat16, kFloat32}) {
     Case test;

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/backend/staging.h"
 #include "kernels/cuda/conv/families.h"
+#include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda {
 namespace conv {
@@ -19,10 +20,21 @@ struct Family {
   int input_alignment_bytes = 0;  // Of its pixels; 0 takes any view.
 };
 
+// Packed for tensor cores, few channels and very many taps would take gigabytes, nearly all zeros.
+bool PacksMostlyZeros(const Problem& problem) {
+  constexpr double kManyWeights = 1 << 24;
+  const Sections sections = JoinedSections(problem);
+  const double packed =
+      1.0 * sections.count * sections.packed_rows * RoundUp(sections.in_channels, 16);
+  return packed * problem.geometry().taps > kManyWeights &&
+         packed > 8.0 * problem.out_channels() * problem.group_in_channels();
+}
+
 Family FamilyOf(const Problem& problem, const Target& target) {
   const bool narrow = problem.group_out_channels() <= 4;
   if (target.conv_path != ConvPath::kSimt) {
     if (DepthwiseRefusal(problem) == nullptr) return {MakeDepthwise, 4 * problem.element_bytes()};
+    if (PacksMostlyZeros(problem)) return {narrow ? MakeDirect : MakeSimt};
     if (StemRefusal(problem, target) == nullptr) return {MakeStem};
     // Tensor cores would multiply mostly padding, and splitting would dominate a short sum's error.
     const int64_t terms = int64_t{problem.group_in_channels()} * problem.geometry().taps;
