@@ -144,7 +144,7 @@ double Seconds(const Step& step) {
 // On the host, a step's time on one core is shared by as many threads as it has parts.
 namespace cpu {
 
-constexpr double kStepSeconds = 100e-6;
+constexpr double kStepSeconds = 300e-6;
 constexpr double kElementNanos = 4;  // To read or write one, in any layout and type.
 constexpr double kProductNanos = 0.1;
 constexpr double kCallNanos = 4000;  // Of oneDNN.
@@ -159,10 +159,13 @@ double Rows(const Operand& image) { return Elements(image) / Size(image, 1) / Si
 
 Cost CostOf(const Conv& conv, const Step& step) {
   const ConvSizes sizes(conv, step);
-  const double vectors = sizes.in_channels * sizes.out_channels == 1
-                             ? Padded(sizes.groups, 16)
-                             : sizes.groups * sizes.in_channels * Padded(sizes.out_channels, 16);
-  Cost cost{sizes.pixels * sizes.taps * vectors * kProductNanos,
+  const bool depthwise = sizes.in_channels * sizes.out_channels == 1;
+  const double loops = depthwise ? std::ceil(sizes.groups / 8) : sizes.groups;
+  const double tap_nanos =
+      2 + sizes.in_channels * std::max(Padded(sizes.out_channels, 16), 32.0) * kProductNanos;
+  // A row costs as much as two more pixels, and a call.
+  const double rows = Rows(step.output());
+  Cost cost{loops * ((sizes.pixels + 2 * rows) * (sizes.taps * tap_nanos + 8) + rows * 100),
             Rows(step.output()) * std::ceil(Size(step.output(), 1) / 64)};
   if (conv.windows.size() == 4) {
     // It is summed from 3-D ones, one after another, however small they are.
@@ -175,16 +178,33 @@ Cost CostOf(const Conv& conv, const Step& step) {
 
 Cost CostOf(const Filter&, const Step& step) {
   const Operand& x = step.input();
-  const double taps = Size(step.input(1), 1) * Size(step.input(1), 2);
-  return {Rows(x) * Padded(Size(x, 1) * Size(x, 3), 64) * taps * 2 * kProductNanos, Rows(x) / 16};
+  const double rows = Size(step.input(1), 1);
+  const double columns = Size(step.input(1), 2);
+  const double depth = x.view.strides[1] == 1 ? std::min(Size(x, 1), 8.0) : 1;
+  const double planes = Size(x, 0) * std::ceil(Size(x, 1) / depth);
+  const double values = Padded(Size(x, 3) * depth, 72);
+  // Each line, the border's too, is converted into a buffer and extended pixel by pixel.
+  const double loading = (Size(x, 2) + rows) * (400 + 2 * values + columns * depth * 30);
+  const double products = (Size(x, 2) * values + 256) * rows * columns * 2 * kProductNanos;
+  return {planes * (loading + products), planes * Size(x, 2) / rows};
+}
+
+// Each output row blends two whole input rows, for each plane.
+Cost CostOf(const Interpolate&, const Step& step) {
+  const Operand& y = step.output();
+  const double planes = y.view.strides[1] == 1 ? 1 : Size(y, 1);
+  const double row_nanos = planes * 200 + Size(y, 1) * (2 * Size(step.input(), 3) + 8 * Size(y, 3));
+  return {Rows(y) * row_nanos, Rows(y) * planes};
 }
 
 // Each output row combines whole input rows, and then that line's pixels.
 Cost CostOf(const Pool& pool, const Step& step) {
   const Window& across = pool.windows.back();
-  const double pixels =
-      Taps(pool.windows) / across.taps() * across.in() + 1.0 * across.taps() * (across.out() + 4);
-  return {Rows(step.output()) * pixels * (4 + Size(step.input(), 1) / 2), Rows(step.output())};
+  const double input_rows = Taps(pool.windows) / across.taps();
+  const double pixels = input_rows * across.in() + 1.0 * across.taps() * across.out() + across.in();
+  const double loops = input_rows + across.taps() + 4 * static_cast<double>(pool.windows.size());
+  return {Rows(step.output()) * (pixels * (4 + Size(step.input(), 1) / 2) + loops * 30),
+          Rows(step.output())};
 }
 
 Cost CostOf(const MatMul&, const Step& step) {
@@ -196,7 +216,7 @@ Cost CostOf(const MatMul&, const Step& step) {
 }
 
 Cost LineCost(const Lines& lines, double nanos_each) {
-  return {lines.count * (lines.length * nanos_each + 50), lines.count / 16};
+  return {lines.count * (lines.length * nanos_each + 300), lines.count / 16};
 }
 
 Cost CostOf(const Reduce& reduce, const Step& step) { return LineCost({step, reduce.axes}, 8); }
@@ -208,18 +228,22 @@ Cost CostOf(const TopK& top, const Step& step) {
 }
 
 Cost CostOf(const Detect& op, const Step& step) {
-  const double each = Size(step.input(1), 1) * 500 + 10.0 * op.max_candidates * op.max_detections;
+  const double each = Size(step.input(1), 1) * 500 + Elements(step.input(1)) * 4 +
+                      10.0 * op.max_candidates * op.max_detections;
   return {Size(step.input(), 0) * each};
 }
 
 Cost CostOf(const Elementwise& op, const Step& step) {
   using enum Function;
-  const bool slow = std::ranges::count(std::array{kPow, kMod, kFmod, kSin, kCos}, op.function) > 0;
+  const bool slow =
+      std::ranges::count(std::array{kDiv, kPow, kMod, kFmod, kSin, kCos}, op.function) > 0;
   return {Elements(step.output()) * (slow ? 100 : 4), Elements(step.output()) / 4096};
 }
 
+Cost CostOf(const Copy&, const Step& step) { return {0, Elements(step.output()) / 4096}; }
+
 Cost CostOf(const auto&, const Step& step) {
-  return {Elements(step.output()) * 8, Elements(step.output()) / 4096};
+  return {Elements(step.output()) * 24, Elements(step.output()) / 4096};
 }
 
 double Seconds(const Step& step) {

@@ -283,7 +283,8 @@ absl::Status TimeExtremes(const ExtremeOptions& options, const Settings& setting
     OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) {
       rows[i] = Prepare(first + static_cast<int>(i), options, *backend);
     });
-    for (Row& row : rows) row.trial->TimeOnce();
+    // Another process may have had the core, so what comes near its estimate is timed again.
+    for (Row& row : rows) row.trial->TimeOnce(row.estimate_micros / 2);
     OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) { rows[i].trial->Check(); });
     for (int index = first; const auto& [kind, name, estimate, trial] : rows) {
       const double ratio = trial->whole_micros() / estimate;

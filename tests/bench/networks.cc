@@ -17,6 +17,7 @@
 #include "server/engine/backends.h"
 #include "server/graph/compile.h"
 #include "server/onnx/model.h"
+#include "server/schedule/estimate.h"
 #include "tests/tester/case.h"
 
 namespace convlane::bench {
@@ -181,10 +182,12 @@ absl::Status Time(const NetworkRun& run, const Network& network, const Backend& 
   for (const engine::TaskSummary& task : tasks) floor += task.FloorMicros(peak);
   const double error = RelativeError(outputs, network.expected);
   out << absl::StrFormat(
-      "%s %s %s: us=%.1f floor_us=%.1f tasks=%d build_s=%.2f device_mb=%.0f error=%s\n",
+      "%s %s %s: us=%.1f floor_us=%.1f estimate_s=%.2g tasks=%d build_s=%.2f device_mb=%.0f "
+      "error=%s\n",
       run.path.string(), network.inputs.empty() ? "[]" : ToString(network.inputs[0].shape()),
-      ToString(run.precision), micros, floor, tasks.size(), building.count(),
-      static_cast<double>(plan->device_bytes()) / 1e6,
+      ToString(run.precision), micros, floor,
+      schedule::EstimateSeconds(network.program, backend.device().is_host()), tasks.size(),
+      building.count(), static_cast<double>(plan->device_bytes()) / 1e6,
       network.expected.empty() ? "unchecked" : absl::StrFormat("%.3g", error));
   if (steps) {
     RETURN_IF_ERROR(PrintSteps(*plan, peak, out));

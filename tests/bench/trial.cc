@@ -1,6 +1,7 @@
 #include "tests/bench/trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -77,14 +78,14 @@ Trial::Trial(std::shared_ptr<const Problem> problem, const Backend& backend,
 }
 
 void Trial::Time(engine::Tuner* tuner) {
-  if (status_.ok()) status_ = Measure(tuner, /*by_task=*/true);
+  if (status_.ok()) status_ = Measure(tuner, std::nullopt);
 }
 
-void Trial::TimeOnce() {
-  if (status_.ok()) status_ = Measure(nullptr, /*by_task=*/false);
+void Trial::TimeOnce(double expected_micros) {
+  if (status_.ok()) status_ = Measure(nullptr, expected_micros);
 }
 
-absl::Status Trial::Measure(engine::Tuner* tuner, bool by_task) {
+absl::Status Trial::Measure(engine::Tuner* tuner, std::optional<double> expected_micros) {
   const Narrowed narrowed(*backend_, kernel_.value_or(0));
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(
@@ -107,10 +108,14 @@ absl::Status Trial::Measure(engine::Tuner* tuner, bool by_task) {
   }
   RETURN_IF_ERROR(plan->Run(inputs, outputs));
   std::vector<double> times(plan->Summary().size());
-  if (by_task) {
+  if (!expected_micros) {
     ASSIGN_OR_RETURN(times, plan->TimeTasksMicros());
   } else {
-    ASSIGN_OR_RETURN(whole_micros_, plan->TimeMicros(1));
+    whole_micros_ = INFINITY;
+    for (int run = 0; run < 3 && whole_micros_ > *expected_micros; ++run) {
+      ASSIGN_OR_RETURN(const double micros, plan->TimeMicros(1));
+      whole_micros_ = std::min(whole_micros_, micros);
+    }
   }
   for (const engine::TaskSummary& task : plan->Summary()) {
     parts_.push_back({task.provider, task.kernel, times[parts_.size()]});

@@ -37,7 +37,8 @@ class Trial {
 
   int most_kernels() const { return most_kernels_; }  // That any task offers.
   void Time(engine::Tuner* tuner);
-  void TimeOnce();  // Untuned and as a whole, for what takes too long to repeat.
+  // Untuned and as a whole. It runs again, up to twice, only if it took over `expected_micros`.
+  void TimeOnce(double expected_micros);
   void Check();
 
   const absl::Status& status() const { return status_; }
@@ -47,7 +48,7 @@ class Trial {
   double planning_micros() const { return planning_micros_; }
 
  private:
-  absl::Status Measure(engine::Tuner* tuner, bool by_task);
+  absl::Status Measure(engine::Tuner* tuner, std::optional<double> expected_micros);
 
   std::shared_ptr<const Problem> problem_;
   const Backend* backend_;
