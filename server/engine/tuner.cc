@@ -16,6 +16,9 @@ constexpr int kMaxRepeats = 12;
 constexpr int64_t kChainBytes = int64_t{256} << 20;
 // Noise must not overturn the back end's own ranking.
 constexpr double kClearGain = 0.98;
+// Tuning runs a task hundreds of times, which must not multiply the work that --max-work admitted.
+constexpr double kMostChainMicros = 10'000;
+constexpr double kMostTunedMicros = 50'000;
 
 std::string ShapeKey(const Program& program, const Task& task) {
   std::string key;
@@ -31,12 +34,37 @@ std::string ShapeKey(const Program& program, const Task& task) {
   return key;
 }
 
-int RepeatsFor(const Task& task) {
+int RepeatsFor(const Task& task, double micros) {
   int64_t bytes = 1;
   for (const std::vector<Operand>* operands : {&task.reads, &task.writes}) {
     for (const Operand& operand : *operands) bytes += operand.view.type().bytes();
   }
-  return static_cast<int>(std::clamp<int64_t>(kChainBytes / bytes, 2, kMaxRepeats));
+  const auto repeats = static_cast<int>(std::clamp<int64_t>(kChainBytes / bytes, 2, kMaxRepeats));
+  return repeats * micros > kMostChainMicros ? 1 : repeats;
+}
+
+absl::StatusOr<std::unique_ptr<Recording>> RecordChain(const Kernel& kernel,
+                                                       const Bindings& bindings, int repeats,
+                                                       Queue& queue) {
+  std::vector<Launch> chain(repeats);
+  for (int i = 0; i < repeats; ++i) {
+    chain[i].run = [&](StreamHandle stream) {
+      return kernel.run({.buffers = bindings.buffers, .packed = bindings.packed, .stream = stream});
+    };
+    if (i > 0) chain[i].after = {i - 1};
+  }
+  return queue.Record(std::move(chain));
+}
+
+absl::StatusOr<double> TimeOneRun(const Kernel& kernel, const Bindings& bindings, Queue& queue) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording,
+                   RecordChain(kernel, bindings, 1, queue));
+  absl::Status status = queue.Mark(0);
+  status.Update(queue.Replay(*recording));
+  status.Update(queue.Mark(1));
+  status.Update(queue.Wait());
+  RETURN_IF_ERROR(status);
+  return queue.MicrosBetween(0, 1);
 }
 
 }  // namespace
@@ -48,12 +76,14 @@ absl::StatusOr<int> Tuner::Choose(const Program& program, const Task& task,
   const std::scoped_lock lock(mutex_);
   if (const auto found = choices_.find(key); found != choices_.end()) return found->second;
 
+  const double once = TimeOneRun(task.kernels[0], bindings, queue).value_or(0);
+  if (once > kMostTunedMicros) return 0;
   int best = -1;
   double best_micros = std::numeric_limits<double>::infinity();
   absl::Status failure;
   for (int i = 0; i < std::ssize(task.kernels); ++i) {
     const absl::StatusOr<double> micros =
-        TimeKernel(task.kernels[i], bindings, RepeatsFor(task), queue);
+        TimeKernel(task.kernels[i], bindings, RepeatsFor(task, once), queue);
     failure.Update(micros.status());
     if (micros.ok() && *micros < kClearGain * best_micros) {
       best = i;
@@ -67,14 +97,8 @@ absl::StatusOr<int> Tuner::Choose(const Program& program, const Task& task,
 
 absl::StatusOr<double> TimeKernel(const Kernel& kernel, const Bindings& bindings, int repeats,
                                   Queue& queue) {
-  std::vector<Launch> chain(repeats);
-  for (int i = 0; i < repeats; ++i) {
-    chain[i].run = [&](StreamHandle stream) {
-      return kernel.run({.buffers = bindings.buffers, .packed = bindings.packed, .stream = stream});
-    };
-    if (i > 0) chain[i].after = {i - 1};
-  }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording, queue.Record(std::move(chain)));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording,
+                   RecordChain(kernel, bindings, repeats, queue));
 
   // The first replay warms up, and keeps the device busy while the two timed ones are queued.
   absl::Status status;

@@ -181,6 +181,15 @@ TEST(Plan, TuningKeepsTheFastestKernelThatRunsAndRemembersIt) {
   EXPECT_FALSE(Plan::Build(Scaling(3), backend, {.tuner = &tuner}).ok());
 }
 
+TEST(Plan, RunsALongTaskOnlyOnceToTuneIt) {
+  FakeBackend backend;
+  backend.kernels = {{"first", 1e6}, {"second", 9e5}};
+  engine::Tuner tuner;
+  const auto plan = Plan::Build(Scaling(2), backend, {.tuner = &tuner}).value();
+  EXPECT_EQ(plan->Summary()[0].kernel, "first");
+  EXPECT_EQ(backend.clock_micros(), 1e6 * plan->Summary().size());
+}
+
 TEST(Plan, DescribesItsTasks) {
   const auto plan = Plan::Build(Scaling(2), CpuBackend()).value();
   EXPECT_THAT(plan->Describe(), HasSubstr("conv 1: FP32 [1, 1, 4] -> FP32 [1, 1, 4]"));
