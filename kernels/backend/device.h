@@ -69,6 +69,7 @@ class Device {
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
   // Host memory that queues copy from and to without blocking.
   virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
+  virtual bool IsPinned(const void* /*address*/) const { return false; }
   virtual absl::StatusOr<std::unique_ptr<Queue>> NewQueue() = 0;
 };
 

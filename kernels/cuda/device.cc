@@ -4,32 +4,22 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/heap.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/owned.h"
 #include "kernels/cuda/probe.h"
-#include "kernels/ops/arithmetic.h"
-#include "kernels/ops/program.h"
 
 namespace convlane::cuda {
 namespace {
 
-template <auto kDestroy>
-struct Destroy {
-  void operator()(auto* handle) const { kDestroy(handle); }
-};
-
-template <class Handle, auto kDestroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
-
-using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using Nodes = std::vector<cudaGraphNode_t>;
@@ -85,17 +75,44 @@ struct GraphRecording final : Recording {
   GraphExec graph;
 };
 
+// Making a stream can stall every thread's launches for a millisecond, so queues share them, and
+// hold one only while they have work. Thread-safe.
+class SpareStreams {
+ public:
+  absl::StatusOr<OwnedStream> Take() {
+    std::unique_lock lock(mutex_);
+    if (streams_.empty()) {
+      lock.unlock();
+      return NewStream();
+    }
+    OwnedStream stream = std::move(streams_.back());
+    streams_.pop_back();
+    return stream;
+  }
+
+  void GiveBack(OwnedStream stream) {
+    const std::scoped_lock lock(mutex_);
+    streams_.push_back(std::move(stream));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<OwnedStream> streams_;
+};
+
 class StreamQueue final : public Queue {
  public:
-  StreamQueue(Stream stream, std::array<Event, kMarks> marks)
-      : stream_(std::move(stream)), marks_(std::move(marks)) {}
+  explicit StreamQueue(std::shared_ptr<SpareStreams> spares) : spares_(std::move(spares)) {}
 
   absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copying");
+    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::vector<Launch> launches) override {
-    ASSIGN_OR_RETURN(const Graph graph, Capture(launches, stream_.get()));
+    ASSIGN_OR_RETURN(OwnedStream stream, spares_->Take());
+    ASSIGN_OR_RETURN(const Graph graph, Capture(launches, stream.get()));
+    spares_->GiveBack(std::move(stream));
     cudaGraphExec_t ready = nullptr;
     RETURN_IF_ERROR(ToStatus(cudaGraphInstantiate(&ready, graph.get()), "instantiating a graph"));
     return std::make_unique<GraphRecording>(ready);
@@ -103,15 +120,23 @@ class StreamQueue final : public Queue {
 
   absl::Status Replay(const Recording& recording) override {
     const GraphExec& graph = static_cast<const GraphRecording&>(recording).graph;
-    return ToStatus(cudaGraphLaunch(graph.get(), stream_.get()), "launching a graph");
+    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    return ToStatus(cudaGraphLaunch(graph.get(), stream), "launching a graph");
   }
 
   absl::Status Mark(int mark) override {
-    return ToStatus(cudaEventRecord(marks_[mark].get(), stream_.get()), "noting the time");
+    if (marks_[mark] == nullptr) {
+      ASSIGN_OR_RETURN(marks_[mark], NewEvent());
+    }
+    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    return ToStatus(cudaEventRecord(marks_[mark].get(), stream), "noting the time");
   }
 
   absl::Status Wait() override {
-    return ToStatus(cudaStreamSynchronize(stream_.get()), "running queued work");
+    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(stream), "running queued work"));
+    spares_->GiveBack(std::move(stream_));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<double> MicrosBetween(int first_mark, int second_mark) override {
@@ -123,23 +148,22 @@ class StreamQueue final : public Queue {
   }
 
  private:
-  Stream stream_;
-  std::array<Event, kMarks> marks_;
-};
+  absl::StatusOr<cudaStream_t> Stream() {
+    if (stream_ == nullptr) {
+      ASSIGN_OR_RETURN(stream_, spares_->Take());
+    }
+    return stream_.get();
+  }
 
-absl::StatusOr<Memory> AllocateWith(cudaError_t (*allocate)(void**, size_t),
-                                    cudaError_t (*release)(void*), int64_t bytes,
-                                    std::string_view kind) {
-  void* memory = nullptr;
-  RETURN_IF_ERROR(
-      ToStatus(allocate(&memory, RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment)),
-               absl::StrCat("allocating ", bytes, " bytes of ", kind, " memory")));
-  return Memory(static_cast<std::byte*>(memory), release);
-}
+  std::shared_ptr<SpareStreams> spares_;
+  OwnedStream stream_;
+  std::array<OwnedEvent, kMarks> marks_;
+};
 
 class GpuDevice final : public Device {
  public:
-  explicit GpuDevice(std::string name) : name_(std::move(name)) {}
+  GpuDevice(std::string name, std::shared_ptr<Heap> heap)
+      : name_(std::move(name)), heap_(std::move(heap)) {}
 
   std::string name() const override { return name_; }
   bool is_host() const override { return false; }
@@ -152,30 +176,29 @@ class GpuDevice final : public Device {
                      .total_bytes = static_cast<int64_t>(total)};
   }
 
-  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
-    return AllocateWith(cudaMalloc, cudaFree, bytes, "GPU");
-  }
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override { return heap_->Allocate(bytes); }
 
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
-    return AllocateWith(cudaMallocHost, cudaFreeHost, bytes, "pinned");
+    void* memory = nullptr;
+    RETURN_IF_ERROR(ToStatus(cudaMallocHost(&memory, std::max<int64_t>(bytes, 1)),
+                             absl::StrCat("allocating ", bytes, " bytes of pinned memory")));
+    return Memory(static_cast<std::byte*>(memory), cudaFreeHost);
+  }
+
+  bool IsPinned(const void* address) const override {
+    cudaPointerAttributes attributes{};
+    return cudaPointerGetAttributes(&attributes, address) == cudaSuccess &&
+           attributes.type == cudaMemoryTypeHost;
   }
 
   absl::StatusOr<std::unique_ptr<Queue>> NewQueue() override {
-    cudaStream_t handle = nullptr;
-    RETURN_IF_ERROR(
-        ToStatus(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "making a stream"));
-    Stream stream(handle);
-    std::array<Event, Queue::kMarks> marks;
-    for (Event& mark : marks) {
-      cudaEvent_t event = nullptr;
-      RETURN_IF_ERROR(ToStatus(cudaEventCreate(&event), "making an event"));
-      mark.reset(event);
-    }
-    return std::make_unique<StreamQueue>(std::move(stream), std::move(marks));
+    return std::make_unique<StreamQueue>(spares_);
   }
 
  private:
   std::string name_;
+  std::shared_ptr<Heap> heap_;
+  std::shared_ptr<SpareStreams> spares_ = std::make_shared<SpareStreams>();
 };
 
 int SharedBytesPerBlock(int capability) {
@@ -207,7 +230,8 @@ absl::StatusOr<Gpu> OpenGpu() {
                       .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
                       .l2_bytes = properties.l2CacheSize,
                       .conv_path = has_wgmma ? ConvPath::kWgmma : ConvPath::kMma};
-  return Gpu{.device = std::make_unique<GpuDevice>(properties.name),
+  ASSIGN_OR_RETURN(std::shared_ptr<Heap> heap, Heap::Make());
+  return Gpu{.device = std::make_unique<GpuDevice>(properties.name, std::move(heap)),
              .target = LimitedTo(target, code.ptxVersion)};
 }
 

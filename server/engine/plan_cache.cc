@@ -12,8 +12,10 @@
 namespace convlane::engine {
 namespace {
 
-// A plan also holds a stream, a recording and host memory: this bounds the number of tiny ones.
+// A plan also holds a recording and host memory.
 constexpr int64_t kOverheadBytes = int64_t{256} << 10;
+// While their number grows, CUDA allocates for the recordings, which stalls every lane.
+constexpr size_t kMaxIdlePlans = 1024;
 
 }  // namespace
 
@@ -110,7 +112,9 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
   Entries Evict(int64_t max_bytes) {
     Entries evicted;
     const std::scoped_lock lock(mutex_);
-    while (stats_.bytes > max_bytes && !idle_.empty()) Remove(std::prev(idle_.end()), evicted);
+    while (idle_.size() > (stats_.bytes > max_bytes ? 0 : kMaxIdlePlans)) {
+      Remove(std::prev(idle_.end()), evicted);
+    }
     return evicted;
   }
 
