@@ -142,8 +142,7 @@ absl::Status Batcher::RunOn(const engine::Plan& plan, std::span<BatchJob* const>
         job->Answer(jobs.size() == 1 ? results : ItemsOf(results, first, job->items()));
     job->status.Update(outputs.status());
     if (outputs.ok()) job->outputs_ = *std::move(outputs);
-    job->timing.decode_us += staging->decode_us();
-    job->timing.upload_us = std::max(0.0, upload_us - staging->decode_us());
+    job->timing.upload_us = upload_us;
     job->timing.compute_us = compute_us;
     job->timing.download_us = std::max(0.0, total.count() - upload_us - compute_us);
     first += job->items();

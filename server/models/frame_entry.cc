@@ -114,7 +114,8 @@ class FrameEntry::Job : public BatchJob {
 
   int64_t placed_bytes() const override {
     int64_t bytes = 0;
-    for (const Frame& frame : frames_) bytes += RoundUp(frame.format.bytes(), kBufferAlignment);
+    for (const Frame& frame : frames_)
+      bytes += RoundUp(static_cast<int64_t>(frame.data.size()), kBufferAlignment);
     return bytes;
   }
 
@@ -125,10 +126,9 @@ class FrameEntry::Job : public BatchJob {
     const auto class_bits = std::as_bytes(std::span(question_.class_bits));
     for (size_t i = 0; i < frames_.size(); ++i, to += row_bytes) {
       FrameRow row = seen_.frames[i];
-      if (frames_[i].gpu_jpeg.empty()) {
+      row.data = frames_[i].on_gpu.get();
+      if (row.data == nullptr) {
         ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
-      } else {
-        row.data = staging.PlaceJpeg(frames_[i].gpu_jpeg, row.format, status);
       }
       std::memcpy(to, &row, sizeof(row));
       std::ranges::copy(class_bits, reinterpret_cast<std::byte*>(to + sizeof(row)));

@@ -140,11 +140,12 @@ absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& par
   return frames;
 }
 
-absl::Status Decode(Frame& frame, const Device& device) {
+absl::Status Decode(Frame& frame, Device& device) {
   if (!std::exchange(frame.is_encoded, false)) return absl::OkStatus();
   const std::span<const std::byte> file = Flattened(frame.data);
-  if (const auto jpeg = device.is_host() ? std::nullopt : ForGpuDecoder(file)) {
-    frame.gpu_jpeg = *jpeg;
+  if (!device.is_host()) frame.on_gpu = DecodeOnGpu(file, device);
+  if (frame.on_gpu != nullptr) {
+    frame.data.Clear();
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const Tensor pixels, DecodePicture(file));

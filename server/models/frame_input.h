@@ -1,8 +1,6 @@
 // The frames in a request's `frame` input.
 #pragma once
 
-#include <cstddef>
-#include <span>
 #include <string_view>
 #include <vector>
 
@@ -20,7 +18,7 @@ struct Frame {
   FrameFormat format;  // Of the pixels, also while they are encoded.
   absl::Cord data;
   bool is_encoded = false;
-  std::span<const std::byte> gpu_jpeg;  // In `data`, once it is left for the GPU to decode.
+  Memory on_gpu;  // In the place of `data`, once the GPU has decoded that.
 };
 
 struct Frames {
@@ -32,7 +30,7 @@ struct Frames {
 absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& parameters,
                                   int max_frames);
 
-// Turns a frame that is encoded into its pixels, unless `device` can do that itself.
-absl::Status Decode(Frame& frame, const Device& device);
+// Turns a frame that is encoded into its pixels, on `device` if it can do that.
+absl::Status Decode(Frame& frame, Device& device);
 
 }  // namespace convlane::models

@@ -1,6 +1,7 @@
 #include "server/models/gpu_jpeg.h"
 
 #include "absl/log/log.h"
+#include "kernels/cuda/vision/jpeg_decoder.h"
 #include "kernels/picture/jpeg_scan.h"
 #include "kernels/picture/picture.h"
 
@@ -8,33 +9,33 @@ namespace convlane::models {
 
 #ifdef CONVLANE_CUDA
 
-std::optional<std::span<const std::byte>> ForGpuDecoder(std::span<const std::byte> file) {
+Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
   // The host is quicker with a small picture, and nvJPEG never gives back a large one's memory.
   constexpr int kLeastSide = 128;
   constexpr int64_t kMostPixels = int64_t{4096} * 2304;
   const absl::StatusOr<PictureInfo> info = ReadPictureInfo(file);
   if (!info.ok() || info->format != PictureFormat::kJpeg || info->orientation != 1 ||
       info->width < kLeastSide || info->height < kLeastSide || info->pixels() > kMostPixels) {
-    return std::nullopt;
+    return nullptr;
   }
   if (const absl::Status status = cuda::StartJpegDecoder(); !status.ok()) {
     LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
-    return std::nullopt;
+    return nullptr;
   }
-  return IntactBaselineJpeg(file);
-}
+  const auto intact = IntactBaselineJpeg(file);
+  if (!intact) return nullptr;
 
-absl::Status DecodeOnGpu(std::span<const cuda::JpegJob> jobs) { return cuda::DecodeJpegs(jobs); }
+  const absl::StatusOr<Memory> rgb = gpu.Allocate(3 * info->pixels());
+  const absl::Status status =
+      rgb.ok() ? cuda::DecodeJpeg(*intact, info->width, rgb->get()) : rgb.status();
+  if (status.ok()) return *rgb;
+  LOG_EVERY_N_SEC(WARNING, 60) << status.message() << "; the CPU decodes that frame";
+  return nullptr;
+}
 
 #else
 
-std::optional<std::span<const std::byte>> ForGpuDecoder(std::span<const std::byte> /*file*/) {
-  return std::nullopt;
-}
-
-absl::Status DecodeOnGpu(std::span<const cuda::JpegJob> /*jobs*/) {
-  return absl::UnavailableError("this build has no CUDA");
-}
+Memory DecodeOnGpu(std::span<const std::byte> /*file*/, Device& /*gpu*/) { return nullptr; }
 
 #endif
 

@@ -4,87 +4,141 @@
 #include <nvjpeg.h>
 
 #include <algorithm>
+#include <array>
+#include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/owned.h"
 
 namespace convlane::cuda {
 namespace {
 
-// nvJPEG keeps a buffer for each picture of its largest batch.
-constexpr size_t kMaxBatch = 16;
-
-absl::Status Check(nvjpegStatus_t status, std::string_view doing) {
-  if (status == NVJPEG_STATUS_SUCCESS) return absl::OkStatus();
-  cudaGetLastError();
-  return absl::UnavailableError(absl::StrCat("nvJPEG error ", status, " while ", doing));
+void* Library() {
+  static void* const library = dlopen("libnvjpeg.so.13", RTLD_NOW | RTLD_LOCAL);
+  return library;
 }
 
-// One serves the process: on an H100, batches from several states only take turns.
+template <class Function, class... Arguments>
+absl::Status Call(Function* function, std::string_view name, Arguments... arguments) {
+  if (function == nullptr) return absl::UnavailableError(absl::StrCat("nvJPEG has no ", name));
+  const nvjpegStatus_t status = function(arguments...);
+  if (status == NVJPEG_STATUS_SUCCESS) return absl::OkStatus();
+  cudaGetLastError();
+  return absl::UnavailableError(status == NVJPEG_STATUS_ARCH_MISMATCH
+                                    ? "this GPU has no JPEG decoder"
+                                    : absl::StrCat(name, " gave error ", status));
+}
+
+// Calls a function of the library, which is not linked, so that the server starts without it.
+#define NVJPEG(name, ...)                                            \
+  Call(                                                              \
+      [] {                                                           \
+        static void* const found = dlsym(Library(), "nvjpeg" #name); \
+        return reinterpret_cast<decltype(&nvjpeg##name)>(found);     \
+      }(),                                                           \
+      "nvjpeg" #name, __VA_ARGS__)
+
+struct Picture {
+  std::span<const std::byte> file;
+  nvjpegImage_t pixels;
+  std::optional<absl::Status> outcome;
+};
+
+// A batch takes as long for one picture as for one on each engine, and batches take turns. So a
+// thread that finds a slot free decodes the pictures of those that wait, too.
 class Decoder {
  public:
   Decoder() : status_(Start()) {}
 
   const absl::Status& status() const { return status_; }
 
-  absl::Status Decode(std::span<const JpegJob> jobs) {
-    std::vector<const unsigned char*> files;
-    std::vector<size_t> sizes;
-    std::vector<nvjpegImage_t> images;
-    for (const JpegJob& job : jobs) {
-      files.push_back(reinterpret_cast<const unsigned char*>(job.file.data()));
-      sizes.push_back(job.file.size());
-      images.push_back({.channel = {reinterpret_cast<unsigned char*>(job.rgb)},
-                        .pitch = {size_t{3} * job.width}});
-    }
-    const std::scoped_lock lock(mutex_);
-    // Each time, for that also clears a batch that failed.
-    RETURN_IF_ERROR(
-        Check(start_batch_(handle_, state_, static_cast<int>(jobs.size()), 1, NVJPEG_OUTPUT_RGBI),
-              "starting a batch"));
-    absl::Status status =
-        Check(decode_batch_(handle_, state_, files.data(), sizes.data(), images.data(), stream_),
-              "decoding");
-    status.Update(ToStatus(cudaStreamSynchronize(stream_), "decoding JPEG files"));
-    return status;
+  absl::Status Decode(Picture picture) {
+    std::unique_lock lock(mutex_);
+    waiting_.push_back(&picture);
+    changed_.wait(lock, [&] {
+      return picture.outcome || (!free_.empty() && !waiting_.empty() && waiting_[0] == &picture);
+    });
+    if (!picture.outcome) DecodeWaiting(lock);
+    return picture.outcome.value();
   }
 
  private:
+  struct Slot {
+    nvjpegJpegState_t state = nullptr;
+    OwnedStream stream;
+    OwnedEvent done;
+  };
+
   absl::Status Start() {
-    void* library = dlopen("libnvjpeg.so.13", RTLD_NOW | RTLD_LOCAL);
-    const auto find = [&]<class Function>(Function& function, const char* name) {
-      function = reinterpret_cast<Function>(dlsym(library, name));
-      return function != nullptr;
-    };
-    decltype(&nvjpegCreateEx) create = nullptr;
-    decltype(&nvjpegJpegStateCreate) create_state = nullptr;
-    if (library == nullptr || !find(create, "nvjpegCreateEx") ||
-        !find(create_state, "nvjpegJpegStateCreate") ||
-        !find(start_batch_, "nvjpegDecodeBatchedInitialize") ||
-        !find(decode_batch_, "nvjpegDecodeBatched")) {
+    if (Library() == nullptr) {
       return absl::UnavailableError(absl::StrCat("nvJPEG cannot be loaded: ", dlerror()));
     }
     // Without the flag, chroma is repeated, and edges come out tens of levels from libjpeg's.
-    const nvjpegStatus_t created = create(NVJPEG_BACKEND_HARDWARE, nullptr, nullptr,
-                                          NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle_);
-    if (created == NVJPEG_STATUS_ARCH_MISMATCH) {
-      return absl::UnavailableError("this GPU has no JPEG decoder");
+    RETURN_IF_ERROR(NVJPEG(CreateEx, NVJPEG_BACKEND_HARDWARE, nullptr, nullptr,
+                           NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle_));
+    unsigned engines = 0;
+    unsigned cores = 0;
+    RETURN_IF_ERROR(NVJPEG(GetHardwareDecoderInfo, handle_, &engines, &cores));
+    max_batch_ = std::max(engines * cores, 1U);
+    for (Slot& slot : slots_) {
+      RETURN_IF_ERROR(NVJPEG(JpegStateCreate, handle_, &slot.state));
+      // The engines idle while the change to RGB waits behind a network.
+      ASSIGN_OR_RETURN(slot.stream, NewStream(/*priority=*/-1));
+      ASSIGN_OR_RETURN(slot.done, NewEvent(cudaEventBlockingSync | cudaEventDisableTiming));
+      free_.push_back(&slot);
     }
-    RETURN_IF_ERROR(Check(created, "starting"));
-    RETURN_IF_ERROR(Check(create_state(handle_, &state_), "starting"));
-    return ToStatus(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
+    return absl::OkStatus();
   }
 
-  decltype(&nvjpegDecodeBatchedInitialize) start_batch_ = nullptr;
-  decltype(&nvjpegDecodeBatched) decode_batch_ = nullptr;
+  void DecodeWaiting(std::unique_lock<std::mutex>& lock) {
+    Slot* slot = free_.back();
+    free_.pop_back();
+    const auto end = waiting_.begin() + std::min<ptrdiff_t>(std::ssize(waiting_), max_batch_);
+    const std::vector<Picture*> batch(waiting_.begin(), end);
+    waiting_.erase(waiting_.begin(), end);
+    if (!free_.empty() && !waiting_.empty()) changed_.notify_all();
+    lock.unlock();
+
+    absl::Status status = Queue(batch, *slot);
+    status.Update(ToStatus(cudaEventRecord(slot->done.get(), slot->stream.get()), "decoding"));
+    status.Update(ToStatus(cudaEventSynchronize(slot->done.get()), "decoding JPEG files"));
+
+    lock.lock();
+    for (Picture* picture : batch) picture->outcome = status;
+    free_.push_back(slot);
+    changed_.notify_all();
+  }
+
+  absl::Status Queue(std::span<Picture* const> batch, const Slot& slot) const {
+    std::vector<const unsigned char*> files;
+    std::vector<size_t> sizes;
+    std::vector<nvjpegImage_t> pixels;
+    for (const Picture* picture : batch) {
+      files.push_back(reinterpret_cast<const unsigned char*>(picture->file.data()));
+      sizes.push_back(picture->file.size());
+      pixels.push_back(picture->pixels);
+    }
+    // Each time, for that also clears a batch that failed.
+    RETURN_IF_ERROR(NVJPEG(DecodeBatchedInitialize, handle_, slot.state,
+                           static_cast<int>(batch.size()), 1, NVJPEG_OUTPUT_RGBI));
+    return NVJPEG(DecodeBatched, handle_, slot.state, files.data(), sizes.data(), pixels.data(),
+                  slot.stream.get());
+  }
+
   nvjpegHandle_t handle_ = nullptr;
-  nvjpegJpegState_t state_ = nullptr;
-  cudaStream_t stream_ = nullptr;
+  unsigned max_batch_ = 1;
+  std::array<Slot, 2> slots_;  // The host sets one batch up while the engines decode the other.
+
   std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Slot*> free_;
+  std::vector<Picture*> waiting_;
   const absl::Status status_;  // Last, for Start sets the others.
 };
 
@@ -98,13 +152,10 @@ Decoder& TheDecoder() {
 
 absl::Status StartJpegDecoder() { return TheDecoder().status(); }
 
-absl::Status DecodeJpegs(std::span<const JpegJob> jobs) {
+absl::Status DecodeJpeg(std::span<const std::byte> file, int width, std::byte* rgb) {
   RETURN_IF_ERROR(StartJpegDecoder());
-  for (size_t first = 0; first < jobs.size(); first += kMaxBatch) {
-    RETURN_IF_ERROR(
-        TheDecoder().Decode(jobs.subspan(first, std::min(kMaxBatch, jobs.size() - first))));
-  }
-  return absl::OkStatus();
+  return TheDecoder().Decode(
+      {file, {.channel = {reinterpret_cast<unsigned char*>(rgb)}, .pitch = {size_t{3} * width}}});
 }
 
 }  // namespace convlane::cuda

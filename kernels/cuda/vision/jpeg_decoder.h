@@ -8,17 +8,12 @@
 
 namespace convlane::cuda {
 
-struct JpegJob {
-  std::span<const std::byte> file;  // One that IntactBaselineJpeg has vouched for.
-  int width = 0;
-  std::byte* rgb = nullptr;  // UINT8 [height, width, 3], in the GPU's memory.
-};
-
 // OK, or why there is no such decoder. The first call loads nvJPEG, which takes a moment.
 absl::Status StartJpegDecoder();
 
-// Decodes the files side by side, and waits. The pixels are within one level of libjpeg-turbo's.
-// Any thread may call it.
-absl::Status DecodeJpegs(std::span<const JpegJob> jobs);
+// Decodes a `file` that IntactBaselineJpeg has vouched for into `rgb`, UINT8 [height, width, 3] in
+// the GPU's memory, and sleeps until that is done. The calls of several threads are batched, one
+// picture to each of the decoder's engines, and fail together.
+absl::Status DecodeJpeg(std::span<const std::byte> file, int width, std::byte* rgb);
 
 }  // namespace convlane::cuda
