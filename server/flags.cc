@@ -159,6 +159,8 @@ void AddLimits(CLI::App& app, Flags& flags) {
           "Replies that wait to be read, shared among their connections");
   AddNumber(app, "--max-streams", flags.server.max_streams, 1, 1 << 20,
             "Calls at once on one connection");
+  AddSize(app, "--frame-pool", flags.server.frame_pool_bytes, kLargestSize,
+          "Pinned memory that frames are received into; when it is full, they are copied");
   AddSize(app, "--plan-cache", operations.plan_cache_bytes, kLargestSize,
           "Memory for the plans of operations, and as much for those of models");
 }

@@ -7,10 +7,14 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "kernels/backend/resources.h"
+#include "server/net/poller.h"
 #include "server/operations/executor.h"
 
 namespace convlane::rpc {
 namespace {
+
+// They sleep while the GPU decodes: on an H100, two batches of seven, with a third waiting.
+constexpr int kWorkersThatAwaitJpegs = 21;
 
 std::chrono::milliseconds FromSeconds(double seconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
@@ -109,8 +113,12 @@ absl::StatusOr<schedule::Scheduler*> Runtime::SchedulerOf(Device& device) {
   for (std::unique_ptr<Queue>& queue : queues) {
     ASSIGN_OR_RETURN(queue, device.NewQueue());
   }
-  schedule::Scheduler::Options options{.workers = std::clamp(UsableCores(), 2, 16)};
-  if (!device.is_host()) options.hang_timeout = HangTimeout(options_);
+  schedule::Scheduler::Options options{.workers = std::clamp(UsableCores(), 2, 16),
+                                       .borrow_thread = net::Poller::RunLast};
+  if (!device.is_host()) {
+    options.hang_timeout = HangTimeout(options_);
+    options.workers += kWorkersThatAwaitJpegs;
+  }
   auto& scheduler = schedulers_[&device];
   scheduler = std::make_unique<schedule::Scheduler>(std::move(queues), std::move(options));
   return scheduler.get();

@@ -17,6 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/inference.grpc.pb.h"
 #include "proto/operations.grpc.pb.h"
+#include "server/net/engine.h"
 #include "server/rpc/catalog.h"
 #include "server/rpc/reactors.h"
 
@@ -113,7 +114,6 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_quota_bytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_streams);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Find dead peers in minutes, not hours, and let clients look for us as well.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -195,6 +195,10 @@ class GrpcServer : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Options& options) {
+  const int64_t pool_bytes = options.frame_pool_bytes;
+  ASSIGN_OR_RETURN(Memory pool, runtime.default_backend().device().AllocatePinned(pool_bytes));
+
+  net::TakeOverSockets(std::make_shared<net::FramePool>(std::move(pool), pool_bytes));
   auto server = std::make_unique<GrpcServer>(runtime, options);
   RETURN_IF_ERROR(server->Listen(options));
   return server;

@@ -27,12 +27,13 @@ class Server {
     int max_message_bytes = 512 << 20;
     int max_streams = 1024;  // Calls at once on one connection.
     int64_t buffer_quota_bytes = int64_t{8} << 30;
+    int64_t frame_pool_bytes = 256 << 20;
     int max_connection_age_seconds = 0;  // 0 is no limit.
     bool model_control = false;
     Access access;
   };
 
-  // `runtime` outlives the server.
+  // Once in a process. `runtime` outlives the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, const Options& options);
   virtual ~Server() = default;
 

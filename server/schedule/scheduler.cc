@@ -9,7 +9,14 @@
 namespace convlane::schedule {
 namespace {
 
-void Reply(std::vector<Work> batch, int items) {
+int ItemsOf(const std::vector<Work>& batch) {
+  int items = 0;
+  for (const Work& work : batch) items += work.job->items();
+  return items;
+}
+
+void Reply(std::vector<Work> batch) {
+  const int items = ItemsOf(batch);
   for (Work& work : batch) work.done({.items = items, .first = &work == &batch.front()});
 }
 
@@ -18,11 +25,10 @@ void Reply(std::vector<Work> batch, int items) {
 class Replier {
  public:
   // Waits until the batch before has been taken up.
-  void Take(std::vector<Work> batch, int items) {
+  void Take(std::vector<Work> batch) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return batch_.empty(); });
     batch_ = std::move(batch);
-    items_ = items;
     changed_.notify_all();
   }
 
@@ -31,10 +37,9 @@ class Replier {
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [&] { return !batch_.empty(); })) {
       std::vector<Work> batch = std::exchange(batch_, {});
-      const int items = items_;
       changed_.notify_all();
       lock.unlock();
-      Reply(std::move(batch), items);
+      Reply(std::move(batch));
       lock.lock();
     }
   }
@@ -42,7 +47,6 @@ class Replier {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::vector<Work> batch_;
-  int items_ = 0;
   std::jthread thread_{[this](const std::stop_token& stop) { Run(stop); }};
 };
 
@@ -53,17 +57,20 @@ Scheduler::Scheduler(std::vector<std::unique_ptr<Queue>> queues, Options options
       options_(std::move(options)),
       busy_since_(queues_.size()),
       preparing_since_(options_.workers) {
+  for (int lane = 0; lane < queues_.size(); ++lane) free_lanes_.push_back(lane);
   for (int worker = 0; worker < options_.workers; ++worker) {
     preparing_.threads.emplace_back([this, worker] { PrepareJobs(worker); });
   }
   for (int lane = 0; lane < queues_.size(); ++lane) {
-    running_.threads.emplace_back([this, lane] { RunBatches(lane); });
+    running_.threads.emplace_back([this] { RunBatches(); });
   }
 }
 
 Scheduler::~Scheduler() {
   Close(preparing_);
   Close(running_);
+  std::unique_lock lock(mutex_);
+  running_.wake.wait(lock, [&] { return !has_borrowed_; });
 }
 
 void Scheduler::Submit(Work work) {
@@ -100,47 +107,52 @@ absl::Status Scheduler::health() const {
 void Scheduler::Enqueue(Stage& stage, Work work, Runner* runner) {
   work.waiting_since = options_.now();
   std::unique_lock lock(mutex_);
+  const bool was_idle =
+      runner != nullptr && stage.queue.empty() && free_lanes_.size() == queues_.size();
   std::optional<Work> dropped = stage.queue.Push(std::move(work), runner);
+  const bool has_thread = was_idle && BorrowThread();
   lock.unlock();
-  stage.wake.notify_one();
+  if (!has_thread) stage.wake.notify_one();
   if (dropped) dropped->done({});
 }
 
-std::vector<Work> Scheduler::Take(Stage& stage) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    stage.wake.wait(lock, [&] { return stage.closed || !stage.queue.empty(); });
-    if (stage.queue.empty()) return {};
-    const Clock::time_point now = options_.now();
-    FairQueue::Popped popped = stage.queue.Pop(now);
-    lock.unlock();
+bool Scheduler::BorrowThread() {
+  if (has_borrowed_ || !options_.borrow_thread) return false;
+  has_borrowed_ = options_.borrow_thread([this] { RunOnBorrowedThread(); });
+  return has_borrowed_;
+}
 
-    for (Work& work : popped.unwanted) work.done({});
-    for (Work& work : popped.batch) work.job->timing.queue_us += Micros(now - work.waiting_since);
-    if (!popped.batch.empty()) return std::move(popped.batch);
-  }
+std::vector<Work> Scheduler::Pop(Stage& stage, std::unique_lock<std::mutex>& lock) {
+  const Clock::time_point now = options_.now();
+  FairQueue::Popped popped = stage.queue.Pop(now);
+  lock.unlock();
+
+  for (Work& work : popped.unwanted) work.done({});
+  for (Work& work : popped.batch) work.job->timing.queue_us += Micros(now - work.waiting_since);
+  return std::move(popped.batch);
 }
 
 void Scheduler::PrepareJobs(int worker) {
   while (true) {
-    std::vector<Work> taken = Take(preparing_);
-    if (taken.empty()) return;
+    std::unique_lock lock(mutex_);
+    preparing_.wake.wait(lock, [&] { return preparing_.closed || !preparing_.queue.empty(); });
+    if (preparing_.queue.empty()) return;
+    std::vector<Work> taken = Pop(preparing_, lock);
+    if (taken.empty()) continue;
     Work& work = taken.front();
     Job& job = *work.job;
 
     const Clock::time_point start = options_.now();
-    {
-      const std::scoped_lock lock(mutex_);
-      preparing_since_[worker] = start;
-    }
+    lock.lock();
+    preparing_since_[worker] = start;
+    lock.unlock();
     job.status.Update(job.Prepare());
     const double micros = Micros(options_.now() - start);
     job.timing.prepare_us = micros - job.timing.decode_us;
-    {
-      const std::scoped_lock lock(mutex_);
-      preparing_since_[worker].reset();
-      preparing_.queue.Charge(work.call->client, micros);
-    }
+    lock.lock();
+    preparing_since_[worker].reset();
+    preparing_.queue.Charge(work.call->client, micros);
+    lock.unlock();
 
     if (job.status.ok()) {
       Enqueue(running_, std::move(work), &job.runner());
@@ -150,37 +162,56 @@ void Scheduler::PrepareJobs(int worker) {
   }
 }
 
-void Scheduler::RunBatches(int lane) {
+void Scheduler::RunBatches() {
   Replier replier;
   while (true) {
-    std::vector<Work> batch = Take(running_);
-    if (batch.empty()) return;
-    std::vector<Job*> jobs;
-    int items = 0;
-    for (Work& work : batch) {
-      if (work.starting) work.starting();
-      jobs.push_back(work.job);
-      items += work.job->items();
-    }
-
-    const Clock::time_point start = options_.now();
-    const absl::Status status = RunBatch(jobs, lane);
-    const double micros_per_item = Micros(options_.now() - start) / items;
-    {
-      const std::scoped_lock lock(mutex_);
-      busy_since_[lane].reset();
-      for (const Work& work : batch) {
-        running_.queue.Charge(work.call->client, micros_per_item * work.job->items());
-      }
-    }
-
-    for (Job* job : jobs) job->status.Update(status);
-    if (batch.size() == 1) {
-      Reply(std::move(batch), items);  // Saves the hop between threads.
+    std::unique_lock lock(mutex_);
+    running_.wake.wait(lock,
+                       [&] { return CanRun() || (running_.closed && running_.queue.empty()); });
+    if (!CanRun()) return;
+    std::vector<Work> batch = RunNextBatch(lock);
+    if (batch.size() <= 1) {
+      Reply(std::move(batch));  // Saves the hop between threads.
     } else {
-      replier.Take(std::move(batch), items);
+      replier.Take(std::move(batch));
     }
   }
+}
+
+void Scheduler::RunOnBorrowedThread() {
+  std::unique_lock lock(mutex_);
+  if (CanRun()) {
+    Reply(RunNextBatch(lock));
+    lock.lock();
+  }
+  has_borrowed_ = false;
+  // A lane's thread may have found no lane free.
+  if (running_.closed || CanRun()) running_.wake.notify_all();
+}
+
+std::vector<Work> Scheduler::RunNextBatch(std::unique_lock<std::mutex>& lock) {
+  const int lane = free_lanes_.back();
+  free_lanes_.pop_back();
+  std::vector<Work> batch = Pop(running_, lock);
+  std::vector<Job*> jobs;
+  for (Work& work : batch) {
+    if (work.starting) work.starting();
+    jobs.push_back(work.job);
+  }
+
+  const Clock::time_point start = options_.now();
+  const absl::Status status = jobs.empty() ? absl::OkStatus() : RunBatch(jobs, lane);
+  const double micros = Micros(options_.now() - start);
+  for (Job* job : jobs) job->status.Update(status);
+
+  const int items = ItemsOf(batch);
+  const std::scoped_lock done(mutex_);
+  busy_since_[lane].reset();
+  free_lanes_.push_back(lane);
+  for (const Work& work : batch) {
+    running_.queue.Charge(work.call->client, micros * work.job->items() / items);
+  }
+  return batch;
 }
 
 absl::Status Scheduler::RunBatch(const std::vector<Job*>& jobs, int lane) {

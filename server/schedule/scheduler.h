@@ -26,6 +26,9 @@ class Scheduler {
     // A batch that takes longer means that the device hangs, as does a job that takes ten times as
     // long to prepare.
     Clock::duration hang_timeout = Clock::duration::max();
+    // If set, asks the thread that submits to an idle device to run a task later, and says whether
+    // it will. It then runs the batch itself, with no other to wake and with warm caches.
+    std::function<bool(absl::AnyInvocable<void()>)> borrow_thread;
     std::function<Clock::time_point()> now = Clock::now;
   };
 
@@ -49,10 +52,15 @@ class Scheduler {
   };
 
   void Enqueue(Stage& stage, Work work, Runner* runner);
-  // Waits for a batch. It is empty once the stage is closed and has no more.
-  std::vector<Work> Take(Stage& stage);
+  bool BorrowThread();  // With mutex_ held.
+  // Unlocks. The batch is empty if no more of what it looked at was wanted.
+  std::vector<Work> Pop(Stage& stage, std::unique_lock<std::mutex>& lock);
   void PrepareJobs(int worker);
-  void RunBatches(int lane);
+  void RunBatches();
+  void RunOnBorrowedThread();
+  bool CanRun() const { return !running_.queue.empty() && !free_lanes_.empty(); }
+  // For one who CanRun. Unlocks, and returns the batch that it ran, yet to be answered.
+  std::vector<Work> RunNextBatch(std::unique_lock<std::mutex>& lock);
   absl::Status RunBatch(const std::vector<Job*>& jobs, int lane);
   void Close(Stage& stage);
 
@@ -64,6 +72,8 @@ class Scheduler {
   Stage running_;
   std::vector<std::optional<Clock::time_point>> busy_since_;       // By lane.
   std::vector<std::optional<Clock::time_point>> preparing_since_;  // By worker.
+  std::vector<int> free_lanes_;
+  bool has_borrowed_ = false;
   absl::Status failure_;
   uint64_t next_sequence_ = 0;
 };

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kPieceBytes = int64_t{2} << 20;
 constexpr int64_t kPieceAlignment = 256;
 constexpr int64_t kPinnedBytes = 4 * kPieceBytes;
+// Copying less takes no longer than a transfer of its own.
+constexpr size_t kWorthOwnTransfer = 24 << 10;
 
 // Three lanes' crews then leave most of the cores to gRPC, most of the time.
 int CopyHelpers() { return std::clamp(UsableCores() / 4 - 1, 0, 3); }
@@ -21,9 +23,9 @@ int CopyHelpers() { return std::clamp(UsableCores() / 4 - 1, 0, 3); }
 }  // namespace
 
 absl::StatusOr<Transfer> Transfer::Make(Device& device, Queue& queue) {
-  if (device.is_host()) return Transfer(queue, nullptr, 0);
+  if (device.is_host()) return Transfer(device, queue, nullptr, 0);
   ASSIGN_OR_RETURN(Memory pinned, device.AllocatePinned(kPinnedBytes));
-  return Transfer(queue, std::move(pinned), CopyHelpers());
+  return Transfer(device, queue, std::move(pinned), CopyHelpers());
 }
 
 absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
@@ -31,12 +33,26 @@ absl::Status Transfer::Upload(const absl::Cord& from, std::byte* to) {
     crew_->Copy(from, to);
     return absl::OkStatus();
   }
+  size_t queued = 0;
+  size_t end = 0;
+  for (const std::string_view chunk : from.Chunks()) {
+    const size_t start = std::exchange(end, end + chunk.size());
+    if (chunk.size() < kWorthOwnTransfer || !device_->IsPinned(chunk.data())) continue;
+    RETURN_IF_ERROR(UploadCopy(from.Subcord(queued, start - queued), to + queued));
+    sources_.push_back(from);
+    RETURN_IF_ERROR(queue_->Copy(to + start, reinterpret_cast<const std::byte*>(chunk.data()),
+                                 std::ssize(chunk)));
+    queued = end;
+  }
+  return UploadCopy(from.Subcord(queued, end - queued), to + queued);
+}
+
+absl::Status Transfer::UploadCopy(const absl::Cord& from, std::byte* to) {
   const auto size = static_cast<int64_t>(from.size());
   for (int64_t start = 0; start < size; start += kPieceBytes) {
     const int64_t bytes = std::min(kPieceBytes, size - start);
     if (used_ + bytes > kPinnedBytes) {
-      RETURN_IF_ERROR(queue_->Wait());
-      used_ = 0;
+      RETURN_IF_ERROR(Wait());
     }
     std::byte* piece = pinned_.get() + used_;
     used_ += RoundUp(bytes, kPieceAlignment);
@@ -57,14 +73,20 @@ absl::Status Transfer::Download(const std::byte* from, std::span<std::byte> to) 
   const auto bytes = [&](int64_t start) { return std::min(kPieceBytes, size - start); };
   RETURN_IF_ERROR(queue_->Copy(piece(0), from, bytes(0)));
   for (int64_t start = 0; start < size; start += kPieceBytes) {
-    RETURN_IF_ERROR(queue_->Wait());
-    used_ = 0;
+    RETURN_IF_ERROR(Wait());
     if (const int64_t next = start + kPieceBytes; next < size) {
       RETURN_IF_ERROR(queue_->Copy(piece(next), from + next, bytes(next)));
     }
     const std::string_view arrived(reinterpret_cast<const char*>(piece(start)), bytes(start));
     crew_->Copy(absl::MakeCordFromExternal(arrived, [] {}), to.data() + start);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Transfer::Wait() {
+  RETURN_IF_ERROR(queue_->Wait());
+  used_ = 0;
+  sources_.clear();
   return absl::OkStatus();
 }
 

@@ -1,8 +1,9 @@
 // The floor for a call's time: a gRPC server that reads nothing and computes nothing.
 //
-//   empty-server REPLY_BYTES [CHANNEL_ARGUMENT NUMBER]...
+//   empty-server REPLY_BYTES [--our-sockets]
 //
 // It answers every unary call with the same RunResponse, on a free loopback port that it prints.
+// It is gRPC as it comes, or with that option on the sockets of convlane-server.
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
@@ -14,6 +15,7 @@
 #include "absl/strings/numbers.h"
 #include "proto/operations.pb.h"
 #include "server/allocator.h"
+#include "server/net/engine.h"
 
 namespace {
 
@@ -51,20 +53,24 @@ class EmptyService : public grpc::CallbackGenericService {
 
 int main(int argc, char** argv) {
   int reply_bytes = 0;
-  if (argc % 2 != 0 || !absl::SimpleAtoi(argv[1], &reply_bytes) || reply_bytes < 1) {
-    std::cerr << "usage: empty-server REPLY_BYTES [CHANNEL_ARGUMENT NUMBER]...\n";
+  const bool our_sockets = argc == 3 && std::string(argv[2]) == "--our-sockets";
+  if (argc != 2 + our_sockets || !absl::SimpleAtoi(argv[1], &reply_bytes) || reply_bytes < 1) {
+    std::cerr << "usage: empty-server REPLY_BYTES [--our-sockets]\n";
     return EXIT_FAILURE;
   }
   convlane::KeepFreedFrames();
+  if (our_sockets) {
+    constexpr int kPoolBytes = 256 << 20;
+    const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(std::malloc(kPoolBytes)),
+                                            std::free);
+    convlane::net::TakeOverSockets(std::make_shared<convlane::net::FramePool>(memory, kPoolBytes));
+  }
   EmptyService service(reply_bytes);
   int port = 0;
   grpc::ServerBuilder builder;
   builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
       .SetMaxReceiveMessageSize(-1)
       .RegisterCallbackGenericService(&service);
-  for (int index = 2; index < argc; index += 2) {
-    builder.AddChannelArgument(argv[index], std::stoi(argv[index + 1]));
-  }
   const auto server = builder.BuildAndStart();
   std::cout << "grpc=127.0.0.1:" << port << '\n' << std::flush;
   server->Wait();

@@ -1,0 +1,29 @@
+// The memory that large messages are received into. A GPU reads it directly if it is pinned.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace convlane::net {
+
+// Thread-safe, and owned by a shared_ptr, which each piece shares.
+class FramePool : public std::enable_shared_from_this<FramePool> {
+ public:
+  FramePool(std::shared_ptr<std::byte> memory, int64_t bytes);
+
+  // The free piece with the lowest address, which is the likeliest to be in a cache. Null if none
+  // is large enough.
+  std::shared_ptr<std::byte> Take(int64_t bytes);
+
+ private:
+  void GiveBack(int64_t offset, int64_t bytes);
+
+  const std::shared_ptr<std::byte> memory_;
+  std::mutex mutex_;
+  std::map<int64_t, int64_t> free_;  // Bytes by offset. No two are adjacent.
+};
+
+}  // namespace convlane::net

@@ -1,0 +1,144 @@
+#include "server/net/listener.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/log/log.h"
+#include "absl/status/status.h"
+
+namespace convlane::net {
+namespace {
+
+using Address = EventEngine::ResolvedAddress;
+
+template <class Kind>
+const Kind& As(const Address& address) {
+  return *reinterpret_cast<const Kind*>(address.address());
+}
+
+// Shared by what still accepts, or waits to.
+class Acceptor : public std::enable_shared_from_this<Acceptor> {
+ public:
+  Acceptor(ListenerOwner owner, Poller& poller, std::shared_ptr<FramePool> frames,
+           EventEngine& timers)
+      : owner_(std::move(owner)), poller_(poller), frames_(std::move(frames)), timers_(timers) {}
+  ~Acceptor() {
+    // Not from here, for gRPC may hold a lock while it drops the listener.
+    timers_.Run([done = std::move(owner_.on_shutdown)]() mutable { done(absl::OkStatus()); });
+  }
+
+  Poller& poller() const { return poller_; }
+  void Stop() { stopped_ = true; }
+
+  void Await(const std::shared_ptr<Socket>& door) {
+    door->WhenReadable([self = shared_from_this(), door] { self->Accept(door); });
+  }
+
+ private:
+  void Accept(const std::shared_ptr<Socket>& door) {
+    if (stopped_) return;
+    const int accepted =
+        accept4(door->descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (accepted < 0 && errno != EAGAIN && errno != ECONNABORTED && !stopped_) {
+      // Out of descriptors or memory: trying again at once would spin.
+      PLOG_EVERY_N_SEC(ERROR, 10) << "cannot accept a connection";
+      timers_.RunAfter(std::chrono::milliseconds(100),
+                       [self = shared_from_this(), door] { self->Await(door); });
+      return;
+    }
+    Await(door);
+    if (accepted < 0) return;
+    owner_.on_accept(NewEndpoint(poller_.Adopt(accepted), frames_,
+                                 owner_.allocators->CreateMemoryAllocator("endpoint")),
+                     owner_.allocators->CreateMemoryAllocator("connection"));
+  }
+
+  ListenerOwner owner_;
+  Poller& poller_;
+  const std::shared_ptr<FramePool> frames_;
+  EventEngine& timers_;
+  std::atomic<bool> stopped_ = false;
+};
+
+class SocketListener final : public EventEngine::Listener {
+ public:
+  explicit SocketListener(std::shared_ptr<Acceptor> acceptor) : acceptor_(std::move(acceptor)) {}
+  ~SocketListener() override {
+    acceptor_->Stop();
+    for (const std::shared_ptr<Socket>& door : doors_) door->ShutDown();
+    for (const std::filesystem::path& path : paths_) unlink(path.c_str());
+  }
+
+  absl::StatusOr<int> Bind(const Address& address) override {
+    const int family = address.address()->sa_family;
+    if (family == AF_UNIX) return BindPath(address);
+    // 0.0.0.0 stands for IPv6's interfaces too, where there are any.
+    if (family == AF_INET && As<sockaddr_in>(address).sin_addr.s_addr == INADDR_ANY) {
+      const sockaddr_in6 any{.sin6_family = AF_INET6,
+                             .sin6_port = As<sockaddr_in>(address).sin_port};
+      if (auto port = Bind({reinterpret_cast<const sockaddr*>(&any), sizeof(any)}); port.ok()) {
+        return port;
+      }
+    }
+    if (const absl::Status status = Listen(address); !status.ok()) return status;
+    // Both families keep it in the same place.
+    return ntohs(As<sockaddr_in>(AddressOf(*doors_.back(), getsockname)).sin_port);
+  }
+
+  absl::Status Start() override {
+    for (const std::shared_ptr<Socket>& door : doors_) acceptor_->Await(door);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<int> BindPath(const Address& address) {
+    const std::filesystem::path path = As<sockaddr_un>(address).sun_path;
+    // That of a server which was killed.
+    if (std::error_code ignored; is_socket(path, ignored)) unlink(path.c_str());
+    if (const absl::Status status = Listen(address); !status.ok()) return status;
+    paths_.push_back(path);
+    return 1;  // gRPC takes port 0 for a failure.
+  }
+
+  absl::Status Listen(const Address& address) {
+    const int descriptor =
+        socket(address.address()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor < 0) return absl::ErrnoToStatus(errno, "making a socket");
+    std::shared_ptr<Socket> door = acceptor_->poller().Adopt(descriptor);
+    const int yes = 1;
+    const int no = 0;
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+    setsockopt(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof(no));
+    constexpr int kBacklog = 1 << 16;  // Linux lowers it to its own limit.
+    if (bind(descriptor, address.address(), address.size()) != 0 ||
+        listen(descriptor, kBacklog) != 0) {
+      return absl::ErrnoToStatus(errno, "listening");
+    }
+    doors_.push_back(std::move(door));
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<Acceptor> acceptor_;
+  std::vector<std::shared_ptr<Socket>> doors_;
+  std::vector<std::filesystem::path> paths_;
+};
+
+}  // namespace
+
+std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
+                                                   std::shared_ptr<FramePool> frames,
+                                                   EventEngine& timers) {
+  return std::make_unique<SocketListener>(
+      std::make_shared<Acceptor>(std::move(owner), poller, std::move(frames), timers));
+}
+
+}  // namespace convlane::net
