@@ -143,10 +143,12 @@ void AddLimits(CLI::App& app, Flags& flags) {
   schedule::Admission::Limits& admission = flags.runtime.admission;
   // In a small container the usual limits would let the kernel kill the server first.
   const int64_t memory = UsableMemoryBytes();
+  int& message_bytes = flags.server.max_message_bytes;
+  message_bytes = static_cast<int>(std::min<int64_t>(message_bytes, memory / 16));
   admission.bytes = std::min(admission.bytes, memory / 4);
   admission.unsent_bytes = std::min(admission.unsent_bytes, memory / 8);
   app.option_defaults()->group("Limits (sizes as 64MiB or 2GB)");
-  AddSize(app, "--max-message", flags.server.max_message_bytes, kLargestMessage, "One request");
+  AddSize(app, "--max-message", message_bytes, kLargestMessage, "One request");
   AddSize(app, "--max-output", operations.output_bytes, kLargestMessage, "One request's results");
   AddSize(app, "--max-tensor", operations.tensor_bytes, kLargestSize,
           "Each tensor inside a list of operations or a network");

@@ -109,11 +109,12 @@ class HostDevice : public Device {
  private:
   absl::Status OutOfMemory(int64_t bytes) const {
     return absl::ResourceExhaustedError(
-        absl::StrCat("cannot allocate ", bytes, " bytes: ", used_bytes_->load(), " of the host's ",
-                     total_bytes_, " are in use"));
+        absl::StrCat("cannot allocate ", bytes, " bytes: ", used_bytes_->load(), " of the ",
+                     total_bytes_, " that plans may have are in use"));
   }
 
-  int64_t total_bytes_ = UsableMemoryBytes();
+  // The rest is for requests, replies and the weights as they were read.
+  int64_t total_bytes_ = UsableMemoryBytes() / 2;
   // Memory may outlive the device.
   std::shared_ptr<std::atomic<int64_t>> used_bytes_ = std::make_shared<std::atomic<int64_t>>(0);
 };

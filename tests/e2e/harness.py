@@ -21,6 +21,7 @@ from google.protobuf import descriptor_pb2, message_factory
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("CONVLANE_SHARED", ROOT.parent / "shared"))
 UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
+NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Only so that a fault fails a test instead of hanging it.
 PATIENCE_SECONDS = 120
 
@@ -208,8 +209,7 @@ class Server:
         return self._clients[-1]
 
     def scrape(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.metrics_address}/metrics") as reply:
+        with NO_PROXY.open(f"http://{self.metrics_address}/metrics") as reply:
             return reply.read().decode()
 
     def metric(self, name, **labels):

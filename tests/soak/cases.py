@@ -198,25 +198,28 @@ def detect(rng, client):
 
 
 def bad(rng, _client):
-    x = small_input(rng)
-    noise = Image.fromarray(rng.integers(0, 256, (*rng.integers(130, 200, 2), 3), np.uint8))
-    file = encoded(noise, rng.choice(["JPEG", "PNG"]))
-    invalid, exhausted = StatusCode.INVALID_ARGUMENT, StatusCode.RESOURCE_EXHAUSTED
-    model = str(rng.choice(["negative", "thumbnail"]))
-    choices = [
-        (request(x[:, 1:], {"focus": {}}), invalid),
-        (
-            request(
-                x[:1, :4, :4, :1], {"upsample_nearest": {"scales": [rng.integers(5000, 9000)]}}
-            ),
-            exhausted,
-        ),
-        (infer_request(model, frame=file[: len(file) // 2]), invalid),
-        (infer_request(f"absent-{rng.integers(1 << 60)}", x=x), StatusCode.NOT_FOUND),
-        (infer_request("edges", x=x[0]), invalid),
-    ]
-    message, code = choices[rng.integers(len(choices))]
-    return case("refused", message, refusal=code)
+    x, kind = small_input(rng), rng.integers(5)
+    if kind == 0:
+        return case(
+            "refused", request(x[:, 1:], {"focus": {}}), refusal=StatusCode.INVALID_ARGUMENT
+        )
+    if kind == 1:
+        huge = request(
+            x[:1, :4, :4, :1], {"upsample_nearest": {"scales": [rng.integers(5000, 9000)]}}
+        )
+        return case("refused", huge, refusal=StatusCode.RESOURCE_EXHAUSTED)
+    if kind == 2:
+        absent = infer_request(f"absent-{rng.integers(1 << 60)}", x=x)
+        return case("refused", absent, refusal=StatusCode.NOT_FOUND)
+    if kind == 3:
+        return case("refused", infer_request("edges", x=x[0]), refusal=StatusCode.INVALID_ARGUMENT)
+    # Large enough for a GPU's decoder.
+    noise = Image.fromarray(rng.integers(0, 256, (*rng.integers(128, 160, 2), 3), np.uint8))
+    file = encoded(noise, rng.choice(["JPEG", "JPEG", "PNG"]), compress_level=0)
+    cut_short = infer_request(
+        str(rng.choice(["negative", "thumbnail"])), frame=file[: len(file) // 2]
+    )
+    return case("refused", cut_short, refusal=StatusCode.INVALID_ARGUMENT)
 
 
 SMALL = [convolve, filter_image, chain, tensors, unloaded, reloaded, negative, thumbnail, bad]

@@ -28,8 +28,10 @@ from harness import (
     request,
     save_model,
     tensor,
+    wait_until,
 )
 from PIL import Image
+from test_client_faults import LARGE_REPLY, holds_nothing, stall
 
 MIB = 1 << 20
 MEMORY_CAP = 2048 * MIB
@@ -37,6 +39,7 @@ SLOWEST_REFUSAL = 0.1
 WORST_GROWTH = 2
 RUN, INFER = "/convlane.v1.Operations/Run", f"{INFERENCE}/ModelInfer"
 LOAD = f"{INFERENCE}/RepositoryModelLoad"
+FLAGS = ["--backend=cpu", "--model-control", "--reload-interval=0"]
 FOCUS = {"focus": {}}
 IMAGE = np.ones((8, 8, 4), np.float32)
 
@@ -142,28 +145,38 @@ def best_seconds(call, data, words=""):
     return min(times)
 
 
-def time_refusals(folder):
-    print("| past the limit | sending, ms | refusal, ms | memory, MiB |\n|---|--:|--:|--:|")
-    write_growing_models(folder)
-    flags = ["--models", folder, "--backend=cpu", "--model-control", "--reload-interval=0"]
-    slowest = 0
-    with Server(*flags) as server:
+def time_refusal(folder, name, method, message, words):
+    with Server("--models", folder, *FLAGS) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-        client = server.connect()
-        for cases in (files_past_limits(folder), requests_past_limits()):
-            for name, method, message, words in cases:
-                data = message.SerializeToString()
-                before = forget_peak(server)
-                seconds = best_seconds(client.channel.unary_unary(method), data, words)
-                memory = server.memory("VmHWM") - before
-                # As many bytes, or all that are allowed, refused at the first of them.
-                sending = best_seconds(client.call_raw, bytes(min(len(data), 512 * MIB)))
-                seconds = max(0, seconds - sending)
-                slowest = max(slowest, seconds)
-                print(
-                    f"| {name} | {sending * 1e3:.1f} | {seconds * 1e3:.1f} | {memory / MIB:.0f} |"
-                )
-    return slowest <= SLOWEST_REFUSAL
+        client, data = server.connect(), message.SerializeToString()
+        client.run(IMAGE, FOCUS)
+        before = forget_peak(server)
+        whole = best_seconds(client.channel.unary_unary(method), data, words)
+        memory = server.memory("VmHWM") - before
+        # As many bytes, refused at the first of them.
+        sending = best_seconds(client.call_raw, bytes(len(data)))
+    print(f"| {name} | {whole * 1e3:.1f} | {sending * 1e3:.1f} | {memory / MIB:.0f} |")
+    return whole - sending
+
+
+def time_refusals(folder):
+    print("| past the limit | whole call, ms | sending alone, ms | memory, MiB |")
+    print("|---|--:|--:|--:|")
+    write_growing_models(folder)
+    seconds = [time_refusal(folder, *case) for case in requests_past_limits()]
+    seconds += [time_refusal(folder, *case) for case in files_past_limits(folder)]
+    return max(seconds) <= SLOWEST_REFUSAL
+
+
+def time_dead_client(_folder):
+    with Server("--backend=cpu") as server:
+        cable, start = stall(server, LARGE_REPLY, streaming=False), time.monotonic()
+        wait_until(lambda: time.sleep(1) or holds_nothing(server))
+        print(
+            f"A client that went dead mid-reply was dropped after {time.monotonic() - start:.0f} s."
+        )
+        cable.cut()
+    return True
 
 
 def send_frames(make_message, _folder, server, pixels):
@@ -226,12 +239,11 @@ GROWTH = {
 def measure_growth(folder):
     print("| work | times the work | CPU time, ms | times | memory, MiB | times |")
     print("|---|--:|--:|--:|--:|--:|")
-    flags = ["--models", folder, "--backend=cpu", "--model-control", "--reload-interval=0"]
     worst = 0
     for name, (work, usual, large) in GROWTH.items():
         costs = []
         for size in (usual, large):
-            with Server(*flags) as server:
+            with Server("--models", folder, *FLAGS) as server:
                 memory, seconds = forget_peak(server), cpu_seconds(server)
                 work(folder, server, size)
                 costs.append(
@@ -245,13 +257,18 @@ def measure_growth(folder):
 
 
 def main():
+    measures = {
+        "refusals": time_refusals,
+        "growth": measure_growth,
+        "dead-client": time_dead_client,
+    }
     parser = argparse.ArgumentParser("./dev limits", description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=["refusals", "growth"])
+    parser.add_argument("--only", choices=measures)
     options = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     failed = []
-    for name, measure in (("refusals", time_refusals), ("growth", measure_growth)):
+    for name, measure in measures.items():
         if options.only not in (None, name):
             continue
         with tempfile.TemporaryDirectory() as folder:

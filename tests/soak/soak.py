@@ -20,8 +20,9 @@ import numpy as np
 from harness import INFERENCE, MESSAGES, PATIENCE_SECONDS, Client, InferResponse, Server, pb
 
 MIB = 1 << 20
-LIVE_CASES = 64  # Of each client.
-STREAM_LENGTH = 32
+LIVE_CASES = 48  # Of each client.
+ROUND = 128  # Requests, of which most go on two streams: a unary call costs several times more.
+UNARY_CALLS = 12
 # From the run's second quarter, by when the caches are full, to its last.
 ALLOWED_GROWTH = 0.05
 CODES = {code.value[0]: code for code in grpc.StatusCode}
@@ -96,18 +97,18 @@ class Sender:
     def send_some(self):
         """Returns how many replies it checked."""
         rng, before = self._rng, self.checked()
-        for _ in range(rng.binomial(STREAM_LENGTH * 2, 1 / self._repeats)):
+        for _ in range(rng.binomial(ROUND, 1 / self._repeats)):
             self._cases = [*self._cases[1 - LIVE_CASES :], self._new_case()]
-        chosen = [self._cases[i] for i in rng.integers(len(self._cases), size=STREAM_LENGTH * 2)]
+        chosen = [self._cases[i] for i in rng.integers(len(self._cases), size=ROUND)]
         self._call(chosen.pop(), timeout=rng.uniform(0, 0.002))
-        for _ in range(STREAM_LENGTH // 2):
+        for _ in range(UNARY_CALLS):
             self._call(chosen.pop())
         for for_model in (False, True):
             sent = [case for case in chosen if case.for_model == for_model]
             self._send_stream(
                 sent, len(sent) if rng.random() < 0.9 else rng.integers(len(sent) + 1)
             )
-        if rng.random() < 0.05:
+        if rng.random() < 0.1:
             self.counts["(new connections)"] += 1
             self._client.channel.close()
             self._connect()
@@ -124,7 +125,7 @@ def share(*values):
 
 def send(address, seed, is_camera):
     # A camera's frame takes far longer to make than to send.
-    sender = Sender(address, seed, *((cases.CAMERAS, 64) if is_camera else (cases.SMALL, 16)))
+    sender = Sender(address, seed, *((cases.CAMERAS, 64) if is_camera else (cases.SMALL, 24)))
     while not stop.is_set():
         count = sender.send_some()
         with checked.get_lock():
@@ -204,7 +205,7 @@ def run(options):
             print(server.line, end="")
             counts, samples = soak(options, server, Path(folder))
             batches = server.metric("convlane_batch_size_count")
-            counts["(batches of several)"] = int(
+            counts["(batches of several images)"] = int(
                 batches - server.metric("convlane_batch_size_bucket", le="1")
             )
     for kind, count in sorted(counts.items()):
