@@ -9,6 +9,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/ops/formulas.h"
 
 namespace convlane {
 namespace {
@@ -19,8 +20,13 @@ template <class To>
 std::vector<To> Converted(const Tensor& tensor) {
   return VisitDType(tensor.dtype(), [&]<class From>(From) {
     std::vector<To> result(tensor.type().elements());
-    std::ranges::transform(tensor.values<From>(), result.begin(),
-                           [](From value) { return static_cast<To>(value); });
+    std::ranges::transform(tensor.values<From>(), result.begin(), [](From value) {
+      if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+        return Saturate<To>(static_cast<float>(value), /*toward_zero=*/true);
+      } else {
+        return static_cast<To>(value);
+      }
+    });
     return result;
   });
 }

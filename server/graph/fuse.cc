@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <vector>
 
 #include "server/graph/passes.h"
@@ -146,10 +145,7 @@ class Fuser {
   // Infinity times a weight of 0 would be NaN.
   bool IsFinite(const Affine& affine) const {
     return std::ranges::all_of(std::array{affine.scale, affine.shift}, [&](Maybe value) {
-      if (!value) return true;
-      const Tensor* tensor = rewriter_.constant(*value);
-      return tensor &&
-             std::ranges::all_of(tensor->ToFloats(), [](float x) { return std::isfinite(x); });
+      return !value || rewriter_.ContentsOf(*value).finite;
     });
   }
 

@@ -14,9 +14,13 @@ namespace {
 // A few bytes of a model must not ask for gigabytes at load. Past these limits a node is left for
 // run time, where its buffer is counted like any other.
 constexpr int64_t kFoldBytes = int64_t{16} << 20;        // Any result may be this large,
-constexpr int64_t kTotalFoldBytes = int64_t{512} << 20;  // and all results together this,
+constexpr int64_t kTotalFoldBytes = int64_t{128} << 20;  // and all results together this,
 constexpr int64_t kFoldGrowth = 8;  // or this many times the constants that they come from.
-constexpr int64_t kFoldOperations = int64_t{1} << 30;
+// Work is the bytes read and written, with a multiply-add as half a byte.
+constexpr int64_t kOperationsPerByte = 4;
+constexpr int64_t kWorkPerByte = 4;  // Of the limit on all results.
+// Arithmetic on shapes must be folded, whatever came before it.
+constexpr int64_t kFreeWork = 512;
 
 template <class... Parts>
 absl::Status Invalid(const Parts&... parts) {
@@ -29,7 +33,19 @@ absl::Status CheckAxis(int axis, const TensorType& type) {
                  " axes");
 }
 
+int64_t BytesOf(std::span<const TensorType> types) {
+  int64_t bytes = 0;
+  for (const TensorType& type : types) bytes += type.bytes();
+  return bytes;
+}
+
 }  // namespace
+
+Graph Graph::Successor() const {
+  Graph graph;
+  graph.given_bytes_ = given_bytes_;
+  return graph;
+}
 
 Value Graph::AddValue(ValueInfo value) {
   values_.push_back(std::move(value));
@@ -43,8 +59,12 @@ Value Graph::AddInput(std::string name, TensorType type, Dims strides) {
 }
 
 Value Graph::AddConstant(Tensor tensor) {
+  given_bytes_ += tensor.type().bytes();
+  return AddDerived(std::move(tensor));
+}
+
+Value Graph::AddDerived(Tensor tensor) {
   TensorType type = tensor.type();
-  given_bytes_ += type.bytes();
   return AddValue({.type = std::move(type), .constant = std::move(tensor)});
 }
 
@@ -64,36 +84,41 @@ const Node* Graph::producer(Value value) const {
   return index < 0 ? nullptr : &nodes_[index];
 }
 
-bool Graph::MayFold(const Action& action, std::span<const Value> inputs,
-                    std::span<const TensorType> results) const {
-  int64_t input_bytes = 0;
-  for (const Value input : inputs) {
-    if (!constant(input)) return false;
-    input_bytes += type(input).bytes();
-  }
-  if (const Op* op = As<Op>(action); op && !host::CanRun(*op)) return false;
-  if (As<MatMul>(action) &&
-      results[0].elements() * type(inputs[0]).shape().back() > kFoldOperations) {
+bool Graph::ReserveFolding(const Action& action, std::span<const Value> inputs,
+                           std::span<const TensorType> results) {
+  const Op* op = As<Op>(action);
+  if (!std::ranges::all_of(inputs, [&](Value input) { return constant(input); }) ||
+      (op && !host::CanRun(*op))) {
     return false;
   }
-  const int64_t bytes = results[0].bytes();
-  return bytes <= std::max(kFoldBytes, kFoldGrowth * input_bytes) &&
-         folded_bytes_ + bytes <= kTotalFoldBytes + kFoldGrowth * given_bytes_;
+  std::vector<TensorType> types;
+  for (const Value input : inputs) types.push_back(type(input));
+  const int64_t bytes = BytesOf(results);
+  if (bytes > std::max(kFoldBytes, kFoldGrowth * BytesOf(types))) return false;
+
+  int64_t work = 2 * bytes;  // A rearrangement or a Gather reads only what it writes.
+  if (op && !As<Gather>(action)) {
+    types = BroadcastTypes(*op, std::move(types)).value();
+    work = BytesOf(types) + bytes + OperationCount(*op, types) / kOperationsPerByte;
+  }
+  if (work <= kFreeWork) return true;
+  const int64_t limit = kTotalFoldBytes + kFoldGrowth * given_bytes_;
+  if (folded_bytes_ + bytes > limit || folding_work_ + work > kWorkPerByte * limit) return false;
+  folded_bytes_ += bytes;
+  folding_work_ += work;
+  return true;
 }
 
 std::vector<Value> Graph::AddNode(Action action, std::vector<Value> inputs,
                                   std::vector<TensorType> results) {
   std::vector<Value> outputs;
   if (results[0].elements() == 0) return {AddConstant(Tensor(results[0]))};
-  if (MayFold(action, inputs, results)) {
+  if (ReserveFolding(action, inputs, results)) {
     std::vector<Tensor> tensors;
     for (const Value input : inputs) tensors.push_back(*constant(input));
     // The caller has checked all that a step checks.
     tensors = Fold(action, tensors, results).value();
-    for (const Tensor& tensor : tensors) {
-      folded_bytes_ += tensor.type().bytes();
-      outputs.push_back(AddValue({.type = tensor.type(), .constant = tensor}));
-    }
+    for (const Tensor& tensor : tensors) outputs.push_back(AddDerived(tensor));
     return outputs;
   }
   for (TensorType& result : results) {

@@ -64,8 +64,13 @@ class Graph {
     Dims strides;  // In elements; empty for dense.
   };
 
+  // With nothing in it, and leave to fold as much as this graph has.
+  Graph Successor() const;
+
   Value AddInput(std::string name, TensorType type, Dims strides = {});
   Value AddConstant(Tensor tensor);
+  // A constant that was worked out, not given. Only those given raise the limits on folding.
+  Value AddDerived(Tensor tensor);
   void AddOutput(std::string name, Value value);  // Dense.
   // Names the nodes added from now on.
   void SetNodeName(std::string name);
@@ -105,8 +110,8 @@ class Graph {
   Value AddValue(ValueInfo value);
   std::vector<Value> AddNode(Action action, std::vector<Value> inputs,
                              std::vector<TensorType> results);
-  bool MayFold(const Action& action, std::span<const Value> inputs,
-               std::span<const TensorType> results) const;
+  bool ReserveFolding(const Action& action, std::span<const Value> inputs,
+                      std::span<const TensorType> results);
 
   std::deque<ValueInfo> values_;
   std::deque<Node> nodes_;
@@ -115,6 +120,7 @@ class Graph {
   std::string node_name_;
   int64_t given_bytes_ = 0;
   int64_t folded_bytes_ = 0;
+  int64_t folding_work_ = 0;
 };
 
 // A T for each value that a graph has now.

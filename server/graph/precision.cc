@@ -11,6 +11,7 @@ namespace convlane::graph {
 namespace {
 
 constexpr int64_t kBoxSides = 4;
+constexpr int kMaxViews = 8;  // To look through; with no limit, long chains would be quadratic.
 
 // What lies downstream of a value. A product is a convolution or a matrix product.
 struct Future {
@@ -97,7 +98,8 @@ class Assigner {
     }
     if (weights.dim(0) > 1) return true;
     const Node* source = graph_.producer(node.inputs[0]);
-    while (source && (As<Reshape>(source->action) || As<Transpose>(source->action))) {
+    for (int views = 0; source && views < kMaxViews; ++views) {
+      if (!As<Reshape>(source->action) && !As<Transpose>(source->action)) break;
       source = graph_.producer(source->inputs[0]);
     }
     return !source || !As<Softmax>(source->action);

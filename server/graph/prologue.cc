@@ -23,17 +23,16 @@ Window::Spec SpecOf(const Window& window) {
           .pad_after = window.pad_after()};
 }
 
-bool IsFilledWith(const Rewriter& rewriter, Value value, float fill) {
+bool IsFilledWith(Rewriter& rewriter, Value value, float fill) {
   if (const auto broadcast = rewriter.MadeBy<Broadcast>(value)) value = broadcast.input();
-  const Tensor* tensor = rewriter.constant(value);
-  return tensor && std::ranges::all_of(tensor->ToFloats(), [&](float x) { return x == fill; });
+  return rewriter.ContentsOf(value).fill == fill;
 }
 
 // If `x` is padded with `fill` along a spatial axis, moves that padding from `x` into `windows`.
 bool FoldPad(Rewriter& rewriter, float fill, Value& x, Windows& windows) {
   const auto transpose = rewriter.MadeBy<Transpose>(x);
   const auto concat = rewriter.MadeBy<Concat>(transpose ? transpose.input() : x);
-  if (!concat) return false;
+  if (!concat || concat.node->inputs.size() > 3) return false;
   const int64_t axis = transpose ? InverseOrder(transpose->order)[concat->axis] : concat->axis;
   if (axis < 2) return false;
 

@@ -1,6 +1,7 @@
 #include "server/graph/rewriter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -10,7 +11,7 @@
 namespace convlane::graph {
 
 absl::StatusOr<Graph> Rewriter::Run(const Graph& source, Rule rule, bool simplifies) {
-  Rewriter rewriter(simplifies);
+  Rewriter rewriter(source, simplifies);
   Graph& graph = rewriter.graph_;
   const Uses uses(source);
   ByValue<Maybe> replacements(source);
@@ -19,7 +20,7 @@ absl::StatusOr<Graph> Rewriter::Run(const Graph& source, Rule rule, bool simplif
     rewriter.facts(value).uses += uses.count[old];
   };
   const auto replacement = [&](Value old) {
-    if (!replacements[old]) replace(old, graph.AddConstant(*source.constant(old)));
+    if (!replacements[old]) replace(old, graph.AddDerived(*source.constant(old)));
     return *replacements[old];
   };
 
@@ -71,6 +72,19 @@ std::optional<float> Rewriter::Scalar(Value value) const {
   const Tensor* tensor = constant(value);
   if (!tensor || !IsFloat(tensor->dtype()) || tensor->type().elements() != 1) return std::nullopt;
   return tensor->ToFloats()[0];
+}
+
+Rewriter::Contents Rewriter::ContentsOf(Value value) {
+  const Tensor* tensor = constant(value);
+  if (!tensor) return {};
+  const auto [entry, is_new] = contents_.try_emplace(tensor->bytes().data());
+  Contents& contents = entry->second;
+  if (is_new) {
+    const std::vector<float> all = tensor->ToFloats();
+    contents.finite = std::ranges::all_of(all, [](float x) { return std::isfinite(x); });
+    if (!all.empty() && std::ranges::count(all, all[0]) == std::ssize(all)) contents.fill = all[0];
+  }
+  return contents;
 }
 
 Rewriter::Made<Elementwise> Rewriter::Call(Value value, Function function) const {

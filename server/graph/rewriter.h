@@ -45,6 +45,13 @@ class Rewriter {
   const Tensor* constant(Value value) const { return graph_.constant(value); }
   std::optional<float> Scalar(Value value) const;  // A constant of one float.
 
+  struct Contents {
+    bool finite = false;
+    std::optional<float> fill;  // The value of every element.
+  };
+  // Neither, unless the value is a constant. Each is read once, however many nodes share it.
+  Contents ContentsOf(Value value);
+
   // The node that makes a value, if its action is a T.
   template <class T>
   struct Made {
@@ -71,7 +78,7 @@ class Rewriter {
   // The node that makes a value, if it applies `function` and no activation.
   Made<Elementwise> Call(Value value, Function function) const;
 
-  Value Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
+  Value Constant(Tensor tensor) { return graph_.AddDerived(std::move(tensor)); }
   Value Number(float number) { return Constant(Tensor::Floats({}, {&number, 1})); }
   // These give nothing if they are given nothing.
   Maybe Apply(const Op& op, const std::vector<Maybe>& inputs, std::optional<DType> result = {});
@@ -91,7 +98,8 @@ class Rewriter {
     int depth = 0;
   };
 
-  explicit Rewriter(bool simplifies) : simplifies_(simplifies) {}
+  Rewriter(const Graph& source, bool simplifies)
+      : simplifies_(simplifies), graph_(source.Successor()) {}
 
   // `shape` is the result's, for a rearrangement.
   absl::StatusOr<Value> Add(const Action& action, std::vector<Value> inputs, const Dims& shape,
@@ -110,6 +118,7 @@ class Rewriter {
   Graph graph_;
   std::vector<Facts> facts_;  // By value; may be shorter than the graph.
   absl::flat_hash_map<std::string, Value> by_key_;
+  absl::flat_hash_map<const std::byte*, Contents> contents_;
 };
 
 }  // namespace convlane::graph

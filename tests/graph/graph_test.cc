@@ -47,6 +47,16 @@ TEST(Graph, LeavesHugeConstantsForRunTime) {
             nullptr);
 }
 
+TEST(Graph, StopsFoldingOnceItHasWorkedEnough) {
+  Net net;
+  const Value large = net.Filled({1 << 22}, 1);
+  int folded = 0;
+  for (int i = 0; i < 100; ++i) folded += net.graph.constant(net.Mean(large, {0})) != nullptr;
+  EXPECT_GT(folded, 10);
+  EXPECT_LT(folded, 50);
+  EXPECT_NE(net.graph.constant(net.Add(net.Number(1), net.Number(2))), nullptr);
+}
+
 TEST(Graph, EmptySlicesAreConstantsThatConcatenationDrops) {
   Net net;
   const Value x = net.Input({2, 3});
