@@ -29,16 +29,6 @@ void VisitAxes(graph::Action& action, Visitor visit) {
   if (Op* op = std::get_if<Op>(&action)) std::visit(visit_fields, *op);
 }
 
-// Whether a node combines, picks or moves the elements along `axis` of its input number `input`.
-// Axes are counted as those of its output, which has `rank`.
-bool WorksAlong(graph::Action action, size_t input, int axis, int rank) {
-  if (TakesImages(action)) return axis > 0;
-  if (As<MatMul>(action)) return axis == (input == 0 ? rank - 1 : rank - 2);
-  bool named = false;
-  VisitAxes(action, [&](int64_t each) { named = named || each == axis; });
-  return named;
-}
-
 class Batcher {
  public:
   Batcher(const Graph& single, int64_t frames, Graph& graph)
@@ -79,7 +69,7 @@ class Batcher {
   };
 
   Value TwinOf(Value x) {
-    if (!twins_[x].value) twins_[x].value = builder_.Constant(*single_.constant(x));
+    if (!twins_[x].value) twins_[x].value = builder_.graph().AddConstant(*single_.constant(x));
     return *twins_[x].value;
   }
 
@@ -167,95 +157,19 @@ class Batcher {
   graph::ByValue<Twin> twins_;
 };
 
-// In row-major order, element i of a value belongs to frame i / run % frames. This gives the run
-// of a node's output from that of its input number `input`, or nothing if frames are mixed.
-std::optional<int64_t> RunAfter(const Graph& graph, const graph::Node& node, size_t input,
-                                int64_t run, int64_t frames) {
-  if (As<graph::Reshape>(node.action)) return run;
-  const Dims& from = graph.type(node.inputs[input]).shape();
-  const Dims& to = graph.type(node.outputs[0]).shape();
-  const int rank = static_cast<int>(to.size());
-  for (int axis = 0; axis < std::ssize(from); ++axis) {
-    const int64_t stride = Product(Part(from, axis + 1));
-    if (run % stride != 0 || stride * from[axis] % (run * frames) != 0) continue;
-    auto moved = static_cast<int>(axis + to.size() - from.size());
-    if (WorksAlong(node.action, input, moved, rank)) break;
-    if (const auto* transpose = As<graph::Transpose>(node.action)) {
-      moved =
-          static_cast<int>(std::ranges::find(transpose->order, axis) - transpose->order.begin());
-    }
-    return run / stride * Product(Part(to, moved + 1));
-  }
-  return std::nullopt;
-}
-
-absl::Status FollowFrames(const Graph& graph, int64_t frames) {
-  graph::ByValue<int64_t> runs(graph);  // 0 for a value that is the same for every frame.
-  for (const Graph::Port& port : graph.inputs()) {
-    runs[port.value] = graph.type(port.value).elements() / frames;
-  }
-  for (const graph::Node& node : graph.nodes()) {
-    int64_t run = 0;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (runs[node.inputs[i]] == 0) continue;
-      const std::optional<int64_t> after = RunAfter(graph, node, i, runs[node.inputs[i]], frames);
-      if (!after || (run != 0 && run != *after)) {
-        return Invalid("node ", Quoted(node.name), " works across the frames of a batch");
-      }
-      run = *after;
-    }
-    for (const Value output : node.outputs) runs[output] = run;
-  }
-  for (const Graph::Port& port : graph.outputs()) {
-    const TensorType& type = graph.type(port.value);
-    const int64_t run = runs[port.value];
-    if (type.rank() == 0 || type.dim(0) != frames ||
-        (run != 0 && run * frames != type.elements())) {
-      return Invalid("axis 0 of the output ", Quoted(port.name), " does not count the frames");
-    }
-  }
-  return absl::OkStatus();
-}
-
-// Whether constants made for two frames and for three are one, or one repeated for each frame.
-bool AreAlike(const Tensor* two, const Tensor* three) {
-  if (two == nullptr || three == nullptr) return two == three;
-  const std::span<const std::byte> a = two->bytes();
-  const std::span<const std::byte> b = three->bytes();
-  if (two->type() == three->type()) return a.data() == b.data() || std::ranges::equal(a, b);
-  if (a.size() * 3 != b.size() * 2 || a.empty()) return false;
-  const auto axis = std::ranges::mismatch(two->shape(), three->shape()).in1 - two->shape().begin();
-  const size_t outer = Product(Part(two->shape(), 0, axis));
-  const size_t frame = a.size() / outer / 2;
-  for (size_t i = 0; i < 3 * outer; ++i) {
-    if (!std::ranges::equal(b.subspan(i * frame, frame), a.subspan(i / 3 * 2 * frame, frame))) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
+
+bool WorksAlong(graph::Action action, size_t input, int axis, int rank) {
+  if (TakesImages(action)) return axis > 0;
+  if (As<MatMul>(action)) return axis == (input == 0 ? rank - 1 : rank - 2);
+  bool named = false;
+  VisitAxes(action, [&](int64_t each) { named = named || each == axis; });
+  return named;
+}
 
 absl::StatusOr<std::vector<Value>> AddBatched(const Graph& single, int64_t frames, Graph& graph,
                                               std::span<const Value> inputs) {
   return Batcher(single, frames, graph).Add(inputs);
-}
-
-absl::Status CheckFramesApart(const Graph& two, const Graph& three) {
-  RETURN_IF_ERROR(FollowFrames(three, 3));
-  const auto values_alike = [&](Value a, Value b) {
-    return AreAlike(two.constant(a), three.constant(b));
-  };
-  const auto nodes_alike = [&](const graph::Node& a, const graph::Node& b) {
-    return a.name == b.name && std::ranges::equal(a.inputs, b.inputs, values_alike);
-  };
-  if (std::ranges::equal(two.nodes(), three.nodes(), nodes_alike) &&
-      std::ranges::equal(two.outputs(), three.outputs(), values_alike, &Graph::Port::value,
-                         &Graph::Port::value)) {
-    return absl::OkStatus();
-  }
-  return Invalid("a frame's result depends on the size of the batch, or on its place there");
 }
 
 }  // namespace convlane::onnx

@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "server/graph/graph.h"
 
@@ -21,9 +20,8 @@ absl::StatusOr<std::vector<graph::Value>> AddBatched(const graph::Graph& single,
                                                      graph::Graph& graph,
                                                      std::span<const graph::Value> inputs);
 
-// For a model with an open batch axis, lowered for two frames and for three. Follows that axis from
-// the inputs: OK if no node combines or reorders frames, they end on axis 0 of each output, and no
-// constant depends on their number or on a frame's place.
-absl::Status CheckFramesApart(const graph::Graph& two, const graph::Graph& three);
+// Whether a node combines, picks or moves the elements along `axis` of its input number `input`.
+// Axes are counted as those of its output, which has `rank`.
+bool WorksAlong(graph::Action action, size_t input, int axis, int rank);
 
 }  // namespace convlane::onnx

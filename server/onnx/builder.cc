@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/ops/formulas.h"
+#include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 
 namespace convlane::onnx {
@@ -43,9 +44,10 @@ std::vector<Run> FewRuns(std::span<const int64_t> indices) {
 
 }  // namespace
 
-absl::Status CheckTableSize(double elements) {
-  if (elements <= kMaxTableElements) return absl::OkStatus();
-  return Invalid("it needs a table of ", elements, " elements; the limit is ", kMaxTableElements);
+absl::Status TableBudget::Check(double entries) {
+  if (entries <= kMaxTableEntries) return absl::OkStatus();
+  return Invalid("the model needs tables of ", entries, " entries; the limit is ",
+                 kMaxTableEntries);
 }
 
 Dims Iota(int64_t begin, int64_t end) {
@@ -99,7 +101,10 @@ Result Builder::Filled(DType dtype, const Dims& shape, double value) {
 }
 
 Result Builder::Indices(std::span<const int64_t> indices) {
-  return Convert(Constant(Tensor::Ints({std::ssize(indices)}, indices)), DType::kInt32);
+  ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(DType::kInt32, {std::ssize(indices)}));
+  Tensor tensor(type);
+  std::ranges::copy(indices, tensor.mutable_values<int32_t>().begin());
+  return Constant(std::move(tensor));
 }
 
 Result Builder::Apply(const Op& op, const std::vector<Result>& inputs) {
@@ -221,6 +226,7 @@ Result Builder::Take(const Result& data, int axis, const Result& indices) {
   const Dims to = Joined({Part(shape(x), 0, axis), shape(*indices), Part(shape(x), axis + 1)});
   if (IsFloat(dtype(*indices))) return Invalid("the indices are floats; they must be integers");
   if (constant(*indices) == nullptr) return Reshape(GatherAlong(x, axis, indices), to);
+  RETURN_IF_ERROR(tables_->Spend(TableBudget::kPlainEntry * elements(*indices)));
   std::vector<int64_t> known = constant(*indices)->ToInts();
   const int64_t size = dim(x, axis);
   for (int64_t& index : known) {

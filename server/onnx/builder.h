@@ -16,9 +16,18 @@ namespace convlane::onnx {
 using graph::Value;
 using Result = absl::StatusOr<Value>;
 
-// The most elements of a table that an operator works out when planning.
-inline constexpr int64_t kMaxTableElements = int64_t{1} << 26;
-absl::Status CheckTableSize(double elements);
+// Counts the entries of the tables that a model's operators work out, before each is allocated.
+class TableBudget {
+ public:
+  // A float in a matrix, or an index that is only copied, costs less than one that is worked out.
+  static constexpr double kPlainEntry = 1.0 / 16;
+
+  static absl::Status Check(double entries);  // For sizes that have yet to become integers.
+  absl::Status Spend(double entries) { return Check(spent_ += entries); }
+
+ private:
+  double spent_ = 0;
+};
 
 Dims Iota(int64_t begin, int64_t end);
 Dims Part(const Dims& dims, int64_t begin, int64_t end = INT64_MAX);
@@ -28,9 +37,12 @@ absl::StatusOr<Dims> CommonShape(const Dims& a, const Dims& b);  // By NumPy's b
 // Calls nest: given an error, each returns it. An empty tensor is always a constant.
 class Builder {
  public:
-  explicit Builder(graph::Graph& graph) : graph_(graph) {}
+  // Take needs `tables`.
+  explicit Builder(graph::Graph& graph, TableBudget* tables = nullptr)
+      : graph_(graph), tables_(tables) {}
 
   graph::Graph& graph() { return graph_; }
+  TableBudget& tables() { return *tables_; }
   Dims shape(Value x) const { return graph_.type(x).shape(); }
   int64_t dim(Value x, int axis) const { return graph_.type(x).dim(axis); }
   int rank(Value x) const { return graph_.type(x).rank(); }
@@ -38,7 +50,7 @@ class Builder {
   int64_t elements(Value x) const { return graph_.type(x).elements(); }
   const Tensor* constant(Value x) const { return graph_.constant(x); }
 
-  Value Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
+  Value Constant(Tensor tensor) { return graph_.AddDerived(std::move(tensor)); }
   // A scalar to combine with values of type `like`. It is FP32 beside FP16 too.
   Result Scalar(double value, DType like = DType::kFloat32);
   Result Filled(DType dtype, const Dims& shape, double value);
@@ -67,6 +79,7 @@ class Builder {
   Result GatherAlong(Value x, int axis, const Result& flat_indices);
 
   graph::Graph& graph_;
+  TableBudget* tables_;
 };
 
 }  // namespace convlane::onnx

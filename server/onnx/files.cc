@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <fstream>
 #include <system_error>
 
@@ -46,6 +47,7 @@ absl::StatusOr<std::string> ReadMessage(const fs::path& path) {
 }
 
 absl::StatusOr<fs::path> ModelFiles::Resolve(const std::string& location) {
+  if (location.size() >= PATH_MAX) return absl::ErrnoToStatus(ENAMETOOLONG, "cannot find the file");
   const fs::path relative = location;
   if (location.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
       std::ranges::count(relative, fs::path("..")) > 0) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "server/onnx/limits.h"
 #include "server/onnx/operator.h"
 
 namespace convlane::onnx {
@@ -22,11 +23,7 @@ constexpr Operator kIf = {"If", nullptr, "k", "then_branch:graph else_branch:gra
 const Operator* FindOperator(std::string_view name) {
   static const auto kByName = [] {
     std::unordered_map<std::string_view, const Operator*> by_name = {{kIf.name, &kIf}};
-    for (const std::span<const Operator> table :
-         {ArithmeticOperators(), ConvolutionOperators(), IndexingOperators(), MatrixOperators(),
-          NormalizationOperators(), ReductionOperators(), ResizeOperators(), ShapeOperators()}) {
-      for (const Operator& row : table) by_name[row.name] = &row;
-    }
+    for (const Operator* row : AllOperators()) by_name[row->name] = row;
     return by_name;
   }();
   const auto found = kByName.find(name);
@@ -40,6 +37,8 @@ char RoleOf(const Operator& row, size_t index) {
   if (letters.ends_with('*')) return letters[std::min(index, letters.size() - 2)];
   return index < letters.size() ? letters[index] : '\0';
 }
+
+bool MustBeKnown(char role) { return role == 'k' || role == 'w'; }
 
 // What is wrong with an attribute, or nothing.
 std::optional<std::string> AttributeProblem(const Operator& row, const std::string& name,
@@ -81,13 +80,20 @@ class SupportReport {
       lines.push_back(absl::StrCat(problem, nodes.size() == 1 ? " (node " : " (nodes ",
                                    absl::StrJoin(nodes, ", "), ")"));
     }
+    if (lines.size() > kMaxLines) {
+      lines.resize(kMaxLines);
+      lines.emplace_back("...");
+    }
     return lines.empty() ? absl::OkStatus() : Unsupported(absl::StrJoin(lines, "\n"));
   }
 
  private:
+  static constexpr size_t kMaxLines = 200;
+  static constexpr size_t kMaxNames = 20;  // On one line.
+
   void Check(const Body& body) {
     for (const auto& [name, tensor] : body.initializers) {
-      if (tensor.ok()) continue;
+      if (tensor.ok() || lines_.size() > kMaxLines) continue;
       lines_.push_back(absl::StrCat("initializer ", Quoted(name), ": ", tensor.status().message()));
     }
     for (const Node& node : body.nodes) {
@@ -119,7 +125,10 @@ class SupportReport {
   }
 
   void Note(const std::string& problem, const Node& node) {
-    nodes_by_problem_[problem].push_back(Quoted(node.name));
+    if (nodes_by_problem_.size() > kMaxLines) return;
+    std::vector<std::string>& names = nodes_by_problem_[problem];
+    if (names.size() > kMaxNames) return;
+    names.push_back(names.size() < kMaxNames ? Quoted(node.name) : "...");
   }
 
   std::vector<std::string> lines_;
@@ -128,7 +137,8 @@ class SupportReport {
 
 class Lowering {
  public:
-  Lowering(graph::Graph& graph, int opset) : graph_(graph), opset_(opset) {}
+  Lowering(graph::Graph& graph, int opset)
+      : graph_(graph), opset_(opset), first_value_(graph.value_count()) {}
 
   void Define(const std::string& name, Value value) { values_[name] = value; }
 
@@ -154,14 +164,14 @@ class Lowering {
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (node.inputs[index].empty()) continue;
       inputs[index] = values_.at(node.inputs[index]);
-      if (RoleOf(row, index) == 'k' && graph_.constant(*inputs[index]) == nullptr) {
-        return Unsupported("input ", index, ", ", Quoted(node.inputs[index]),
-                           ", is not known until the model runs; it must be known when planning");
+      if (const absl::Status fits = CheckRole(RoleOf(row, index), *inputs[index]); !fits.ok()) {
+        return {fits.code(), absl::StrCat("input ", index, ", ", Quoted(node.inputs[index]), ", ",
+                                          fits.message())};
       }
     }
 
     graph_.SetNodeName(node.name);
-    Call call(graph_, node, opset_, std::move(inputs));
+    Call call(graph_, tables_, node, opset_, std::move(inputs));
     if (&row == &kIf) {
       RETURN_IF_ERROR(AddBranch(call));
     } else {
@@ -173,7 +183,17 @@ class Lowering {
       if (index >= std::ssize(call.outputs())) return Invalid("it has no output ", index);
       ASSIGN_OR_RETURN(values_[node.outputs[index]], call.outputs()[index]);
     }
-    return absl::OkStatus();
+    if (graph_.value_count() - first_value_ <= kMaxValues) return absl::OkStatus();
+    return Invalid("by here, the model has more tensors than the limit, ", kMaxValues);
+  }
+
+  absl::Status CheckRole(char role, Value input) const {
+    if (MustBeKnown(role) && graph_.constant(input) == nullptr) {
+      return Unsupported("is not known until the model runs; it must be known when planning");
+    }
+    const int64_t elements = graph_.type(input).elements();
+    if (role != 'k' || elements <= kMaxListLength) return absl::OkStatus();
+    return Invalid("has ", elements, " elements; the limit is ", kMaxListLength);
   }
 
   absl::Status AddBranch(Call& call) {
@@ -181,13 +201,24 @@ class Lowering {
     if (condition.size() != 1) return Invalid("the condition must be one value");
     const auto* branch = call.Find<Branch>(condition[0] != 0 ? "then_branch" : "else_branch");
     if (branch == nullptr) return Invalid("a branch is missing");
+    // A branch's names end with it, and may hide others until then.
+    std::vector<std::pair<std::string, Value>> hidden;
+    const auto keep = [&](const std::string& name) {
+      if (const auto found = values_.find(name); found != values_.end())
+        hidden.emplace_back(*found);
+    };
+    for (const auto& [name, tensor] : (*branch)->initializers) keep(name);
+    for (const Node& node : (*branch)->nodes) std::ranges::for_each(node.outputs, keep);
     ASSIGN_OR_RETURN(const std::vector<Value> outputs, Add(**branch));
+    for (const auto& [name, value] : hidden) Define(name, value);
     for (int index = 0; index < std::ssize(outputs); ++index) call.SetOutput(index, outputs[index]);
     return absl::OkStatus();
   }
 
   graph::Graph& graph_;
   int opset_;
+  int first_value_;
+  TableBudget tables_;
   std::unordered_map<std::string, Value> values_;
 };
 
@@ -204,7 +235,7 @@ void AddNeededConstants(const Body& body, std::set<std::string>& needed) {
     }
     for (size_t index = 0; index < node->inputs.size(); ++index) {
       const char role = RoleOf(row, index);
-      if (role == 'k' || (role == 'x' && output_needed)) needed.insert(node->inputs[index]);
+      if (MustBeKnown(role) || (role == 'x' && output_needed)) needed.insert(node->inputs[index]);
     }
     needed.erase("");
   }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/ops/view.h"
 #include "server/onnx/batch.h"
+#include "server/onnx/batch_check.h"
 #include "server/onnx/lower.h"
 #include "server/onnx/source.h"
 
@@ -18,6 +19,7 @@ using graph::Value;
 
 // What a load tries for the sizes that a model leaves open.
 constexpr int64_t kTrialSides[] = {224, 256, 64};
+constexpr int64_t kTrialBatches[] = {2, 32};
 
 std::string Describe(const Port& port) {
   const auto size = [](std::string* out, int64_t each) {
@@ -146,19 +148,14 @@ absl::Status Model::Probe() {
     outputs_[i].shape = type.shape();
   }
   if (open_sides) OpenSizesThatVary(*source_, Trial(*source_, 1, 2 * side), outputs_);
-  absl::StatusOr<Graph> two;
-  if (open_frames) {
-    two = Trial(*source_, 2, side);
-    OpenSizesThatVary(*source_, two, outputs_);
-  }
-
   batchable_ = CheckBatchAxis(inputs_);
   if (batchable_.ok()) batchable_ = TryBatching(*single);
-  // Also where the batch axis is declared open, but the nodes take only one frame.
-  single_frame_ = batchable_.ok() && !two.ok();
-  if (batchable_.ok() && two.ok()) {
-    const absl::StatusOr<Graph> three = Trial(*source_, 3, side);
-    batchable_ = three.ok() ? CheckFramesApart(*two, *three) : three.status();
+  if (!open_frames) return absl::OkStatus();
+  for (const int64_t frames : kTrialBatches) {
+    // This fails where the axis is declared open, but the nodes take only one frame.
+    const absl::StatusOr<Graph> batch = Trial(*source_, frames, side);
+    if (batch.ok() || frames == kTrialBatches[0]) OpenSizesThatVary(*source_, batch, outputs_);
+    if (batch.ok() && batchable_.ok()) batchable_ = CheckFramesApart(*single, *batch, frames);
   }
   return absl::OkStatus();
 }
@@ -193,13 +190,21 @@ absl::StatusOr<int64_t> Model::CheckInputs(const Graph& graph,
 
 absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Value> inputs) const {
   ASSIGN_OR_RETURN(const int64_t frames, CheckInputs(graph, inputs));
-  if (!single_frame_ || frames == 1) return Lower(*source_, graph, inputs);
+  if (frames == 1) return Lower(*source_, graph, inputs);
   if (frames == 0) return Invalid("the batch is empty");
   std::vector<TensorType> types;
+  std::vector<TensorType> single_types;
   for (const Value input : inputs) {
-    types.push_back(View::Dense(graph.type(input)).Sliced(0, 0, 1).type());
+    types.push_back(graph.type(input));
+    single_types.push_back(View::Dense(types.back()).Sliced(0, 0, 1).type());
   }
-  ASSIGN_OR_RETURN(const Graph single, Alone(*source_, types));
+  ASSIGN_OR_RETURN(const Graph single, Alone(*source_, single_types));
+  if (inputs_[0].shape[0] == kDynamic) {
+    // No trial speaks for a size that it did not try.
+    if (const absl::StatusOr<Graph> batch = Alone(*source_, types); batch.ok()) {
+      RETURN_IF_ERROR(CheckFramesApart(single, *batch, frames));
+    }
+  }
   return AddBatched(single, frames, graph, inputs);
 }
 

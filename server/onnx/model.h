@@ -46,7 +46,9 @@ class Model {
   const std::map<std::string, std::string>& metadata() const;
 
   // OK if axis 0 of every input and output counts frames that cannot affect one another;
-  // otherwise the reason. If OK, that axis takes any size, even where the ports say 1.
+  // otherwise the reason. If OK, that axis takes any size, even where the ports say 1, and each
+  // frame gets the result that it gets alone. AddTo refuses a size at which the file would mean
+  // otherwise.
   const absl::Status& batchable() const { return batchable_; }
 
   // Adds the network to `graph` and returns its outputs, both in the ports' order. Inputs have
@@ -65,7 +67,6 @@ class Model {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   absl::Status batchable_;
-  bool single_frame_ = false;  // The nodes hold for one frame only, and AddTo must batch them.
 };
 
 // A file that holds one TensorProto, as the inputs and outputs of ONNX's backend tests do.

@@ -17,8 +17,9 @@ namespace convlane::onnx {
 // One node while it is lowered. Its inputs and attributes are known to fit its operator's row.
 class Call : public Builder {
  public:
-  Call(graph::Graph& graph, const Node& node, int opset, std::vector<std::optional<Value>> inputs)
-      : Builder(graph), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
+  Call(graph::Graph& graph, TableBudget& tables, const Node& node, int opset,
+       std::vector<std::optional<Value>> inputs)
+      : Builder(graph, &tables), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
 
   int opset() const { return opset_; }
 
@@ -74,9 +75,9 @@ struct Operator {
 
   std::string_view name;
   Result (*lower)(Call&);
-  // A letter for each input: x for any value, k for one that must be known when planning, t for
-  // one of which only the type and shape are read. Those after a "|" may be left out; a last "*"
-  // allows more of the one before.
+  // A letter for each input: x for any value, k for a short list that must be known when planning,
+  // w for a tensor that must, t for one of which only the type and shape are read. Those after a
+  // "|" may be left out; a last "*" allows more of the one before.
   std::string_view inputs = "x";
   // Words "name:kind", where the kind is int, ints, float, floats, string, tensor or graph, or
   // lists the values that are supported: "mode:nearest|linear", "fmod:0|1".
@@ -93,6 +94,7 @@ std::span<const Operator> NormalizationOperators();
 std::span<const Operator> ReductionOperators();
 std::span<const Operator> ResizeOperators();
 std::span<const Operator> ShapeOperators();
+std::vector<const Operator*> AllOperators();
 
 // [N, C * blocks..., in...] -> [N, C, in * blocks...]. Within the channels, the position in the
 // block is outermost (ONNX's DCR) or innermost (CRD).

@@ -1,12 +1,14 @@
-// ONNX's messages to a Source. No other file includes ONNX or protobuf.
+// ONNX's messages to a Source. No other file includes ONNX's headers.
 #include <algorithm>
-#include <cstring>
+#include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "onnx/onnx_pb.h"
+#include "server/onnx/census.h"
 #include "server/onnx/files.h"
+#include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 
 namespace convlane::onnx {
@@ -99,6 +101,34 @@ absl::Status ReadPort(const ::onnx::ValueInfoProto& proto, bool is_input, Port& 
   return absl::OkStatus();
 }
 
+absl::StatusOr<TensorType> TypeOf(const TensorProto& proto) {
+  ASSIGN_OR_RETURN(const DType dtype, DTypeOf(proto.data_type()));
+  return TensorType::Make(dtype, Dims(proto.dims().begin(), proto.dims().end()));
+}
+
+int64_t ExternalBytes(const TensorProto& proto) {
+  if (proto.data_location() != TensorProto::EXTERNAL) return 0;
+  const absl::StatusOr<TensorType> type = TypeOf(proto);
+  return type.ok() ? StoredBytes(*type, proto.data_type()) : 0;
+}
+
+int64_t ExternalBytes(const ::onnx::GraphProto& graph) {
+  int64_t bytes = 0;
+  for (const TensorProto& tensor : graph.initializer()) bytes += ExternalBytes(tensor);
+  for (const ::onnx::NodeProto& node : graph.node()) {
+    for (const AttributeProto& attribute : node.attribute()) {
+      bytes += ExternalBytes(attribute.t()) + ExternalBytes(attribute.g());
+    }
+  }
+  return bytes;
+}
+
+absl::Status CheckEnds(std::string_view whose, size_t inputs, size_t outputs) {
+  if (std::max(inputs, outputs) <= kMaxListLength) return absl::OkStatus();
+  return Invalid(whose, " has ", std::max(inputs, outputs),
+                 inputs > outputs ? " inputs" : " outputs", "; the limit is ", kMaxListLength);
+}
+
 // Takes the bytes of tensors out of the messages that it reads.
 class Reader {
  public:
@@ -118,7 +148,17 @@ class Reader {
     for (const auto& entry : model.metadata_props()) source.metadata[entry.key()] = entry.value();
 
     ::onnx::GraphProto& graph = *model.mutable_graph();
+    if (const int64_t bytes = ExternalBytes(graph); bytes > kMaxExternalBytes) {
+      return Invalid("the model has ", bytes, " bytes of external data; the limit is ",
+                     kMaxExternalBytes);
+    }
     ASSIGN_OR_RETURN(source.body, ReadBody(graph));
+    const auto is_weight = [&](const ::onnx::ValueInfoProto& input) {
+      return source.body.initializers.contains(input.name());
+    };
+    RETURN_IF_ERROR(CheckEnds("the model",
+                              std::ranges::count_if(graph.input(), std::not_fn(is_weight)),
+                              graph.output_size()));
     const auto add_port = [&](const ::onnx::ValueInfoProto& proto, bool is_input) {
       Port& port = (is_input ? source.inputs : source.outputs).emplace_back();
       const absl::Status status = ReadPort(proto, is_input, port);
@@ -127,7 +167,7 @@ class Reader {
                                                 Quoted(proto.name()), ": ", status.message()));
     };
     for (const auto& input : graph.input()) {
-      if (!source.body.initializers.contains(input.name())) add_port(input, true);
+      if (!is_weight(input)) add_port(input, true);
     }
     for (const auto& output : graph.output()) add_port(output, false);
     RETURN_IF_ERROR(Arrange(source.body));
@@ -135,9 +175,7 @@ class Reader {
   }
 
   absl::StatusOr<Tensor> ReadTensor(TensorProto& proto) {
-    ASSIGN_OR_RETURN(const DType dtype, DTypeOf(proto.data_type()));
-    ASSIGN_OR_RETURN(const TensorType type,
-                     TensorType::Make(dtype, Dims(proto.dims().begin(), proto.dims().end())));
+    ASSIGN_OR_RETURN(const TensorType type, TypeOf(proto));
     if (proto.data_location() == TensorProto::EXTERNAL) {
       ASSIGN_OR_RETURN(std::string bytes, ReadBytes(proto, StoredBytes(type, proto.data_type())));
       return FromRaw(type, proto.data_type(), std::move(bytes));
@@ -182,7 +220,7 @@ class Reader {
         ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(*proto.mutable_t()));
         return Attribute(std::move(tensor));
       }
-      case AttributeProto::GRAPH: {  // Protobuf's limit on nesting bounds this recursion.
+      case AttributeProto::GRAPH: {  // kMaxBranchDepth bounds this recursion.
         ASSIGN_OR_RETURN(Body body, ReadBody(*proto.mutable_g()));
         RETURN_IF_ERROR(Arrange(body));
         return Attribute(std::make_shared<const Body>(std::move(body)));
@@ -193,12 +231,15 @@ class Reader {
   }
 
   absl::StatusOr<Node> ReadNode(::onnx::NodeProto& proto) {
-    Node node{
-        .name = proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name(),
-        .op = IsStandardDomain(proto.domain()) ? proto.op_type()
-                                               : proto.domain() + "." + proto.op_type(),
-        .inputs = {proto.input().begin(), proto.input().end()},
-        .outputs = {proto.output().begin(), proto.output().end()}};
+    constexpr size_t kMaxName = 256;  // It is only for people, and each primitive gets a copy.
+    const std::string& name =
+        proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name();
+    RETURN_IF_ERROR(CheckEnds("node " + Quoted(name), proto.input_size(), proto.output_size()));
+    Node node{.name = name.substr(0, kMaxName),
+              .op = IsStandardDomain(proto.domain()) ? proto.op_type()
+                                                     : proto.domain() + "." + proto.op_type(),
+              .inputs = {proto.input().begin(), proto.input().end()},
+              .outputs = {proto.output().begin(), proto.output().end()}};
     while (!node.outputs.empty() && node.outputs.back().empty()) node.outputs.pop_back();
     for (AttributeProto& attribute : *proto.mutable_attribute()) {
       const absl::StatusOr<Attribute> value = ReadAttribute(attribute);
@@ -233,13 +274,15 @@ class Reader {
   ModelFiles files_;
 };
 
-absl::Status Parse(const std::filesystem::path& path, google::protobuf::MessageLite& message) {
+absl::Status Parse(const std::filesystem::path& path, google::protobuf::Message& message) {
   ASSIGN_OR_RETURN(const std::string bytes, ReadMessage(path));
   if (bytes.empty()) return Invalid("the file is empty");
   if (bytes.starts_with("version https://git-lfs")) {
     return Invalid("the file is a Git LFS pointer; `git lfs pull` fetches the model");
   }
-  if (message.ParseFromString(bytes)) return absl::OkStatus();
+  absl::Status counted = CheckCounts(bytes, *message.GetDescriptor());
+  if (absl::IsInvalidArgument(counted)) return counted;
+  if (counted.ok() && message.ParseFromString(bytes)) return absl::OkStatus();
   return Invalid("the file is not ONNX, or is cut short: it has ", bytes.size(),
                  " bytes and begins ", Quoted(std::string_view(bytes).substr(0, 16)));
 }

@@ -72,6 +72,12 @@ def test_each_frame_gets_its_own_result(tmp_path, backend):
         assert "; batchable" in outcome.details
 
 
+def with_count(nodes):
+    """A model whose nodes may use n, the number of frames."""
+    numbers = {"zero": [0], "one": [1], "two": [2], "three": [3], "five": [5]}
+    return model(ANY, f"n = Shape <end=1> (x) {nodes}", numbers)
+
+
 @pytest.mark.parametrize(
     ("proto", "reason"),
     [
@@ -91,6 +97,18 @@ def test_each_frame_gets_its_own_result(tmp_path, backend):
             ),
             "its place there",
         ),
+        (with_count("m = Min (n, two) f = Cast <to=1> (m) y = Mul (x, f)"), "in a batch of 2"),
+        (with_count("m = Max (n, three) f = Cast <to=1> (m) y = Mul (x, f)"), "in a batch of 32"),
+        (with_count("f = Cast <to=1> (n) s = Squeeze (f) y = Clip (x, , s)"), "size of the batch"),
+        (with_count("e = Add (n, one) y = Slice (x, n, e, three)"), "size of the batch"),
+        (
+            with_count(
+                "a = Relu (x) c = Equal (n, one) y = If (c) <then_branch = t () => (p)"
+                " { p = Identity (a) }, else_branch = e () => (q) { q = Identity (x) }>"
+            ),
+            "size of the batch",
+        ),
+        (with_count("y = Slice (x, zero, three, zero)"), "works across the frames"),
         (model(ONE, "y = Squeeze (x)"), "is not a batch of 1"),
         (model("float[2,4] x", "y = Relu (x)"), "has no batch axis"),
     ],
@@ -101,6 +119,17 @@ def test_a_model_that_cannot_be_batched_keeps_its_meaning(tmp_path, proto, reaso
     (outcome,) = assert_pass([tmp_path])
     assert "not batchable" in outcome.details
     assert reason in outcome.details
+
+
+def test_a_dependence_on_one_batch_size_is_found_when_that_size_comes(tmp_path):
+    proto = with_count("e = Equal (n, five) f = Cast <to=1> (e) y = Add (x, f)")
+    for frames in (4, 5):
+        inputs = inputs_for(proto, n=frames)
+        path = save(proto, tmp_path / str(frames))
+        write_data(path.parent, inputs, reference(path, inputs))
+    four, five = run([tmp_path / "4", tmp_path / "5"])
+    assert four.verdict == "PASS"
+    assert five.details.startswith("in a batch of 5, a frame's result depends on the size")
 
 
 def test_it_refuses_another_batch_size(tmp_path):

@@ -175,6 +175,8 @@ def test_external_data_in_a_hub_cache(adder):
         ({"location": "../model2/data"}, "relative path"),
         ({"location": "{outside}"}, "relative path"),
         ({"location": "link"}, "outside the model's folder"),
+        ({"location": "folder/data"}, "outside the model's folder"),
+        ({"location": "a/" * 3000}, "too long"),
         ({"location": "absent"}, "cannot find the file"),
         ({"location": "test_data_set_0"}, "cannot read the file"),
         ({"location": "data", "offset": 4}, "the file has 67 bytes"),
@@ -189,5 +191,6 @@ def test_bad_external_data(adder, fields, message):
     move_out(proto, outside, **fields | {"location": fields["location"].format(outside=outside)})
     (folder / "data").write_bytes(outside.read_bytes())
     (folder / "link").symlink_to(outside)
+    (folder / "folder").symlink_to(outside.parent)
     save(proto, folder)
     assert message in problem(folder, "INVALID")

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/ops/arithmetic.h"
+#include "server/onnx/limits.h"
 #include "server/onnx/operator.h"
 
 namespace convlane::onnx {
@@ -82,10 +83,10 @@ struct PhasedAxis {
 };
 
 absl::StatusOr<PhasedAxis> Phased(Window::Spec spec, int64_t output_padding,
-                                  std::optional<int64_t> out) {
+                                  std::optional<int64_t> out, TableBudget& tables) {
   for (const int64_t value : {spec.pad_before, spec.pad_after, output_padding, out.value_or(1),
                               spec.taps - 1, spec.stride - 1, spec.dilation - 1}) {
-    if (value < 0 || value > kMaxTableElements) return Invalid("a size or a pad is out of range");
+    if (value < 0 || value > kMaxTableEntries) return Invalid("a size or a pad is out of range");
   }
   const int64_t stride = spec.stride;
   const int64_t span = (spec.taps - 1) * spec.dilation + 1;
@@ -100,7 +101,7 @@ absl::StatusOr<PhasedAxis> Phased(Window::Spec spec, int64_t output_padding,
     out = full - spec.pad_before - spec.pad_after;
   }
   if (*out < 1) return Invalid("the output is empty");
-  RETURN_IF_ERROR(CheckTableSize(static_cast<double>(span + stride)));
+  RETURN_IF_ERROR(tables.Spend(static_cast<double>(span + stride)));
 
   const int64_t count = CeilDiv(span, stride);
   const int64_t first = std::min(spec.pad_before / stride, count - 1);
@@ -132,7 +133,7 @@ Result PhasedWeights(Call& call, const std::vector<PhasedAxis>& axes, int64_t gr
     shape[2 + axis] = 1;
     const Result padded = call.Concat({weights, call.Filled(DType::kFloat32, shape, 0)}, 2 + axis);
     shape[2 + axis] = std::ssize(table);
-    RETURN_IF_ERROR(CheckTableSize(static_cast<double>(Product(shape))));
+    RETURN_IF_ERROR(TensorType::Make(DType::kFloat32, shape).status());
     weights = call.Take(padded, 2 + axis, table);
     const int64_t count = axes[axis].window.taps();
     split.insert(split.end(), {std::ssize(table) / count, count});
@@ -170,7 +171,8 @@ Result ConvTranspose(Call& call) {
   for (int axis = 0; axis < spatial; ++axis) {
     std::optional<int64_t> out;
     if (!output_shape.empty()) out = output_shape[skipped + axis];
-    ASSIGN_OR_RETURN(PhasedAxis phased, Phased(specs[axis], output_padding[axis], out));
+    ASSIGN_OR_RETURN(PhasedAxis phased,
+                     Phased(specs[axis], output_padding[axis], out, call.tables()));
     conv.windows.push_back(phased.window);
     strides.push_back(specs[axis].stride);
     kernel.push_back(phased.window.taps());
@@ -232,8 +234,8 @@ Result GlobalPool(Call& call) {
 
 constexpr Operator kOperators[] = {
     {"AveragePool", AveragePool, "x", WINDOW_ATTRIBUTES "ceil_mode:int count_include_pad:int"},
-    {"Conv", Convolution, "xk|k", WINDOW_ATTRIBUTES "group:int"},
-    {"ConvTranspose", ConvTranspose, "xk|k",
+    {"Conv", Convolution, "xw|w", WINDOW_ATTRIBUTES "group:int"},
+    {"ConvTranspose", ConvTranspose, "xw|w",
      WINDOW_ATTRIBUTES "group:int output_padding:ints output_shape:ints"},
     {"GlobalAveragePool", GlobalPool<Reduction::kMean>},
     {"GlobalMaxPool", GlobalPool<Reduction::kMax>},

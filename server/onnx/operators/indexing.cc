@@ -73,7 +73,7 @@ Result Slice(Call& call) {
 Result PadFromInside(Call& call, Value x, int axis, int64_t before, int64_t after) {
   const int size = static_cast<int>(call.dim(x, axis));
   if (size == 0) return Invalid("axis ", axis, " is empty, so it has nothing to pad with");
-  RETURN_IF_ERROR(CheckTableSize(static_cast<double>(before + size + after)));
+  RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(before + size + after)));
   const std::string mode = call.String("mode");
   const Border border = mode == "edge" ? Border::kReplicate : Border::kReflect;
   std::vector<int64_t> indices;
@@ -158,7 +158,7 @@ Rows AsRows(Call& call, int64_t batch_axes) {
   }
   const int64_t end = batch_axes + tuples.back();
   const int64_t batch = Product(Part(data, 0, batch_axes));
-  if (const absl::Status fits = CheckTableSize(static_cast<double>(batch)); !fits.ok()) {
+  if (const absl::Status fits = call.tables().Spend(static_cast<double>(batch)); !fits.ok()) {
     return {fits, fits};
   }
   Dims leading = Part(data, 0, batch_axes);
@@ -186,11 +186,11 @@ Result ScatterNd(Call& call) {
   ASSIGN_OR_RETURN(const Value data, rows.data);
   ASSIGN_OR_RETURN(const Value indices, rows.indices);
   if (call.constant(indices) == nullptr) return Unsupported("the indices are too many");
-  const std::vector<int64_t> targets = call.constant(indices)->ToInts();
   Dims shape = call.shape(data);
   const int64_t count = shape[0];
   if (count == 0) return call.input();
-  RETURN_IF_ERROR(CheckTableSize(static_cast<double>(count)));
+  RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(count + call.elements(indices))));
+  const std::vector<int64_t> targets = call.constant(indices)->ToInts();
   Dims sources = Iota(0, count);
   for (int64_t i = 0; i < std::ssize(targets); ++i) sources[targets[i]] = count + i;
   shape[0] = std::ssize(targets);
@@ -204,7 +204,7 @@ constexpr Operator kOperators[] = {
     {"GatherElements", GatherElements, "xx", "axis:int"},
     {"GatherND", GatherNd, "xx", "batch_dims:int"},
     {"Pad", Pad, "x|kxk", "pads:ints value:float mode:constant|edge|reflect|wrap"},
-    {"ScatterND", ScatterNd, "xkx", "reduction:none"},
+    {"ScatterND", ScatterNd, "xwx", "reduction:none"},
     {"Slice", Slice, "x|kkkk", "starts:ints ends:ints axes:ints"},
     {"Split", Split, "x|k", "axis:int split:ints num_outputs:int", Operator::kAnyNumber},
 };

@@ -33,7 +33,7 @@ absl::Status FromSizes(const Call& call, const Dims& axes, const Dims& sizes, Sc
   std::optional<Scaling> common;
   for (size_t i = 0; i < axes.size(); ++i) {
     Scaling& axis = scalings[axes[i]];
-    RETURN_IF_ERROR(CheckTableSize(static_cast<double>(sizes[i])));
+    RETURN_IF_ERROR(TableBudget::Check(static_cast<double>(sizes[i])));
     axis = {axis.in, sizes[i], static_cast<double>(sizes[i]), static_cast<double>(axis.in)};
     if (!common || (axis.scale() < common->scale()) == (policy == "not_larger")) common = axis;
   }
@@ -41,7 +41,7 @@ absl::Status FromSizes(const Call& call, const Dims& axes, const Dims& sizes, Sc
   for (const int64_t index : axes) {
     Scaling& axis = scalings[index];
     const double out = static_cast<double>(axis.in) * common->numerator / common->denominator;
-    RETURN_IF_ERROR(CheckTableSize(out));
+    RETURN_IF_ERROR(TableBudget::Check(out));
     axis = {axis.in, std::llround(std::max(out, 0.0)), common->numerator, common->denominator};
   }
   return absl::OkStatus();
@@ -67,7 +67,7 @@ absl::StatusOr<Scalings> ScalingsOf(const Call& call) {
   for (size_t i = 0; sizes.empty() && i < axes.size(); ++i) {
     Scaling& axis = scalings[axes[i]];
     const float out = std::floor(std::max(static_cast<float>(axis.in) * scales[i], 0.0F));
-    RETURN_IF_ERROR(CheckTableSize(out));
+    RETURN_IF_ERROR(TableBudget::Check(out));
     axis = {axis.in, static_cast<int64_t>(out), scales[i], 1, true};
   }
   for (const Scaling& axis : scalings) {
@@ -117,6 +117,7 @@ Result Nearest(Call& call, const Scalings& scalings) {
   for (int axis = 0; axis < std::ssize(scalings); ++axis) {
     const Scaling& scaling = scalings[axis];
     if (!scaling.changes()) continue;
+    RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(scaling.out)));
     const std::vector<int64_t> indices = NearestIndices(call, scaling);
     const int64_t factor = scaling.out / scaling.in;
     bool repeats = scaling.out == scaling.in * factor;
@@ -137,7 +138,7 @@ Result Bilinear(Call& call, const Result& x, const Scaling& rows, const Scaling&
   for (const Scaling& axis : {rows, columns}) {
     std::vector<int64_t> indices;
     std::vector<float> weights;
-    RETURN_IF_ERROR(CheckTableSize(static_cast<double>(axis.out)));
+    RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(axis.out)));
     const std::vector<double> positions = Positions(call, axis);
     for (int64_t i = 0; i < axis.out; ++i) {
       const double position = axis.changes() ? positions[i] : static_cast<double>(i);
@@ -187,9 +188,11 @@ Result FilterMatrix(Call& call, const Scaling& axis) {
   const bool exclude_outside = call.Int("exclude_outside") != 0;
   const double squeeze = call.Int("antialias") != 0 ? std::min(axis.scale(), 1.0) : 1;
   const double reach = (cubic ? 2 : 1) / squeeze;
-  RETURN_IF_ERROR(
-      CheckTableSize((static_cast<double>(axis.in) + reach) * static_cast<double>(axis.out)));
-  std::vector<float> matrix(axis.in * axis.out);
+  const double column = TableBudget::kPlainEntry * axis.in + 2 * reach;
+  RETURN_IF_ERROR(call.tables().Spend(column * static_cast<double>(axis.out)));
+  Tensor tensor(*TensorType::Make(DType::kFloat32, {axis.in, axis.out}));
+  const std::span<float> matrix = tensor.mutable_values<float>();
+  std::ranges::fill(matrix, 0);
   const std::vector<double> positions = Positions(call, axis);
   for (int64_t out = 0; out < axis.out; ++out) {
     std::vector<std::pair<int64_t, double>> taps;
@@ -205,7 +208,7 @@ Result FilterMatrix(Call& call, const Scaling& axis) {
       matrix[in * axis.out + out] += static_cast<float>(weight / total);
     }
   }
-  return call.Constant(Tensor::Floats({axis.in, axis.out}, matrix));
+  return call.Constant(std::move(tensor));
 }
 
 Result Filtered(Call& call, const Scalings& axes) {

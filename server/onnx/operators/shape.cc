@@ -12,14 +12,14 @@ Value IntList(Call& call, const Dims& values) {
 }
 
 Result Constant(Call& call) {
-  if (const auto* value = call.Find<Tensor>("value")) return call.Constant(*value);
+  if (const auto* value = call.Find<Tensor>("value")) return call.graph().AddConstant(*value);
   if (const auto* value = call.Find<float>("value_float")) return call.Scalar(*value);
   if (const auto* values = call.Find<Dims>("value_ints")) return IntList(call, *values);
   if (const auto* value = call.Find<int64_t>("value_int")) {
     return call.Constant(Tensor::Ints({}, {value, 1}));
   }
   if (const auto* values = call.Find<std::vector<float>>("value_floats")) {
-    return call.Constant(Tensor::Floats({std::ssize(*values)}, *values));
+    return call.graph().AddConstant(Tensor::Floats({std::ssize(*values)}, *values));
   }
   return Invalid("it has no value");
 }
@@ -42,8 +42,9 @@ Result Range(Call& call) {
   if (delta == 0) return Invalid("delta is 0");
   long double steps = (limit - start) / delta;
   if (IsFloat(dtype)) steps = static_cast<float>(steps);  // So that 0.3 / 0.1 is 3.
-  RETURN_IF_ERROR(CheckTableSize(static_cast<double>(steps)));
-  const auto count = static_cast<int64_t>(std::ceil(std::max(steps, 0.0L)));
+  steps = std::ceil(std::max(steps, 0.0L));
+  RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(steps)));
+  const auto count = static_cast<int64_t>(steps);
   const DType wide = IsFloat(dtype) ? DType::kFloat32 : DType::kInt64;
   const auto scalar = [&](int index) {
     return call.Reshape(call.Convert(call.input(index), wide), {});
