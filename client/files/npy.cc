@@ -4,16 +4,16 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <limits>
-#include <optional>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -31,14 +31,18 @@ struct Stored {
   bool fortran_order = false;
 };
 
-template <class From, class To>
-bool Fits(From value) {
+template <class To, class From>
+absl::Status CheckFits(From value) {
   if constexpr (std::is_same_v<From, uint64_t>) {
-    return value <= std::numeric_limits<int64_t>::max();
+    if (std::in_range<To>(value)) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("uint64 is read as INT64, and the value ", value, " is above 2^63 - 1"));
   } else if constexpr (sizeof(From) > sizeof(To)) {
-    return std::isinf(value) || !std::isinf(static_cast<To>(value));
+    if (std::isinf(value) || !std::isinf(static_cast<To>(value))) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "wider floats are read as FP32, and the value %g does not fit FP32", value));
   } else {
-    return true;
+    return absl::OkStatus();
   }
 }
 
@@ -62,10 +66,7 @@ absl::Status Load(const Stored& stored, Tensor& tensor) {
     if (stored.big_endian) std::ranges::reverse(bytes);
     From value;
     std::memcpy(&value, bytes.data(), sizeof(From));
-    if (!Fits<From, To>(value)) {
-      return absl::InvalidArgumentError(absl::StrCat("the value ", static_cast<double>(value),
-                                                     " does not fit ", ToString(tensor.dtype())));
-    }
+    RETURN_IF_ERROR(CheckFits<To>(value));
     result = static_cast<To>(value);
     for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
       offset += strides[axis];

@@ -23,7 +23,7 @@ def test_16_bits_are_kept_or_refused(command):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["f2", "f4", "u1", ">u2", ">f4", "f8", ">f8", "g", "i1", ">i2", "u4", "i8", "u8", "?"]
+    "dtype", "f2 >f2 f4 >f4 f8 >f8 g u1 >u2 u4 u8 >u8 i1 >i2 i4 >i4 i8 >i8 ?".split()
 )
 @pytest.mark.parametrize("order", "CF")
 def test_npy(read, pixels, dtype, order):
@@ -49,6 +49,7 @@ def test_later_npy_versions(read, pixels, version):
         (np.array([[None]]), 'type is "O"'),
         (np.zeros((2, 2), [("x", "f4")]), "records"),
         (np.full((2, 2), 1e300), "1e+300 does not fit FP32"),
+        (np.full((2, 2), 2**63 + 1, np.uint64), "read as INT64, and the value 9223372036854775809"),
     ],
 )
 def test_arrays_that_cannot_be_sent(command, array, message):
