@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/cpu/depthwise.h"
+#include "kernels/cpu/narrow.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/planners.h"
 #include "kernels/cpu/taps.h"
@@ -141,6 +142,7 @@ bool PrefersOwnDepthwise(const Step& step, const Conv& conv, const Fusion& fusio
 Task PlanOwnDepthwise(const Step& step, const Conv& conv) {
   const Window rows = conv.windows.size() == 2 ? conv.windows[0] : *Window::Make({.in = 1});
   const auto run = [=](const Bindings& bindings) {
+    const host::FlushSubnormals flush;
     RunDepthwise({.rows = rows,
                   .columns = conv.windows.back(),
                   .images = step.input().view.shape[0],
@@ -159,6 +161,29 @@ Task PlanOwnDepthwise(const Step& step, const Conv& conv) {
   const View channels_last = {.shape = weights.view.shape, .strides = {1, conv.groups}};
   Task task = TaskFor(step, {"depthwise", run});
   task.packings = {PackingOf(weights, LayoutOf(channels_last))};
+  return task;
+}
+
+Task PlanNarrow(const Step& step, const Conv& conv) {
+  const auto run = [=](const Bindings& bindings) {
+    const host::FlushSubnormals flush;
+    const View& result = step.output().view;
+    RunNarrow(conv,
+              {.rows = result.elements() / result.shape[1] / result.shape.back(),
+               .in_channels = static_cast<int>(step.input().view.shape[1]),
+               .out_channels = static_cast<int>(result.shape[1]),
+               .x = bindings.Address<float>(step.input()),
+               .weights = reinterpret_cast<const float*>(bindings.packed[0]),
+               .bias = bindings.Address<float>(step.input(Conv::kBias)),
+               .result = bindings.Address<float>(step.output())},
+              [&](int64_t first, int64_t count) {
+                FinishRun({conv.activation, conv.residual}, step, bindings, first, count);
+              });
+    return absl::OkStatus();
+  };
+  const Operand& weights = step.input(Conv::kWeights);
+  Task task = TaskFor(step, {"narrow", run});
+  task.packings = {PackingOf(weights, LayoutOf(View::Dense(weights.view.type())))};
   return task;
 }
 
@@ -261,7 +286,11 @@ absl::StatusOr<Task> PlanConv(Program& program, const Step& step) {
   const Conv& conv = std::get<Conv>(step.op());
   Task task;
   RETURN_IF_ERROR(Catching([&] {
-    task = conv.windows.size() < 4 ? PlanUpTo3d(program, step, conv) : Plan4d(program, step, conv);
+    if (IsNarrow(conv, step.input().view.shape[1], step.output().view.shape[1])) {
+      task = PlanNarrow(step, conv);
+    } else {
+      task = (conv.windows.size() < 4 ? PlanUpTo3d : Plan4d)(program, step, conv);
+    }
   }));
   task.reads.erase(task.reads.begin() + Conv::kWeights);
   return task;

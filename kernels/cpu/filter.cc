@@ -1,13 +1,16 @@
 // Filter, on any views and pixel types.
 // Strip:  up to 1,152 values wide, of 1, 2, 3, 4 or 8 interleaved channels, walked downwards.
-// Path:   input row -convert, extend by the border-> ring of float lines -> 72 sums in registers
-//         -convert-> output row. Each input value is converted once for each strip that needs it.
-#include <immintrin.h>
-
+// Path:   input row -convert, extend by the border-> ring of float lines -> two rows of sums
+//         -convert-> output rows. Each input value is converted once for each strip that needs it.
+//         Taps that are a column times a row, as blurs are, have that row applied before the ring.
 #include <algorithm>
 #include <array>
+#include <cfloat>
+#include <cmath>
+#include <optional>
 #include <vector>
 
+#include "kernels/cpu/correlate.h"
 #include "kernels/cpu/planners.h"
 #include "kernels/host/parallel.h"
 #include "kernels/ops/arithmetic.h"
@@ -20,12 +23,7 @@ using host::Array;
 using host::Tile;
 
 constexpr int kLanes = 8;
-// Three vectors hold whole pixels of every depth, so three vectors of taps serve a whole line.
-constexpr int kPatternVectors = 3;
-constexpr int kPattern = kPatternVectors * kLanes;
-constexpr int kBlockVectors = 3 * kPatternVectors;
-constexpr int kBlock = kBlockVectors * kLanes;
-constexpr int kStrip = 16 * kBlock;
+constexpr int kStrip = 8 * Correlator::kBlock;
 
 struct Geometry {
   Geometry(const View& x, const View& taps)
@@ -40,7 +38,7 @@ struct Geometry {
   int strip_pixels() const { return kStrip / depth; }
   int64_t strips() const { return CeilDiv(int64_t{width}, strip_pixels()); }
   int64_t chunks() const { return CeilDiv(int64_t{channels}, depth); }
-  int line_values() const { return kStrip + (columns - 1) * depth; }
+  int line_values() const { return RoundUp(kStrip + (columns - 1) * depth, 16); }
 
   int channels;
   int height;
@@ -50,22 +48,49 @@ struct Geometry {
   int depth = 1;  // Channels that are filtered together: a chunk.
 };
 
-// `patterns` is [rows, columns, kPattern].
-void CorrelateBlock(std::span<const float* const> lines, int offset, const float* patterns,
-                    int columns, int depth, float* to) {
-  __m256 sums[kBlockVectors] = {};  // std::array drops alignment.
-  for (const float* line : lines) {
-    const float* from = line + offset;
-    for (int column = 0; column < columns; ++column, from += depth, patterns += kPattern) {
-#pragma GCC unroll 9
-      for (int64_t i = 0; i < kBlockVectors; ++i) {
-        const __m256 taps = _mm256_loadu_ps(patterns + i % kPatternVectors * kLanes);
-        sums[i] = _mm256_fmadd_ps(taps, _mm256_loadu_ps(from + i * kLanes), sums[i]);
-      }
+// [sets, rows] and [sets, columns].
+struct Factors {
+  std::vector<float> down;
+  std::vector<float> across;
+};
+
+// Appends one set's factors, and says whether their products are the taps but for rounding.
+bool AddFactors(std::span<const float> taps, size_t columns, Factors& factors) {
+  const auto magnitude = [](float tap) { return std::abs(tap); };
+  const size_t peak = std::ranges::max_element(taps, {}, magnitude) - taps.begin();
+  const std::span row = taps.subspan(peak - peak % columns, columns);
+  // Its least tap becomes a power of two, so that whole numbers stay exact. The row's sum of
+  // magnitudes becomes at most 1, so that the first pass cannot overflow.
+  double unit = magnitude(taps[peak]);
+  double sum = 0;
+  for (const float tap : row) {
+    if (tap != 0) unit = std::min<double>(unit, magnitude(tap));
+    sum += magnitude(tap);
+  }
+  if (!std::isnormal(sum)) return false;
+  unit = std::ldexp(unit, std::ilogb(sum / unit) + 1);
+  for (const float tap : row) factors.across.push_back(static_cast<float>(tap / unit));
+  const std::span across = std::span(factors.across).last(columns);
+  for (size_t first = 0; first < taps.size(); first += columns) {
+    const float down =
+        factors.down.emplace_back(taps[first + peak % columns] / across[peak % columns]);
+    for (size_t column = 0; column < columns; ++column) {
+      const float tap = taps[first + column];
+      const double error = std::abs(double{down} * across[column] - tap);
+      if (!(error <= 4 * FLT_EPSILON * magnitude(tap) + FLT_MIN)) return false;
     }
   }
-#pragma GCC unroll 9
-  for (int64_t i = 0; i < kBlockVectors; ++i) _mm256_storeu_ps(to + offset + i * kLanes, sums[i]);
+  return true;
+}
+
+std::optional<Factors> Separate(std::span<const float> taps, const Geometry& g) {
+  const size_t area = int64_t{g.rows} * g.columns;
+  if (area < size_t{2} * (g.rows + g.columns)) return std::nullopt;
+  Factors factors;
+  for (size_t first = 0; first < taps.size(); first += area) {
+    if (!AddFactors(taps.subspan(first, area), g.columns, factors)) return std::nullopt;
+  }
+  return factors;
 }
 
 // One thread's walk down strips.
@@ -78,8 +103,7 @@ class StripFilter {
         x_(x),
         taps_(taps),
         out_(out),
-        patterns_(int64_t{geometry.rows} * geometry.columns * kPattern),
-        ring_(int64_t{geometry.rows} * geometry.line_values()) {}
+        lines_(int64_t{geometry.rows + 2} * geometry.line_values()) {}
 
   // `strip` counts through chunks, images and strips.
   void Run(int64_t strip, int first_y, int end_y) {
@@ -89,47 +113,64 @@ class StripFilter {
     image_ = strip / g.strips() % x_.view.shape[0];
     SelectChannels(strip / g.strips() / x_.view.shape[0] * g.depth);
 
-    std::array<const float*, Filter::kMaxTaps> lines = {};
-    for (int row = 0; row < g.rows - 1; ++row) LoadLine(int64_t{first_y} + row);
-    for (int64_t y = first_y; y < end_y; ++y) {
-      LoadLine(y + g.rows - 1);
-      for (int row = 0; row < g.rows; ++row) lines[row] = Line(y + row);
-      for (int offset = 0; offset < pixels_ * g.depth; offset += kBlock) {
-        CorrelateBlock(std::span(lines).first(g.rows), offset, patterns_.data(), g.columns, g.depth,
-                       sums_.data());
+    std::array<const float*, Filter::kMaxTaps + 1> lines = {};
+    int64_t loaded = first_y;
+    for (int64_t y = first_y; y < end_y; y += 2) {
+      while (loaded <= y + g.rows) AddToRing(loaded++);
+      for (int row = 0; row <= g.rows; ++row) lines[row] = Line(y + row);
+      from_ring_->RunTwo(lines, pixels_ * g.depth, {sums_[0].data(), sums_[1].data()});
+      for (int row = 0; row < 2 && y + row < end_y; ++row) {
+        if (y + row + 2 < end_y) Prefetch(PixelsOf(out_, y + row + 2, first_x_));
+        CopyPixels(PixelsOf(out_, y + row, first_x_), PixelsOf(sums_[row].data()), pixels_);
       }
-      CopyPixels(PixelsOf(out_, y, first_x_), PixelsOf(sums_.data()), pixels_);
     }
   }
 
  private:
   void SelectChannels(int64_t first) {
     if (first == first_channel_) return;
+    const Geometry& g = geometry_;
     first_channel_ = first;
-    chunk_channels_ =
-        static_cast<int>(std::min<int64_t>(geometry_.depth, geometry_.channels - first));
-    const int64_t area = int64_t{geometry_.rows} * geometry_.columns;
-    for (int lane = 0; lane < kPattern; ++lane) {
-      const int64_t set = std::min(first + lane % geometry_.depth, taps_.view.shape[0] - 1);
-      const float* taps = taps_.data<float>() + set * area;
-      for (int64_t tap = 0; tap < area; ++tap) patterns_[tap * kPattern + lane] = taps[tap];
+    chunk_channels_ = static_cast<int>(std::min<int64_t>(g.depth, g.channels - first));
+    const int64_t area = int64_t{g.rows} * g.columns;
+    const int64_t sets = taps_.view.shape[0];
+    std::vector<float> taps;
+    for (int lane = 0; lane < (sets == 1 ? 1 : g.depth); ++lane) {
+      const float* set = taps_.data<float>() + std::min(first + lane, sets - 1) * area;
+      taps.insert(taps.end(), set, set + area);
+    }
+    if (const std::optional<Factors> factors = Separate(taps, g)) {
+      into_ring_.emplace(factors->across, 1, g.columns, g.depth);
+      from_ring_.emplace(factors->down, g.rows, 1, g.depth);
+    } else {
+      into_ring_.reset();
+      from_ring_.emplace(taps, g.rows, g.columns, g.depth);
     }
   }
 
-  // Lines are numbered from the top of the extended image.
-  float* Line(int64_t line) { return &ring_[line % geometry_.rows * geometry_.line_values()]; }
+  // Lines are numbered from the top of the extended image. A spare one follows the ring.
+  float* Line(int64_t line) { return Slot(line % (geometry_.rows + 1)); }
+  float* Slot(int64_t slot) { return &lines_[slot * geometry_.line_values()]; }
 
-  void LoadLine(int64_t line) {
+  void AddToRing(int64_t line) {
+    if (!into_ring_) return LoadLine(line, Line(line));
+    float* const spare = Slot(geometry_.rows + 1);
+    LoadLine(line, spare);
+    into_ring_->Run(std::array<const float*, 1>{spare}, pixels_ * geometry_.depth, Line(line));
+  }
+
+  void LoadLine(int64_t line, float* values) const {
     const Geometry& g = geometry_;
     const int y = BorderIndex(static_cast<int>(line - g.rows / 2), g.height, border_);
     if (y < 0) {
-      std::fill_n(Line(line), g.line_values(), 0);
+      std::fill_n(values, g.line_values(), 0);
       return;
     }
+    if (y + 2 < g.height) Prefetch(PixelsOf(x_, y + 2, first_x_));
     const int left = first_x_ - g.columns / 2;
     const int count = pixels_ + g.columns - 1;
     for (int i = 0, run = 1; i < count; i += run) {
-      float* to = Line(line) + int64_t{i} * g.depth;
+      float* to = values + int64_t{i} * g.depth;
       const int x = BorderIndex(left + i, g.width, border_);
       run = x >= 0 && x == left + i ? std::min(count - i, g.width - x) : 1;
       if (x < 0) {
@@ -152,6 +193,13 @@ class StripFilter {
             strides[1]};
   }
 
+  // A strip's rows are too short for the core to see them coming.
+  void Prefetch(const Tile& tile) const {
+    if (tile.row_stride != chunk_channels_) return;
+    for (const std::byte* at = tile.data; at < tile.At(pixels_, 0); at += 64)
+      __builtin_prefetch(at);
+  }
+
   void CopyPixels(const Tile& to, const Tile& from, int pixels) const {
     const auto flat = [&](const Tile& tile) {
       return tile.row_stride == chunk_channels_ && tile.column_stride == 1;
@@ -166,9 +214,10 @@ class StripFilter {
   const Array& x_;
   const Array& taps_;
   const Array& out_;
-  std::vector<float> patterns_;
-  std::vector<float> ring_;
-  alignas(64) std::array<float, kStrip> sums_ = {};
+  std::optional<Correlator> into_ring_;
+  std::optional<Correlator> from_ring_;
+  std::vector<float> lines_;
+  alignas(64) std::array<std::array<float, kStrip>, 2> sums_ = {};
 
   // Where the strip is.
   int64_t image_ = 0;
@@ -179,6 +228,7 @@ class StripFilter {
 };
 
 void RunFilter(Border border, const Array& x, const Array& taps, const Array& out) {
+  const host::FlushSubnormals flush;
   const Geometry g(x.view, taps.view);
   const int64_t strips = g.chunks() * x.view.shape[0] * g.strips();
   host::ParallelFor(strips * g.height, x.view.elements() * g.rows, [&](int64_t begin, int64_t end) {

@@ -134,6 +134,7 @@ absl::Status Primitive::Run(std::initializer_list<Argument> arguments,
       if (data != nullptr) add(id, data);
     }
     if (workspace_) add(DNNL_ARG_SCRATCHPAD, bindings.Address(*workspace_));
+    const host::FlushSubnormals flush;
     // On OpenMP, this returns when the work is done.
     primitive_.execute(ThreadStream(), memories);
   });

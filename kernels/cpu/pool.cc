@@ -1,9 +1,13 @@
 // Pool, with channels last. For each output row, the input rows under its windows are combined
-// into one line, and then that line's pixels: a k x k window costs 2k operations.
+// into one line, and then that line's pixels: a k x k window costs at most 2k operations.
 //
 // oneDNN's pools have no minimum, no UINT16 and no fourth axis, and start a maximum at the lowest
 // finite number.
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
 #include <vector>
 
 #include "kernels/cpu/planners.h"
@@ -46,62 +50,130 @@ class RowPooler {
       to += position_[axis] * out_.view.strides[axis + 2];
       terms *= Terms(window, position_[axis], pool_.kind);
     }
-    Fill({line_.data(), channels_}, x_.view.shape.back());
-    CombineInputRows(0, x_.data<T>() + row * x_.view.strides[0]);
+    sources_.clear();
+    ListInputRows(0, x_.data<T>() + row * x_.view.strides[0]);
+    Combine({line_.data(), channels_}, x_.view.strides.back(), x_.view.shape.back());
     CombineAcross({to + row * out_.view.strides[0], out_.view.strides.back()}, terms);
   }
 
  private:
+  using Vector [[gnu::vector_size(32)]] = T;
+
   // Comparing this way round ignores NaN.
-  static T Join(T total, T value) {
+  template <class Values>
+  static Values Join(Values total, Values value) {
     if (kReduction == Reduction::kMax) return value > total ? value : total;
     if (kReduction == Reduction::kMin) return value < total ? value : total;
     return total + value;
   }
 
-  void Fill(Rows<T> to, int64_t pixels) const {
-    const bool flat = to.pitch == channels_;
-    const int64_t count = flat ? pixels * channels_ : channels_;
-    for (int64_t pixel = 0; pixel < (flat ? 1 : pixels); ++pixel) {
-      T* values = to[pixel];
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) values[i] = IdentityOf<T>(kReduction);
+  // Joins `count` values of each source, from `offset` on, in blocks that stay in registers. The
+  // last block overlaps the one before it.
+  template <class Values, int kRegisters>
+  void CombineBlocks(T* to, int64_t offset, int64_t count) const {
+    constexpr int64_t kLanes = sizeof(Values) / sizeof(T);
+    const std::span<const T* const> sources = sources_;
+    for (int64_t block = 0; block < count; block += kRegisters * kLanes) {
+      const int64_t at = std::min(block, count - kRegisters * kLanes);
+      Values totals[kRegisters];
+#pragma GCC unroll 8
+      for (Values& total : totals) total = Values{} + IdentityOf<T>(kReduction);
+      for (const T* source : sources) {
+#pragma GCC unroll 8
+        for (int i = 0; i < kRegisters; ++i) {
+          Values values;
+          std::memcpy(&values, source + offset + at + i * kLanes, sizeof(values));
+          totals[i] = Join(totals[i], values);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kRegisters; ++i)
+        std::memcpy(to + at + i * kLanes, &totals[i], sizeof(Values));
     }
   }
 
-  void JoinPixels(Rows<T> to, Rows<const T> from, int64_t pixels) const {
-    const bool flat = to.pitch == channels_ && from.pitch == channels_;
+  // Joins the sources, whose pixels lie `pitch` apart.
+  void Combine(Rows<T> to, int64_t pitch, int64_t pixels) const {
+    constexpr int64_t kLanes = sizeof(Vector) / sizeof(T);
+    const bool flat = to.pitch == channels_ && pitch == channels_;
     const int64_t count = flat ? pixels * channels_ : channels_;
     for (int64_t pixel = 0; pixel < (flat ? 1 : pixels); ++pixel) {
-      T* totals = to[pixel];
-      const T* values = from[pixel];
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) totals[i] = Join(totals[i], values[i]);
+      if (count >= 8 * kLanes) {
+        CombineBlocks<Vector, 8>(to[pixel], pixel * pitch, count);
+      } else if (count >= kLanes) {
+        CombineBlocks<Vector, 1>(to[pixel], pixel * pitch, count);
+      } else {
+        CombineBlocks<T, 1>(to[pixel], pixel * pitch, count);
+      }
     }
   }
 
-  void CombineInputRows(int axis, const T* from) {
+  void ListInputRows(int axis, const T* from) {
+    if (axis + 1 == std::ssize(pool_.windows)) return sources_.push_back(from);
     const Window& window = pool_.windows[axis];
-    const int64_t stride = x_.view.strides[axis + 2];
-    if (axis + 1 == std::ssize(pool_.windows)) {
-      return JoinPixels({line_.data(), channels_}, {from, stride}, window.in());
-    }
     const Range taps = TapsInside(window, position_[axis]);
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       const int64_t in = InputOf(window, position_[axis], tap);
-      CombineInputRows(axis + 1, from + in * stride);
+      ListInputRows(axis + 1, from + in * x_.view.strides[axis + 2]);
     }
   }
 
-  void CombineAcross(Rows<T> to, int64_t outer_terms) const {
+  // `count` pixels, `step` apart, but none past `last`.
+  void ListPixels(const T* first, int64_t count, int64_t step, int64_t last) {
+    sources_.clear();
+    for (int64_t i = 0; i < count; ++i)
+      sources_.push_back(first + std::min(i * step, last) * channels_);
+  }
+
+  // Outputs whose windows lie wholly on the line, from its pixel `first` on.
+  void CombineWholeWindows(Rows<T> to, int64_t first, int64_t outs) {
     const Window& window = pool_.windows.back();
-    Fill(to, window.out());
-    for (int64_t tap = 0; tap < window.taps(); ++tap) {
-      const int64_t first = InputOf(window, 0, tap);
-      const Range outs = Inside(first, window.stride(), window.out(), window.in());
-      if (outs.size() == 0) continue;
-      const T* from = line_.data() + (first + outs.begin * window.stride()) * channels_;
-      JoinPixels({to[outs.begin], to.pitch}, {from, window.stride() * channels_}, outs.size());
+    const int64_t taps = window.taps();
+    const int64_t stride = window.stride();
+    const int64_t reach = (taps - 1) * window.dilation();
+    const int64_t positions = (outs - 1) * stride + 1;
+    const T* from = line_.data() + first * channels_;
+    if (kReduction != Reduction::kSum && taps >= 8 && stride == 1 && window.dilation() == 1) {
+      // An extreme may count a pixel twice, so a window is a few runs that its neighbours share.
+      const auto run = static_cast<int64_t>(std::sqrt(taps));
+      ListPixels(from, run, 1, reach);
+      Combine(Spare(), channels_, outs + taps - run);
+      ListPixels(spare_.data(), CeilDiv(taps, run), run, taps - run);
+      return Combine(to, channels_, outs);
+    }
+    ListPixels(from, taps, window.dilation(), reach);
+    if (stride == 1 || stride > 8 || channels_ * sizeof(T) >= sizeof(Vector)) {
+      return Combine(to, stride * channels_, outs);
+    }
+    // Small pixels: whole vectors at every position are quicker than the wanted ones alone.
+    Combine(Spare(), channels_, positions);
+    const auto tile = [&](T* values, int64_t pitch) {
+      return host::Tile{out_.view.dtype, reinterpret_cast<std::byte*>(values), 1, pitch};
+    };
+    host::CopyTile(tile(to.data, to.pitch), tile(spare_.data(), stride * channels_),
+                   {static_cast<int>(channels_), static_cast<int>(outs)});
+  }
+
+  Rows<T> Spare() {
+    spare_.resize(line_.size());
+    return {spare_.data(), channels_};
+  }
+
+  void CombineAcross(Rows<T> to, int64_t outer_terms) {
+    const Window& window = pool_.windows.back();
+    const int64_t reach = int64_t{window.taps() - 1} * window.dilation();
+    const Range whole =
+        Inside(InputOf(window, 0, 0), window.stride(), window.out(), window.in() - reach);
+    for (int64_t out = 0; out < window.out(); ++out) {
+      if (out == whole.begin && whole.size() > 0) {
+        CombineWholeWindows({to[out], to.pitch}, InputOf(window, out, 0), whole.size());
+        out = whole.end - 1;
+        continue;
+      }
+      const Range taps = TapsInside(window, out);
+      const int64_t first = taps.size() > 0 ? InputOf(window, out, taps.begin) : 0;
+      ListPixels(line_.data() + first * channels_, taps.size(), window.dilation(), reach);
+      Combine({to[out], to.pitch}, channels_, 1);
     }
     if constexpr (kReduction == Reduction::kSum) {
       for (int64_t out = 0; out < window.out(); ++out) {
@@ -118,6 +190,8 @@ class RowPooler {
   const Array& out_;
   int64_t channels_;
   std::vector<T> line_;
+  std::vector<T> spare_;
+  std::vector<const T*> sources_;  // What Combine joins.
   std::array<int64_t, kMaxSpatialAxes> position_ = {};
 };
 

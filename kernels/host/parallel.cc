@@ -1,5 +1,6 @@
 #include "kernels/host/parallel.h"
 
+#include <immintrin.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -16,6 +17,8 @@
 
 namespace convlane::host {
 namespace {
+
+constexpr unsigned kFlushing = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
 
 thread_local bool is_leader = false;
 
@@ -76,6 +79,9 @@ void RunWithThreads(int threads, absl::FunctionRef<void()> work) {
   work();
 }
 
+FlushSubnormals::FlushSubnormals() : before_(_mm_getcsr()) { _mm_setcsr(before_ | kFlushing); }
+FlushSubnormals::~FlushSubnormals() { _mm_setcsr(before_); }
+
 void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> work) {
   // A few microseconds of work, which is what starting and joining the threads takes.
   constexpr int64_t kWorthThreads = 16384;
@@ -83,11 +89,15 @@ void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, in
     work(0, count);
     return;
   }
+  const unsigned mode = _mm_getcsr();
 #pragma omp parallel
   {
+    _mm_setcsr(mode);
     const int64_t begin = count * omp_get_thread_num() / omp_get_num_threads();
     const int64_t end = count * (omp_get_thread_num() + 1) / omp_get_num_threads();
     if (begin < end) work(begin, end);
+    // oneDNN's loops do not pass the mode on, so the other threads wait in the one that they need.
+    if (omp_get_thread_num() != 0) _mm_setcsr(mode | kFlushing);
   }
 }
 

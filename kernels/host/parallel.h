@@ -21,6 +21,20 @@ void RunOnLeader(absl::FunctionRef<void()> work);
 // all of the machine's cores.
 void RunWithThreads(int threads, absl::FunctionRef<void()> work);
 
+// While one lives, this thread and its parallel loops take subnormal floats as zero. Trained
+// networks have dead channels whose products are that small, and each takes an Intel core about a
+// hundred cycles. For sums of products, where such a term changes nothing.
+class FlushSubnormals {
+ public:
+  FlushSubnormals();
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+  ~FlushSubnormals();
+
+ private:
+  unsigned before_;
+};
+
 // Calls `work(begin, end)` on ranges that cover [0, count): on the leader one for each thread, and
 // elsewhere just one. `cost` is about how many elements the loop touches; a cheap one is not split.
 void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> work);

@@ -114,6 +114,24 @@ void ConvertRow(Half* to, const float* from, int count, Narrowing /*narrowing*/)
   for (; i < count; ++i) to[i] = static_cast<Half>(from[i]);
 }
 
+// Nor does it find the instructions that round and saturate.
+void ConvertRow(uint8_t* to, const float* from, int count, Narrowing narrowing) {
+  const auto whole = [&](int at) {
+    // NaN stays, converts to the lowest integer, and so saturates to 0.
+    return _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(255), _mm256_loadu_ps(from + at)));
+  };
+  int i = 0;
+  for (; narrowing != Narrowing::kTowardZero && i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packs_epi32(whole(i), whole(i + kLanes)),
+                            _mm256_packs_epi32(whole(i + 2 * kLanes), whole(i + 3 * kLanes)));
+    _mm256_storeu_si256(
+        reinterpret_cast<__m256i*>(to + i),
+        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+  ConvertRow<uint8_t, float>(to + i, from + i, count - i, narrowing);
+}
+
 template <class To, class From>
 void ConvertRows(const Tile& to, const Tile& from, Extent extent, Narrowing narrowing) {
   for (int row = 0; row < extent.rows; ++row) {

@@ -1,4 +1,8 @@
 // Paths that only the cpu back end has.
+#include <array>
+#include <cmath>
+#include <vector>
+
 #include "tests/tester/fixture.h"
 #include "tests/tester/names.h"
 
@@ -30,6 +34,63 @@ TEST_P(CpuTest, DepthwiseWithDilationsPastTheImage) {
                              .activation = kRelu,
                              .residual = residual}));
     }
+  }
+}
+
+// [sets, rows, columns] of `tap(set, row, column)`, which count from the middle.
+template <class Tap>
+Case Filtering(const Dims& image, const Dims& size, Border border, const Tap& tap) {
+  std::vector<float> taps;
+  for (int64_t i = 0; i < Product(size); ++i) {
+    taps.push_back(
+        tap(i / size[2] / size[1], i / size[2] % size[1] - size[1] / 2, i % size[2] - size[2] / 2));
+  }
+  Case test;
+  const Operand operand = test.Input(Tensor::Floats(size, taps)).last();
+  return test.Input(kFp32, image).Then(Filter{.border = border}, {operand});
+}
+
+TEST_P(CpuTest, FiltersThatSeparateOrNearlyDo) {
+  const auto gauss = [](double set, double y, double x) {
+    return std::exp(-(x * x + 2 * y * y) / (3 + 20 * set)) / 7;
+  };
+  for (const Border border : {Border::kZero, Border::kReplicate, Border::kReflect}) {
+    ExpectMatch(Filtering({2, 3, 21, 400}, {3, 5, 6}, border, gauss));
+    ExpectMatch(Filtering({1, 11, 8, 9}, {11, 7, 5}, border, gauss));
+    ExpectMatch(Filtering({1, 1, 9, 40}, {1, 63, 63}, border, gauss));  // Its tails are zero.
+    ExpectMatch(Filtering({1, 3, 9, 40}, {1, 5, 5}, border,
+                          [&](int, int y, int x) { return x * gauss(0, y, x); }));
+    ExpectMatch(Filtering({1, 3, 9, 40}, {3, 5, 5}, border, [&](int set, int y, int x) {
+      return gauss(1, y, x) * (set == 2 && x == 1 && y == 2 ? 1.001 : 1);
+    }));
+    ExpectMatch(Filtering({1, 3, 9, 40}, {1, 5, 5}, border, [](int, int, int) { return 0; }));
+  }
+}
+
+TEST_P(CpuTest, ConvolutionsOfFewChannels) {
+  for (int seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    const int64_t axes = random.Int(1, 4);
+    const int64_t in_channels = random.Pick({1, 1, 2, 3});
+    Dims shape = {random.Int(1, 2), in_channels};
+    Layer layer = {
+        .channels = random.Int(1, 4 / in_channels),
+        .taps = {},
+        .strides = {},
+        .dilations = {},
+        .pads = Dims(2 * axes),
+        .activation = random.Pick(kActivations),
+        .residual = random.Pick(std::array{Conv::Residual::kNone, kAddBefore, kAddAfter})};
+    for (int axis = 0; axis < axes; ++axis) {
+      const bool last = axis + 1 == axes;
+      layer.taps.push_back(random.Int(1, last ? 9 : 3));
+      layer.strides.push_back(last ? 1 : random.Int(1, 2));
+      layer.dilations.push_back(random.Pick({1, 1, 2}));
+      layer.pads[axis] = random.Int(0, last ? 20 : 1);
+      layer.pads[axes + axis] = random.Int(0, last ? 20 : 1);
+      shape.push_back(last ? random.Int(60, axes > 2 ? 90 : 1300) : 5);
+    }
+    ExpectMatch(Case(seed).Input(kFp32, shape).Conv(layer));
   }
 }
 
