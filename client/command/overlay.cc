@@ -2,6 +2,7 @@
 
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -74,11 +75,13 @@ absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
         is_format("nv12") ? "NV12" : ToString(frame.type())));
   }
   ASSIGN_OR_RETURN(Tensor rgb, NewRgb(shape[0], shape[1]));
+  const int64_t channels = shape[2];
   const bool bgr = is_format("bgr");
+  const std::array order = {(bgr ? 2 : 0) % channels, 1 % channels, (bgr ? 0 : 2) % channels};
   const std::span source = frame.values<uint8_t>();
-  const std::span target = rgb.mutable_values<uint8_t>();
-  for (size_t i = 0; i < target.size(); ++i) {
-    target[i] = source[i / 3 * shape[2] + (bgr ? 2 - i % 3 : i % 3) % shape[2]];
+  uint8_t* target = rgb.mutable_values<uint8_t>().data();
+  for (size_t pixel = 0; pixel < source.size(); pixel += channels) {
+    for (const int64_t channel : order) *target++ = source[pixel + channel];
   }
   return rgb;
 }
@@ -114,11 +117,13 @@ absl::Status DrawClassMap(const Tensor& map, const Tensor& rgb) {
   for (int i = 0; i < std::ssize(colours); ++i) colours[i] = ColourOfClass(i);
   const std::span classes = map.values<uint8_t>();
   Canvas canvas(rgb);
+  std::vector<int64_t> column_of(canvas.width());
+  for (int x = 0; x < canvas.width(); ++x)
+    column_of[x] = (2 * x + 1) * columns / (2 * canvas.width());
   for (int y = 0; y < canvas.height(); ++y) {
     const int64_t row = (2 * y + 1) * rows / (2 * canvas.height());
     for (int x = 0; x < canvas.width(); ++x) {
-      const uint8_t class_id =
-          classes[row * columns + (2 * x + 1) * columns / (2 * canvas.width())];
+      const uint8_t class_id = classes[row * columns + column_of[x]];
       if (class_id != 0) canvas.Blend(x, y, colours[class_id], 0.5F);
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "absl/status/status_macros.h"
@@ -31,12 +30,21 @@ TensorSummary SummaryOf(const client::NamedTensor& output) {
   TensorSummary summary{output};
   const absl::StatusOr<Tensor> tensor = output.ToTensor();
   if (!tensor.ok() || tensor->bytes().empty()) return summary;
-  const std::vector<float> values = tensor->ToFloats();
-  const auto [min, max] = std::ranges::minmax(values);
-  summary.range = {min, std::accumulate(values.begin(), values.end(), 0.0) / values.size(), max};
-  if (std::ranges::any_of(values, [](float value) { return std::isnan(value); })) {
-    summary.range = {NAN, NAN, NAN};
-  }
+  float min = INFINITY;
+  float max = -INFINITY;
+  double sum = 0;
+  bool has_nan = false;
+  VisitDType(tensor->dtype(), [&]<class T>(T) {
+    for (const T each : tensor->values<T>()) {
+      const auto value = static_cast<float>(each);
+      min = std::min(min, value);
+      max = std::max(max, value);
+      sum += value;
+      has_nan |= std::isnan(value);
+    }
+  });
+  summary.range = {min, sum / tensor->type().elements(), max};
+  if (has_nan) summary.range = {NAN, NAN, NAN};
   return summary;
 }
 

@@ -15,15 +15,7 @@ namespace {
 constexpr float kLabelMargin = 2;  // In the font's units.
 
 // Into [0, limit], NaN too. A negative limit gives 0.
-float Clamped(float value, float limit) { return std::fmax(0.0F, std::fmin(value, limit)); }
-
-float DistanceToSegment(Point point, Point from, Point to) {
-  const Point along{to.x - from.x, to.y - from.y};
-  const Point offset{point.x - from.x, point.y - from.y};
-  const float squared_length = std::max(along.x * along.x + along.y * along.y, 1e-6F);
-  const float share = Clamped((offset.x * along.x + offset.y * along.y) / squared_length, 1);
-  return std::hypot(offset.x - share * along.x, offset.y - share * along.y);
-}
+float Clamped(float value, float limit) { return std::max(0.0F, std::min(limit, value)); }
 
 }  // namespace
 
@@ -37,28 +29,35 @@ Colour ColourOfClass(int64_t class_id) {
   return colour;
 }
 
-Canvas::Canvas(Tensor rgb) : rgb_(std::move(rgb)) {}
+Canvas::Canvas(Tensor rgb)
+    : rgb_(std::move(rgb)),
+      pixels_(rgb_.mutable_values<uint8_t>().data()),
+      height_(static_cast<int>(rgb_.shape()[0])),
+      width_(static_cast<int>(rgb_.shape()[1])) {}
 
 float Canvas::FontUnit() const { return std::max(1.5F, (height() + width()) / 700.0F); }
 float Canvas::line_width() const { return 1.5F * FontUnit(); }
 float Canvas::label_height() const { return (kGlyphHeight + 1.5F * kLabelMargin) * FontUnit(); }
 
-void Canvas::Blend(int x, int y, Colour colour, float opacity) {
-  uint8_t* pixel = &rgb_.mutable_values<uint8_t>()[(int64_t{y} * width() + x) * 3];
-  for (int channel = 0; channel < 3; ++channel) {
-    pixel[channel] = std::lrint(pixel[channel] + opacity * (colour[channel] - pixel[channel]));
-  }
-}
-
 void Canvas::Line(Point from, Point to, float thickness, Colour colour) {
   const float reach = thickness / 2 + 0.5F;
-  const int left = Clamped(std::min(from.x, to.x) - reach, width());
-  const int right = Clamped(std::max(from.x, to.x) + reach + 1, width());
+  const Point along{to.x - from.x, to.y - from.y};
+  const float per_length = 1 / std::max(along.x * along.x + along.y * along.y, 1e-6F);
   const int top = Clamped(std::min(from.y, to.y) - reach, height());
   const int bottom = Clamped(std::max(from.y, to.y) + reach + 1, height());
   for (int y = top; y < bottom; ++y) {
-    for (int x = left; x < right; ++x) {
-      const float cover = reach - DistanceToSegment({x + 0.5F, y + 0.5F}, from, to);
+    const float down = y + 0.5F - from.y;
+    // Only the part of the line within reach of this row can cover it.
+    const auto x_at = [&](float offset, float if_level) {
+      return from.x + along.x * (along.y == 0 ? if_level : Clamped((down + offset) / along.y, 1));
+    };
+    const auto [least, most] = std::minmax({x_at(-reach, 0), x_at(reach, 1)});
+    const int right = Clamped(most + reach + 1, width());
+    for (int x = Clamped(least - reach, width()); x < right; ++x) {
+      const float across = x + 0.5F - from.x;
+      const float share = Clamped((across * along.x + down * along.y) * per_length, 1);
+      const Point gap{across - share * along.x, down - share * along.y};
+      const float cover = reach - std::sqrt(gap.x * gap.x + gap.y * gap.y);
       if (cover > 0) Blend(x, y, colour, std::min(cover, 1.0F));
     }
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 namespace convlane {
 namespace {
@@ -18,6 +19,27 @@ Tensor Black(int height, int width) {
 
 int RedAt(const Tensor& rgb, int x, int y) {
   return rgb.values<uint8_t>()[(y * rgb.shape()[1] + x) * 3];
+}
+
+TEST(Canvas, ALineCoversWhatIsNearIt) {
+  for (const Point to : {Point{35, 22}, Point{20.5F, 38}, Point{3, 20.5F}, Point{6, 2}}) {
+    Tensor rgb(TensorType::Make(DType::kUint8, {40, 40, 3}).value());
+    std::ranges::fill(rgb.mutable_bytes(), std::byte{0});
+    const Point from = {20.5F, 20.5F};
+    Canvas(rgb).Line(from, to, 5, {255, 255, 255});
+    for (int pixel = 0; pixel < 40 * 40; ++pixel) {
+      const auto [y, x] = std::div(pixel, 40);
+      float distance = 99;
+      for (int step = 0; step <= 200; ++step) {
+        distance =
+            std::min(distance, std::hypot(std::lerp(from.x, to.x, step / 200.0F) - x - 0.5F,
+                                          std::lerp(from.y, to.y, step / 200.0F) - y - 0.5F));
+      }
+      ASSERT_NEAR(rgb.values<uint8_t>()[size_t{3} * pixel],
+                  255 * std::clamp(3 - distance, 0.0F, 1.0F), 2)
+          << x << ", " << y;
+    }
+  }
 }
 
 TEST(Canvas, ABoxIsAnOutlineThatStaysInThePicture) {
