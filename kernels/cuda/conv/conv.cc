@@ -30,12 +30,22 @@ bool PacksMostlyZeros(const Problem& problem) {
          packed > 8.0 * problem.out_channels() * problem.group_in_channels();
 }
 
+// A picture's few channels fill little of a tensor core, and in FP32 it multiplies three times.
+bool SuitsPatch(const Problem& problem, const Target& target) {
+  const bool few = problem.group_out_channels() <= 4
+                       ? problem.group_in_channels() < 8
+                       : problem.group_in_channels() <= 4 &&
+                             (!problem.is_half() || problem.group_out_channels() <= 16);
+  return few && problem.geometry().taps > 1 && PatchRefusal(problem, target) == nullptr;
+}
+
 Family FamilyOf(const Problem& problem, const Target& target) {
   const bool narrow = problem.group_out_channels() <= 4;
   if (target.conv_path != ConvPath::kSimt) {
     if (DepthwiseRefusal(problem) == nullptr) return {MakeDepthwise, 4 * problem.element_bytes()};
     if (PacksMostlyZeros(problem)) return {narrow ? MakeDirect : MakeSimt};
     if (StemRefusal(problem, target) == nullptr) return {MakeStem};
+    if (SuitsPatch(problem, target)) return {MakePatch};
     // Tensor cores would multiply mostly padding, and splitting would dominate a short sum's error.
     const int64_t terms = int64_t{problem.group_in_channels()} * problem.geometry().taps;
     const bool too_small = narrow ? problem.group_in_channels() < (problem.is_half() ? 8 : 16)

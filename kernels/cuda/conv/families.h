@@ -47,6 +47,9 @@ Choices MakeStem(const Problem& problem, const Target& target);
 const char* DepthwiseRefusal(const Problem& problem);
 Choices MakeDepthwise(const Problem& problem, const Target& target);
 
+const char* PatchRefusal(const Problem& problem, const Target& target);
+Choices MakePatch(const Problem& problem, const Target& target);
+
 // These two take any problem.
 Choices MakeSimt(const Problem& problem, const Target& target);
 Choices MakeDirect(const Problem& problem, const Target& target);

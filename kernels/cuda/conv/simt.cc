@@ -14,12 +14,6 @@
 namespace convlane::cuda::conv {
 namespace {
 
-WeightLayout LayoutOf(const Problem& problem, const Sections& sections) {
-  return {.sections = sections,
-          .taps = problem.geometry().taps,
-          .slab_channels = problem.group_in_channels()};
-}
-
 SimtParams ParamsOf(const Problem& problem, const WeightLayout& layout, int tile_channels) {
   const Sections& sections = layout.sections;
   const int tiles_per_section = CeilDiv(sections.out_channels, tile_channels);
@@ -68,7 +62,7 @@ double Cost(const SimtTile& tile, int64_t blocks, const Target& target) {
 }  // namespace
 
 Choices MakeSimt(const Problem& problem, const Target& target) {
-  const WeightLayout layout = LayoutOf(problem, GroupSections(problem));
+  const WeightLayout layout = FloatLayout(problem, GroupSections(problem));
   std::vector<std::pair<double, Kernel>> costed;
   for (int index = 0; index < std::ssize(kSimtTiles); ++index) {
     const SimtTile& tile = kSimtTiles[index];
@@ -85,7 +79,7 @@ Choices MakeSimt(const Problem& problem, const Target& target) {
 }
 
 Choices MakeDirect(const Problem& problem, const Target& target) {
-  const WeightLayout layout = LayoutOf(problem, SideBySideSections(problem));
+  const WeightLayout layout = FloatLayout(problem, SideBySideSections(problem));
   SimtParams params = ParamsOf(problem, layout, 4);
   params.input_vectors = problem.group_in_channels() == 1 && problem.group_out_channels() == 1 &&
                          problem.in_channels() % 4 == 0 &&

@@ -108,6 +108,12 @@ int64_t WeightLayout::bytes() const {
   return weights_offset() + steps() * planes() * rows() * step_elements * element_bytes();
 }
 
+WeightLayout FloatLayout(const Problem& problem, const Sections& sections) {
+  return {.sections = sections,
+          .taps = problem.geometry().taps,
+          .slab_channels = problem.group_in_channels()};
+}
+
 Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
   const Sections& sections = layout.sections;
   Packing packing{

@@ -39,6 +39,9 @@ struct WeightLayout {
   int64_t bytes() const;           // Of the bias and the weights.
 };
 
+// For plain FP32 arithmetic: [tap, channel of the group, packed row].
+WeightLayout FloatLayout(const Problem& problem, const Sections& sections);
+
 Packing PackingOf(const Problem& problem, const WeightLayout& layout);
 
 }  // namespace convlane::cuda::conv
