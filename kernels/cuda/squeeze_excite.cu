@@ -1,5 +1,6 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/squeeze_excite.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace convlane::cuda {
 namespace {
@@ -8,7 +9,6 @@ using Params = SqueezeExciteParams;
 using Quad = Pack<float, 4>;
 using Lanes = Floats<kFloatLanes>;
 
-constexpr int kWarp = 32;
 constexpr int kWarps = Params::kThreads / kWarp;
 constexpr int kPacks = Params::kChunk / kFloatLanes;
 constexpr int kInFlight = Params::kPixelsInFlight;

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/reduce.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace convlane::cuda {
 
@@ -74,9 +75,7 @@ class Member {
     const int threads = interleaved() * size();
 #pragma unroll 1
     for (int distance = interleaved(); distance < min(threads, kWarp); distance *= 2) {
-      auto words = BitCast<std::array<uint32_t, sizeof(T) / 4>>(value);
-      for (uint32_t& word : words) word = __shfl_xor_sync(~0U, word, distance);
-      value = join(value, BitCast<T>(words));
+      value = join(value, FromLaneXor(value, distance));
     }
     if (threads <= kWarp) return value;
 
@@ -101,7 +100,6 @@ class Member {
   }
 
  private:
-  static constexpr int kWarp = 32;
   static constexpr int kWarps = kMaxTeamThreads / kWarp;
 
   template <class T>

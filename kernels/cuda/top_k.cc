@@ -10,45 +10,73 @@
 namespace convlane::cuda {
 namespace {
 
-constexpr int64_t kMostSharedBytes = 32 * 1024;
-// Sorting this many keys costs less than the pass of selection that it saves.
-constexpr unsigned kLeastCapacity = 64;
+constexpr int kWarp = 32;
 
-}  // namespace
+// Half a block's most is sorted in less than half the time, but must not cost another launch.
+int64_t SortedSpan(int64_t size) {
+  constexpr int kMost = TopKParams::kMaxThreads;
+  if (size <= kMost) return std::max<int64_t>(kWarp, std::bit_ceil(static_cast<unsigned>(size)));
+  return size <= kMost / 2 * TopKParams::kMostMerged ? kMost / 2 : kMost;
+}
 
-void OfferKernels(const TopK& op, TaskBuilder& task) {
-  const Step& step = task.step();
-  const View& x = step.input().view;
-  std::vector<View> views = {x, step.output(0).view, step.output(1).view};
-  const auto size = static_cast<unsigned>(x.shape[op.axis]);
-  TopKParams params{
-      .size = static_cast<int>(size),
-      .k = static_cast<int>(op.k),
-      .capacity = std::bit_ceil(std::min(std::max<unsigned>(op.k, kLeastCapacity), size)),
-      .largest = op.largest};
+TopKParams CommonParams(const TopK& op, const Step& step) {
+  std::vector<View> views = {step.input().view, step.output(0).view, step.output(1).view};
+  TopKParams params{.size = static_cast<int>(views[0].shape[op.axis]), .largest = op.largest};
   for (size_t i = 0; i < views.size(); ++i) {
     params.strides[i] = static_cast<int>(views[i].strides[op.axis]);
     views[i].shape[op.axis] = 1;
   }
   params.rows = MakeWalk<3>(Coalesce(std::move(views)));
+  return params;
+}
 
-  const int64_t key_bytes = int64_t{params.capacity} * TopKParams::KeyBytes(x.dtype);
-  std::optional<Operand> workspace;
-  if (key_bytes > kMostSharedBytes) {
-    workspace =
-        task.AddWorkspace(DType::kInt64, params.rows.count * key_bytes / SizeOf(DType::kInt64));
+}  // namespace
+
+void OfferKernels(const TopK& op, TaskBuilder& task) {
+  const Step& step = task.step();
+  const DType dtype = step.input().view.dtype;
+  const int key_bytes = TopKParams::KeyBytes(dtype);
+  TopKParams params = CommonParams(op, step);
+  const int64_t rows = params.rows.count;
+  std::optional<Operand> from;
+  const auto launch = [&](const char* name, void (*kernel)(TopKParams), const Grid& grid,
+                          int64_t span) {
+    params.to = {.count = Divisor(CeilDiv(int64_t{params.size}, span)),
+                 .length = static_cast<int>(std::min(op.k, span)),
+                 .span = static_cast<int>(std::min<int64_t>(span, params.size))};
+    std::optional<Operand> to;
+    if (const int64_t lists = params.to.count.value(); lists > 1) {
+      to = task.AddWorkspace(DType::kInt64,
+                             rows * lists * params.to.length * key_bytes / SizeOf(DType::kInt64));
+    }
+    Kernel launching = task.Launching(
+        name, kernel, grid, params, [step, from, to](TopKParams& bound, const Bindings& bindings) {
+          BindXY(step.input(), step.output())(bound, bindings);
+          bound.indices = ArrayOf(step.output(1), bindings);
+          if (from) bound.from.keys = bindings.Address(*from);
+          if (to) bound.to.keys = bindings.Address(*to);
+        });
+    from = to;
+    params.from = params.to;
+    return launching;
+  };
+
+  const int64_t span = SortedSpan(params.size);
+  Kernel kernel = launch("sort", SortKernel(dtype),
+                         {.blocks = dim3(rows * CeilDiv(int64_t{params.size}, span)),
+                          .threads = dim3(span),
+                          .shared_bytes = static_cast<int>(span) * key_bytes},
+                         span);
+  while (from) {
+    const int lists = params.from.count.value();
+    params.blocks_per_list = Divisor(CeilDiv(params.from.length, TopKParams::kKeysPerMergingBlock));
+    const Grid grid{.blocks = dim3(rows * lists * params.blocks_per_list.value()),
+                    .threads = dim3(TopKParams::kKeysPerMergingBlock,
+                                    std::min(lists, TopKParams::kMostMerged))};
+    kernel = Then(std::move(kernel), launch("merge", MergeKernel(dtype), grid,
+                                            int64_t{params.from.span} * TopKParams::kMostMerged));
   }
-  const unsigned threads =
-      std::clamp<unsigned>(std::bit_ceil(size) / 2, 32, TopKParams::kMaxThreads);
-  task.Offer(task.Launching("top k", TopKKernel(x.dtype),
-                            {.blocks = dim3(params.rows.count),
-                             .threads = dim3(threads),
-                             .shared_bytes = workspace ? 0 : static_cast<int>(key_bytes)},
-                            params, [step, workspace](TopKParams& bound, const Bindings& bindings) {
-                              BindXY(step.input(), step.output())(bound, bindings);
-                              bound.indices = ArrayOf(step.output(1), bindings);
-                              if (workspace) bound.workspace = bindings.Address(*workspace);
-                            }));
+  task.Offer(std::move(kernel));
 }
 
 }  // namespace convlane::cuda

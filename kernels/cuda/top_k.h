@@ -1,6 +1,10 @@
-// TopK, a block for each row.
-// Path:   each value and its index make a unique key -> a radix selection narrows the keys to at
-//         most `capacity` -> bitonic sort, in shared memory or else in a workspace -> the first k.
+// TopK, as a merge sort that keeps only the first k of every list. Its time does not depend on the
+// values.
+// Sort:  each value and its index make a unique key. A block sorts one stretch of a row into a
+// list. Merge: up to 32 lists become one. A key's place is the number of larger keys, which a warp
+// for
+//        each list finds by bisection, for 32 keys at a time.
+// The last launch writes values and indices in place of keys.
 #pragma once
 
 #include "kernels/cuda/walk.h"
@@ -9,18 +13,29 @@ namespace convlane::cuda {
 
 struct TopKParams {
   static constexpr int kMaxThreads = 1024;
+  static constexpr int kMostMerged = 32;
+  static constexpr int kKeysPerMergingBlock = 32;
   static constexpr int KeyBytes(DType dtype) { return dtype == DType::kInt64 ? 16 : 8; }
 
+  // [row, list, length] keys. A row's last list may be short.
+  struct Lists {
+    void* keys = nullptr;
+    Divisor count;
+    int length = 0;
+    int span = 0;  // The values that each stands for.
+  };
+
   Array x, y, indices;
-  void* workspace = nullptr;  // [row, capacity] keys; null if they are in shared memory.
   int size = 0;
-  int k = 0;
-  unsigned capacity = 0;  // A power of two, at least k.
   bool largest = true;
+  Lists from, to;
+  Divisor blocks_per_list;       // Of `from`.
   std::array<int, 3> strides{};  // Along the axis, in x, y and the indices.
   Walk<3> rows;
 };
 
-auto TopKKernel(DType dtype) -> void (*)(TopKParams);
+// A block for each list, with a thread and a key of shared memory for each value of its span.
+auto SortKernel(DType dtype) -> void (*)(TopKParams);
+auto MergeKernel(DType dtype) -> void (*)(TopKParams);
 
 }  // namespace convlane::cuda

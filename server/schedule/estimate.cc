@@ -119,9 +119,8 @@ Cost CostOf(const Normalize& op, const Step& step) { return TeamCost({step, op.a
 
 Cost CostOf(const TopK& top, const Step& step) {
   const Lines lines(step, {top.axis});
-  const double sorted = std::max(2 * static_cast<double>(top.k), 64.0);
-  const double visits = 16 * lines.length + sorted * std::pow(std::log2(sorted), 2) / 2;
-  return {32 * lines.count * visits, visits / 1024};
+  // Blocks sort stretches of a line. Each round of merging then bisects 32 lists for every key.
+  return {lines.count * Padded(lines.length, 32) * (500 + 1000 * std::log2(lines.length) / 10), 20};
 }
 
 Cost CostOf(const Detect& op, const Step& step) {

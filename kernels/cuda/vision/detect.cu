@@ -1,22 +1,19 @@
 // Box decoding and class-aware NMS, in two launches that need no cleared memory. sm_75 and up.
 // Score:  32 anchors a block and 8 threads an anchor, laid along whichever of the two is adjacent
-// in
-//         the head. Writes a rank for every anchor, and a box and a class for each candidate.
+//         in the head. Writes a rank for every anchor, and a box and a class for each candidate.
 // Select: one block a frame. Ranks -> keys in shared memory -> bitonic sort -> greedy suppression,
 //         32 candidates at a time -> result. Its time follows the number of candidates.
 // Limits: at most 65,535 frames; Detect's kMaxCandidates and kMaxDetections size the shared memory.
 
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/sort.cuh"
 #include "kernels/cuda/vision/kernels.h"
 
 namespace convlane::cuda {
 namespace {
 
 using Params = DetectParams;
-constexpr int kWarp = 32;
-constexpr unsigned kAllLanes = ~0U;
 constexpr int kScoreThreads = Params::kAnchorsPerBlock * Params::kThreadsPerAnchor;
 constexpr int kSelectThreads = Params::kSelectThreads;
 static_assert(sizeof(SelectShared) <= 64 * 1024, "Turing has 64 KiB of shared memory a block");
@@ -158,39 +155,37 @@ __device__ uint64_t LowestOfBest(const Params& p, SelectShared& shared, int want
   return prefix;
 }
 
-__device__ void SortFalling(uint64_t* keys, int count) {
-  const int thread = static_cast<int>(threadIdx.x);
-  const int size = count <= 1 ? count : 1 << (32 - __clz(count - 1));
-  for (int i = count + thread; i < size; i += kSelectThreads) keys[i] = 0;
-  __syncthreads();
-  for (int run = 2; run <= size; run *= 2) {
-    for (int gap = run / 2; gap > 0; gap /= 2) {
-      for (int pair = thread; pair < size / 2; pair += kSelectThreads) {
-        const int low = 2 * pair - (pair & (gap - 1));
-        const uint64_t a = keys[low];
-        const uint64_t b = keys[low + gap];
-        if ((a < b) == ((low & run) == 0)) {
-          keys[low] = b;
-          keys[low + gap] = a;
-        }
-      }
-      __syncthreads();
-    }
+__device__ void SortKeys(SelectShared& shared, int count) {
+  const int padded = 1 << (32 - __clz(max(count, kWarp) - 1));
+  for (int i = static_cast<int>(threadIdx.x); i < padded; i += kSelectThreads) {
+    if (i >= count) shared.keys[i] = 0;
   }
+  SortFalling(shared.keys, padded);
 }
 
-// Settles a warp's candidates among themselves, best first. Returns whether this lane's survives.
-__device__ bool SurvivesWarp(bool alive, const Box& box, int class_index, float iou_threshold) {
-  const int lane = static_cast<int>(threadIdx.x) % kWarp;
-  for (unsigned pending = __ballot_sync(kAllLanes, alive); pending != 0;) {
-    const int best = __ffs(static_cast<int>(pending)) - 1;
-    const auto of_best = [&](auto value) { return __shfl_sync(kAllLanes, value, best); };
-    const Box best_box = {of_best(box.x1), of_best(box.y1), of_best(box.x2), of_best(box.y2)};
-    const bool same_class = of_best(class_index) == class_index;
-    if (lane > best && same_class && Overlaps(best_box, box, iou_threshold)) alive = false;
-    pending = __ballot_sync(kAllLanes, alive && lane > best);
+// The earlier lanes whose candidates, if kept, suppress this lane's.
+__device__ unsigned RivalsOf(bool alive, const Box& box, int class_index, float iou_threshold) {
+  const unsigned earlier = (1U << threadIdx.x % kWarp) - 1;
+  unsigned pending = __match_any_sync(kAllLanes, alive ? class_index : -1) & (alive ? earlier : 0);
+  unsigned rivals = 0;
+  for (; __any_sync(kAllLanes, pending != 0); pending &= pending - 1) {
+    const int lane = __ffs(static_cast<int>(pending)) - 1;
+    const auto of_lane = [&](float value) { return __shfl_sync(kAllLanes, value, max(lane, 0)); };
+    const Box other = {of_lane(box.x1), of_lane(box.y1), of_lane(box.x2), of_lane(box.y2)};
+    if (Overlaps(other, box, iou_threshold)) rivals |= pending & -pending;
   }
-  return alive;
+  return rivals;
+}
+
+// The lanes that greedy suppression keeps. Each round settles at least one more, for a lane depends
+// only on earlier ones; two or three usually settle all.
+__device__ unsigned Survivors(bool alive, unsigned rivals) {
+  unsigned kept = 0;
+  while (true) {
+    const unsigned next = __ballot_sync(kAllLanes, alive && (rivals & kept) == 0);
+    if (next == kept) return kept;
+    kept = next;
+  }
 }
 
 // Each thread takes a sorted candidate. Warp by warp, those that no kept box suppresses are kept.
@@ -213,8 +208,8 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
     __syncthreads();  // These keys are read before kept ones overwrite them.
 
     int tested = 0;
-    for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
-      if (p.op.suppress && alive && warp >= turn) {
+    const auto test_against_kept = [&] {
+      if (p.op.suppress && alive) {
 #pragma unroll 4
         for (int i = tested; i < kept; ++i) {
           const bool overlaps = Overlaps(shared.kept_boxes[i], box, iou_threshold);
@@ -222,9 +217,14 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
         }
       }
       tested = kept;
+    };
+    test_against_kept();
+    const unsigned rivals = RivalsOf(p.op.suppress && alive, box, class_index, iou_threshold);
+    for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
+      if (warp >= turn) test_against_kept();
       if (warp == turn) {
-        if (p.op.suppress) alive = SurvivesWarp(alive, box, class_index, iou_threshold);
-        const unsigned survivors = __ballot_sync(kAllLanes, alive);
+        const unsigned survivors = Survivors(alive, rivals);
+        alive = (survivors >> thread % kWarp & 1) != 0;
         const int slot = kept + __popc(survivors & ((1U << thread % kWarp) - 1));
         if (alive && slot < p.op.max_detections) {
           shared.keys[slot] = key;
@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_co
     GatherKeys(p, shared, LowestOfBest(p, shared, p.op.max_candidates));
     count = p.op.max_candidates;
   }
-  SortFalling(shared.keys, count);
+  SortKeys(shared, count);
   const int survivors = Suppress(p, shared, min(count, p.op.max_candidates), iou_threshold);
   const int kept = min(survivors, p.op.max_detections);
   const bool truncated = found > p.op.max_candidates || survivors > kept;
