@@ -75,11 +75,30 @@ std::optional<Parted> PackedRows(const std::vector<View>& views) {
   return Parted{.along = Coalesce(parts.along), .others = Coalesce(parts.others)};
 }
 
+// An outer axis along which x repeats a few times. Packs stay aligned along it.
+std::optional<int> RepeatedAxis(const std::vector<View>& views) {
+  constexpr int kMostRepeats = 4;
+  constexpr int kLeastStride = 128;
+  const View& y = views[0];
+  for (int axis = 0; axis < y.rank(); ++axis) {
+    if (views[1].strides[axis] == 0 && y.shape[axis] <= kMostRepeats &&
+        y.strides[axis] >= kLeastStride && y.strides[axis] % CopyRowsParams::kLanes == 0) {
+      return axis;
+    }
+  }
+  return std::nullopt;
+}
+
 Kernel RowsKernel(const Layout& layout, const CopyKernels& kernels, const TaskBuilder& task) {
-  const std::optional<Parted> packed =
-      kernels.packed_rows ? PackedRows(layout.views) : std::nullopt;
-  CopyRowsParams params{.toward_zero = layout.types.toward_zero,
-                        .rows = MakeWalk<2>(packed ? packed->others : layout.views)};
+  CopyRowsParams params{.toward_zero = layout.types.toward_zero};
+  std::vector<View> views = layout.views;
+  if (const std::optional<int> axis = RepeatedAxis(views)) {
+    params.repeats = static_cast<int>(views[0].shape[*axis]);
+    params.repeat_stride = static_cast<int>(views[0].strides[*axis]);
+    views = Part(views, {*axis}).others;
+  }
+  const std::optional<Parted> packed = kernels.packed_rows ? PackedRows(views) : std::nullopt;
+  params.rows = MakeWalk<2>(packed ? packed->others : views);
   if (packed) {
     params.pattern = MakeWalk<2>(packed->along);
     params.threads_per_row = Divisor(params.pattern.count / CopyRowsParams::kLanes);

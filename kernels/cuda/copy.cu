@@ -40,7 +40,12 @@ __global__ void __launch_bounds__(256) CopyRows(const __grid_constant__ CopyRows
     for (int lane = 0; lane < kLanes; ++lane) {
       pack.lanes[lane] = Convert<To>(values[i][lane], p.toward_zero);
     }
-    *reinterpret_cast<Pack<To, kLanes>*>(Elements<To>(p.y) + pattern[0][0] + rows[i][0]) = pack;
+    To* y = Elements<To>(p.y) + pattern[0][0] + rows[i][0];
+    *reinterpret_cast<Pack<To, kLanes>*>(y) = pack;
+#pragma unroll 1
+    for (int repeat = 1; repeat < p.repeats; ++repeat) {
+      *reinterpret_cast<Pack<To, kLanes>*>(y += p.repeat_stride) = pack;
+    }
   }
 }
 
@@ -124,6 +129,10 @@ CopyKernels CopyKernelsFor(const CopyTypes& types) {
   if (is(kUint8, kFloat16)) return KernelsFor<uint8_t, __half>();
   if (is(kFloat32, kUint8)) return KernelsFor<float, uint8_t>();
   if (is(kFloat16, kUint8)) return KernelsFor<__half, uint8_t>();
+  if (is(kUint16, kFloat32)) return KernelsFor<uint16_t, float>();
+  if (is(kUint16, kFloat16)) return KernelsFor<uint16_t, __half>();
+  if (is(kFloat32, kUint16)) return KernelsFor<float, uint16_t>();
+  if (is(kFloat16, kUint16)) return KernelsFor<__half, uint16_t>();
   return {};
 }
 

@@ -26,6 +26,9 @@ struct CopyRowsParams {
   Walk<2> rows;
   Divisor threads_per_row;
   int rows_at_once = 0;
+  // Upsampling stores each row several times.
+  int repeats = 1;
+  int repeat_stride = 0;
 };
 
 // x is contiguous down the columns of a plane, and y along its rows.

@@ -44,8 +44,9 @@ ElementwiseParams WithLanes(ElementwiseParams params, std::vector<View> views, L
   params.lane_axis_size = static_cast<int>(size);
   params.lane_step = static_cast<int>(step);
   for (size_t i = 0; i < views.size(); ++i) {
-    params.lanes[i] = {.stride = static_cast<int>(views[i].strides[axis] * step),
-                       .packed = step == 1 && HasPacks(views[i], axis, kFloatLanes)};
+    params.lanes[i] = {
+        .stride = static_cast<int>(views[i].strides[axis] * step),
+        .packed = step == 1 && IsFloat(views[i].dtype) && HasPacks(views[i], axis, kFloatLanes)};
   }
   views.resize(kViews, {.shape = views[0].shape, .strides = Dims(views[0].rank(), 0)});
   views.back().strides[axis] = 1;
@@ -77,7 +78,8 @@ void OfferKernels(const Elementwise& op, TaskBuilder& task) {
   const ElementwiseParams params{
       .function = op.function, .activation = op.activation, .walk = MakeWalk<kViews>(views)};
 
-  if (floats && HasWideForm(op.function)) {
+  if (floats && HasWideForm(op.function) &&
+      (IsFloat(views[0].dtype) || views[0].dtype == DType::kBool)) {
     if (FloatLanes(views, /*or_repeats=*/true) > 1) {
       return offer("element-wise in packs", WideElementwiseKernel(false),
                    WithLanes(params, views, {views[0].rank() - 1, 1}));

@@ -66,9 +66,12 @@ __global__ void __launch_bounds__(256) Wide(const __grid_constant__ ElementwiseP
     }
   });
   if (!kStrided || p.lanes[0].packed) return StoreFloats<kFloatLanes>(p.y, offsets[0], result);
-  for_lanes([&](int lane) {
-    StoreFloats<1>(p.y, offsets[0] + int64_t{lane} * p.lanes[0].stride, {result[lane]});
-  });
+  const auto at = [&](int lane) { return offsets[0] + int64_t{lane} * p.lanes[0].stride; };
+  if (p.y.dtype == DType::kBool) {
+    for_lanes([&](int lane) { Elements<bool>(p.y)[at(lane)] = result[lane] != 0; });
+  } else {
+    for_lanes([&](int lane) { StoreFloats<1>(p.y, at(lane), {result[lane]}); });
+  }
 }
 
 template <class Value>

@@ -33,10 +33,13 @@ constexpr bool HasWideForm(Function function) {
   return function == kIdentity || function == kAbs || function == kNeg || function == kSqrt ||
          function == kExp || function == kErf || function == kMish || function == kAdd ||
          function == kSub || function == kMul || function == kDiv || function == kMax ||
-         function == kMin || function == kPrelu || function == kElu || function == kMulAdd;
+         function == kMin || function == kPrelu || function == kElu || function == kMulAdd ||
+         function == kPow || function == kLog || function == kSoftplus || function == kEqual ||
+         function == kLess || function == kLessOrEqual;
 }
 
-// kFloatLanes floats a thread. Unless `strided`, each operand's lanes are packed or of stride 0.
+// kFloatLanes floats a thread. Unless `strided`, each operand's lanes are packed or of stride 0,
+// and the result is floats.
 auto WideElementwiseKernel(bool strided) -> void (*)(ElementwiseParams);
 auto ElementwiseKernel(bool floats) -> void (*)(ElementwiseParams);
 

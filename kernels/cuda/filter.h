@@ -4,8 +4,8 @@
 //            registers, four rows a load -> FMAs -> any pixel type.
 // Tiled:     one run, with any taps whose halo fits shared memory.
 // Streaming: for few rows of taps, where memory is the limit. A thread loads one column of the
-// halo,
-//            and has any next run's loads in flight while it computes. Taps wait in shared memory.
+//            halo, and has any next run's loads in flight while it computes. Taps wait in shared
+//            memory.
 #pragma once
 
 #include "kernels/cuda/strips.h"

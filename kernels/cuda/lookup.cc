@@ -35,17 +35,23 @@ void OfferKernels(const Interpolate&, TaskBuilder& task) {
   View x = step.input().view;
   const int lanes = HasPacks(x, 1, kFloatLanes) && HasPacks(y, 1, kFloatLanes) ? kFloatLanes : 1;
   InterpolateParams params{.rows = TakeAxis(x, 2, y.shape[2]),
-                           .columns = TakeAxis(x, 3, y.shape[3])};
-  std::vector<View> views = {y, x};
+                           .columns = TakeAxis(x, 3, y.shape[3]),
+                           .out_height = static_cast<int>(y.shape[2]),
+                           .y_row_stride = static_cast<int>(y.strides[2])};
   for (int table = 0; table < std::ssize(params.tables); ++table) {
-    View& view = views.emplace_back(View{.shape = y.shape, .strides = Dims(y.rank(), 0)});
-    view.strides[2 + table / 2] = step.input(1 + table).view.strides[0];
+    params.table_strides[table] = static_cast<int>(step.input(1 + table).view.strides[0]);
   }
-  for (View& view : views) view = FirstOfEach(view, 1, lanes);
-  params.walk = MakeWalk<6>(Coalesce(std::move(views)));
+  std::vector<View> views = {y,
+                             x,
+                             {.shape = y.shape, .strides = {0, 0, 1, 0}},
+                             {.shape = y.shape, .strides = {0, 0, 0, 1}}};
+  const int rows = InterpolateParams::RowsPerThread(lanes);
+  for (View& view : views)
+    view = FirstOfEach(view, 1, lanes).Sliced(2, 0, CeilDiv(y.shape[2], rows), rows);
+  params.walk = MakeWalk<4>(Coalesce(std::move(views)));
   task.Offer(task.Launching(lanes > 1 ? "interpolate in packs" : "interpolate",
-                            InterpolateKernel(lanes), task.GridFor(params.walk.count), params,
-                            [step](InterpolateParams& bound, const Bindings& bindings) {
+                            InterpolateKernel(x.dtype, lanes), task.GridFor(params.walk.count),
+                            params, [step](InterpolateParams& bound, const Bindings& bindings) {
                               BindXY(step.input(), step.output())(bound, bindings);
                               for (int i = 0; i < std::ssize(bound.tables); ++i) {
                                 bound.tables[i] = ArrayOf(step.input(1 + i), bindings);

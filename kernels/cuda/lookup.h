@@ -1,4 +1,4 @@
-// Kernels that read where a table tells them to: Gather and Interpolate. A thread for each result.
+// Kernels that read where a table tells them to: Gather and Interpolate.
 #pragma once
 
 #include "kernels/cuda/walk.h"
@@ -18,13 +18,19 @@ struct GatherParams {
 };
 
 struct InterpolateParams {
+  // Single values share their index arithmetic with those below them.
+  static constexpr int RowsPerThread(int lanes) { return lanes == 1 ? 4 : 1; }
+
   Array x, y;
   std::array<Array, 4> tables;  // In the order of the operation's inputs.
+  std::array<int, 4> table_strides{};
   IndexedAxis rows, columns;
-  Walk<6> walk;  // y, x at its first pixel, the tables.
+  int out_height = 0;
+  int y_row_stride = 0;
+  Walk<4> walk;  // y, x at its first pixel, the row and the column.
 };
 
 auto GatherKernel() -> void (*)(GatherParams);
-auto InterpolateKernel(int lanes) -> void (*)(InterpolateParams);
+auto InterpolateKernel(DType dtype, int lanes) -> void (*)(InterpolateParams);
 
 }  // namespace convlane::cuda

@@ -10,6 +10,26 @@ constexpr int kLoadsPerThread = 8;
 
 using Quad = Pack<float, 4>;
 
+// A block's part of the work.
+struct Share {
+  int tile_row, tile_column;
+  int depth;
+  int64_t y_origin, a_origin, b_origin;
+};
+
+__device__ __forceinline__ Share ShareOf(const MatMulParams& p) {
+  const auto [rest, tile_column] = p.b.tiles.Divide(blockIdx.x);
+  const auto [matrix, tile_row] = p.a.tiles.Divide(rest);
+  const auto [y_origin, a_origin, b_origin] = p.batch.At(matrix);
+  const int first = blockIdx.y * p.span;
+  return {tile_row,
+          tile_column,
+          min(p.span, p.depth - first),
+          y_origin + int64_t{blockIdx.y} * p.split_stride,
+          a_origin + int64_t{first} * p.a.depth_stride,
+          b_origin + int64_t{first} * p.b.depth_stride};
+}
+
 // Adds up the slices of a tile, and stores it with adjacent threads along y's closer axis.
 template <int kSlices, int kTile>
 __device__ __forceinline__ void StoreTile(const MatMulParams& p,
@@ -98,9 +118,7 @@ __global__ void __launch_bounds__(kThreads) MatMul(const __grid_constant__ MatMu
     float sums[kSlices][kTile][kTile + 1];
   } shared;
 
-  const auto [rest, tile_column] = p.b.tiles.Divide(blockIdx.x);
-  const auto [matrix, tile_row] = p.a.tiles.Divide(rest);
-  const auto [y_origin, a_origin, b_origin] = p.batch.At(matrix);
+  const auto [tile_row, tile_column, depth, y_origin, a_origin, b_origin] = ShareOf(p);
   Loader a(p.a, a_origin, tile_row);
   Loader b(p.b, b_origin, tile_column);
   const int column_quad = threadIdx.x % kQuads;
@@ -109,10 +127,10 @@ __global__ void __launch_bounds__(kThreads) MatMul(const __grid_constant__ MatMu
   float sums[4][4] = {};
 
   AwaitInputs();
-  a.FetchNext(p.depth);
-  b.FetchNext(p.depth);
+  a.FetchNext(depth);
+  b.FetchNext(depth);
 #pragma unroll 1
-  for (int left = p.depth; left > 0; left -= Loader::kDepth) {
+  for (int left = depth; left > 0; left -= Loader::kDepth) {
     a.StoreTo(shared.slabs[0]);
     b.StoreTo(shared.slabs[1]);
     __syncthreads();
@@ -217,9 +235,7 @@ __global__ void __launch_bounds__(kThreads) HalfMatMul(const __grid_constant__ M
     float sums[1][kSide][kSide + 1];
   } shared;
 
-  const auto [rest, tile_column] = p.b.tiles.Divide(blockIdx.x);
-  const auto [matrix, tile_row] = p.a.tiles.Divide(rest);
-  const auto [y_origin, a_origin, b_origin] = p.batch.At(matrix);
+  const auto [tile_row, tile_column, depth, y_origin, a_origin, b_origin] = ShareOf(p);
   HalfSlabLoader a(p.a, a_origin, tile_row);
   HalfSlabLoader b(p.b, b_origin, tile_column);
   const int top = threadIdx.x / 64 * 16;
@@ -227,10 +243,10 @@ __global__ void __launch_bounds__(kThreads) HalfMatMul(const __grid_constant__ M
   float sums[4][4] = {};  // Four 16x8 results side by side.
 
   AwaitInputs();
-  a.FetchNext(p.depth);
-  b.FetchNext(p.depth);
+  a.FetchNext(depth);
+  b.FetchNext(depth);
 #pragma unroll 1
-  for (int depth_left = p.depth; depth_left > 0; depth_left -= kSide) {
+  for (int depth_left = depth; depth_left > 0; depth_left -= kSide) {
     a.StoreTo(shared.slabs[0]);
     b.StoreTo(shared.slabs[1]);
     __syncthreads();
@@ -239,13 +255,13 @@ __global__ void __launch_bounds__(kThreads) HalfMatMul(const __grid_constant__ M
       b.FetchNext(depth_left - kSide);
     }
 #pragma unroll
-    for (int depth = 0; depth < kSide; depth += 16) {
+    for (int k = 0; k < kSide; k += 16) {
       uint32_t rows[4];
-      a.ReadFragment(shared.slabs[0], top, depth, rows);
+      a.ReadFragment(shared.slabs[0], top, k, rows);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         uint32_t columns[4];
-        b.ReadFragment(shared.slabs[1], left + 8 * i, depth, columns);
+        b.ReadFragment(shared.slabs[1], left + 8 * i, k, columns);
         WarpMultiply(sums[i], rows, columns[0], columns[2]);
         WarpMultiply(sums[i + 1], rows, columns[1], columns[3]);
       }

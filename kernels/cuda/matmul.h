@@ -34,7 +34,10 @@ struct MatMulParams {
   int y_row_stride = 0;
   int y_column_stride = 0;
   int depth = 0;
-  Walk<3> batch;  // y, a, b.
+  // Long sums of few results are split: blockIdx.y takes this much of the depth.
+  int span = 0;
+  int split_stride = 0;  // In y.
+  Walk<3> batch;         // y, a, b.
 };
 
 auto MatMulKernel(int tile) -> void (*)(MatMulParams);

@@ -12,7 +12,7 @@
 namespace convlane::cuda {
 namespace {
 
-// Up to this many taps, reading each whole window of packs may beat two passes.
+// Up to this many taps, reading each whole window may beat two passes.
 constexpr int kMostDirectTaps = 25;
 // How far past a pool its siblings are looked for.
 constexpr int kSearchedSteps = 16;
@@ -66,21 +66,38 @@ Kernel DirectKernel(const Pool& op, const TaskBuilder& task) {
                         task.GridFor(params.count), params, BindXY(step.input(), step.output()));
 }
 
+int64_t Area(const Pool& op, int (Window::*size)() const) {
+  int64_t area = 1;
+  for (const Window& window : op.windows)
+    area = std::min<int64_t>(area * (window.*size)(), INT32_MAX);
+  return area;
+}
+
 bool Slides(const Pool& op) {
-  return !Averages(op) && op.windows.size() == 2 && op.windows[0].taps() >= 3 &&
+  return !Averages(op) && op.windows.size() == 2 &&
          std::ranges::all_of(op.windows, [](const Window& window) {
-           return window.stride() == 1 && window.dilation() == 1 &&
+           return window.stride() <= window.taps() && window.dilation() == 1 &&
                   window.pad_before() < window.taps() && window.overhang() < window.taps();
          });
 }
 
+// Sliding finds every window's maximum, also of those that a stride skips.
+bool PrefersSliding(const Pool& op, int lanes) {
+  const int64_t taps = Area(op, &Window::taps);
+  const int64_t skipped = Area(op, &Window::stride);
+  if (lanes == 1) return taps > 1 && (skipped <= 4 || taps >= 4 * skipped);
+  return skipped == 1 ? taps >= 9 : taps > kMostDirectTaps && taps >= 8 * skipped;
+}
+
 std::optional<Kernel> SlidingKernel(const Pool& op, const TaskBuilder& task) {
   constexpr int kThreads = SlidingMaxParams::kMaxThreads;
-  if (!Slides(op)) return std::nullopt;
   const Step& step = task.step();
   const int lanes = LanesOf(step);
+  if (!Slides(op) || !PrefersSliding(op, lanes)) return std::nullopt;
   const View x = ChannelPacks(step.input(), lanes);
-  const View y = ChannelPacks(step.output(), lanes);
+  View y = ChannelPacks(step.output(), lanes);
+  for (const int axis : {0, 1})
+    y.shape[2 + axis] = (y.shape[2 + axis] - 1) * op.windows[axis].stride() + 1;
   const int64_t reach = op.windows[1].taps() - 1;
   int chunk = ChunkOf(x, lanes > 1 ? kPacksPerChunk : 8);
   while (chunk > 1 && reach * chunk > kThreads / 2) chunk /= 2;
@@ -95,6 +112,8 @@ std::optional<Kernel> SlidingKernel(const Pool& op, const TaskBuilder& task) {
       .tap_columns = op.windows[1].taps(),
       .pad_top = op.windows[0].pad_before(),
       .pad_left = op.windows[1].pad_before(),
+      .stride_down = Divisor(op.windows[0].stride()),
+      .stride_across = Divisor(op.windows[1].stride()),
       .strips = MakeStrips(
           x, y,
           {.chunk = chunk, .rows = SlidingMaxParams::RowsPerTile(lanes > 1), .columns = columns}),
@@ -114,8 +133,8 @@ std::optional<int> NestedRadius(const Step& step) {
     return std::nullopt;
   const int radius = op->windows[0].taps() / 2;
   const bool centred = std::ranges::all_of(op->windows, [&](const Window& window) {
-    return window.taps() == 2 * radius + 1 && window.pad_before() == radius &&
-           window.out() == window.in();
+    return radius > 0 && window.stride() == 1 && window.taps() == 2 * radius + 1 &&
+           window.pad_before() == radius && window.out() == window.in();
   });
   const bool fits = radius <= NestedMaxParams::kMaxRadius &&
                     op->windows[1].in() <= NestedMaxParams::kMaxThreads / kPacksPerChunk;
@@ -187,11 +206,35 @@ class Pyramid {
   std::vector<Level> levels_;
 };
 
-bool IsGlobalAverage(const Pool& op) {
-  return Averages(op) && std::ranges::all_of(op.windows, [](const Window& window) {
-           return window.out() == 1 && window.taps() == window.in() && window.dilation() == 1 &&
-                  window.pad_before() == 0;
-         });
+// Large windows that lie inside the image are too few for a thread each, and so get a team.
+bool IsMeanOfWindows(const Pool& op, const View& y) {
+  constexpr int kLeastTaps = 64;
+  constexpr int kMostResults = 1 << 18;
+  const auto inside = [](const Window& window) {
+    return window.pad_before() == 0 && window.overhang() <= 0;
+  };
+  const bool global = Area(op, &Window::out) == 1;
+  return Averages(op) && std::ranges::all_of(op.windows, inside) &&
+         2 + 2 * op.windows.size() <= kMaxRank &&
+         (global || (Area(op, &Window::taps) >= kLeastTaps && y.elements() <= kMostResults));
+}
+
+// Each window's taps become further axes of x.
+void OfferMeanOfWindows(const Pool& op, TaskBuilder& task) {
+  Operand x = task.step().input();
+  Operand y = task.step().output();
+  Reduce mean{.reduction = Reduction::kMean};
+  for (int axis = 2; const Window& window : op.windows) {
+    const int64_t stride = x.view.strides[axis];
+    mean.axes.push_back(x.view.rank());
+    x.view.shape[axis] = window.out();
+    x.view.strides[axis++] = stride * window.stride();
+    x.view.shape.push_back(window.taps());
+    x.view.strides.push_back(stride * window.dilation());
+    y.view.shape.push_back(1);
+    y.view.strides.push_back(0);
+  }
+  task.Offer(ReduceKernels(mean, x, y, task));
 }
 
 }  // namespace
@@ -209,11 +252,7 @@ std::vector<int> GroupPools(std::span<const Step> steps, int first,
 }
 
 void OfferKernels(const Pool& op, TaskBuilder& task) {
-  if (IsGlobalAverage(op)) {
-    Reduce mean{.reduction = Reduction::kMean};
-    for (int axis = 0; axis < std::ssize(op.windows); ++axis) mean.axes.push_back(2 + axis);
-    return OfferKernels(mean, task);
-  }
+  if (IsMeanOfWindows(op, task.step().output().view)) return OfferMeanOfWindows(op, task);
   if (Pyramid pyramid; pyramid.Add(task.step())) {
     for (int i = 1; i < task.step_count(); ++i) pyramid.Add(task.step(i));
     task.Offer(pyramid.ToKernel(task));
@@ -221,8 +260,7 @@ void OfferKernels(const Pool& op, TaskBuilder& task) {
   }
   const std::optional<Kernel> sliding = SlidingKernel(op, task);
   if (sliding) task.Offer(*sliding);
-  if (!sliding || (LanesOf(task.step()) > 1 &&
-                   int64_t{op.windows[0].taps()} * op.windows[1].taps() <= kMostDirectTaps)) {
+  if (!sliding || Area(op, &Window::taps) <= kMostDirectTaps) {
     task.Offer(DirectKernel(op, task));
   }
 }

@@ -217,15 +217,27 @@ __global__ void __launch_bounds__(SlidingMaxParams::kMaxThreads)
   for (int i = 0; i < kRows; ++i) tall[i][threadIdx.x] = best[i];
   __syncthreads();
 
-  if (!strips.Stores(tile, threadIdx.x)) return;
+  const auto [out_pixel, skipped] = p.stride_across.Divide(column.pixel);
+  if (!strips.Stores(tile, threadIdx.x) || skipped != 0) return;
 #pragma unroll 1
   for (int tap = 1; tap < p.tap_columns; ++tap) {
     const int neighbour = threadIdx.x + tap * strips.chunk.value();
 #pragma unroll
     for (int i = 0; i < kRows; ++i) best[i] = Max(best[i], tall[i][neighbour]);
   }
+  const Strips::Column result{column.image, column.channel, out_pixel};
   C::VisitStorage(p.y.dtype, [&]<class Stored>(Stored) {
-    Stored* y = Elements<Stored>(p.y) + OffsetOf(column, tile.top, p.y_strides);
+    if (p.stride_down.value() > 1) {
+      Stored* y = Elements<Stored>(p.y) + OffsetOf(result, 0, p.y_strides);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const auto [row, between] = p.stride_down.Divide(tile.top + i);
+        if (between == 0 && i < strips.out_height - tile.top)
+          best[i].NegatedIf(p.minimum).Write(y + int64_t{row} * p.y_strides.row);
+      }
+      return;
+    }
+    Stored* y = Elements<Stored>(p.y) + OffsetOf(result, tile.top, p.y_strides);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       if (i >= strips.out_height - tile.top) break;
@@ -294,7 +306,8 @@ auto SlidingMaxFor(int tap_rows) -> void (*)(SlidingMaxParams) {
     if (tap_rows >= 16) return SlidingMax<T, kWords, 16>;
   }
   if (tap_rows >= 9) return SlidingMax<T, kWords, 9>;
-  return tap_rows >= 5 ? SlidingMax<T, kWords, 5> : SlidingMax<T, kWords, 3>;
+  if (tap_rows >= 5) return SlidingMax<T, kWords, 5>;
+  return tap_rows >= 3 ? SlidingMax<T, kWords, 3> : SlidingMax<T, kWords, 1>;
 }
 
 }  // namespace

@@ -36,10 +36,10 @@ struct PoolParams {
 
 auto PoolKernel(DType dtype, bool packs) -> void (*)(PoolParams);
 
-// A maximum of stride 1 over rows and then over columns, of pixels or of 16-byte packs of floats.
+// A maximum over rows and then over columns, of pixels or of 16-byte packs of floats.
 // Tile:   RowsPerTile() rows of Strips; a thread for each column, the halo's too.
 // Path:   a column -> registers, its sliding maximum by doubling -> shared -> maximum across.
-// Limits: two spatial axes, no dilation, at least 3 rows of taps; every window meets the image.
+// Limits: two spatial axes, no dilation; every window meets the image.
 struct SlidingMaxParams {
   static constexpr int kMaxThreads = 256;
   static constexpr int RowsPerTile(bool packs) { return packs ? 8 : 16; }
@@ -50,7 +50,8 @@ struct SlidingMaxParams {
   int tap_columns = 0;
   int pad_top = 0;
   int pad_left = 0;
-  Strips strips;
+  Divisor stride_down, stride_across;
+  Strips strips;  // As if the strides were 1.
   ImageStrides x_strides, y_strides;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/tasks.h"
@@ -82,10 +83,24 @@ class Crew {
     crew.teams_.interleave_bits = widest_interleave_bits_;
     crew.teams_.member_bits =
         std::min(teams_.member_bits, CeilLog2(kMaxTeamThreads / 2) - widest_interleave_bits_);
-    const int64_t room =
-        std::clamp<int64_t>(4 * target_.multiprocessors / crew.grid().blocks.x, 1, kMostSplits);
+    // What the registers allow: a normalisation's four views of packs take twice as many.
+    const int resident = kViews * lanes_ > 2 * kFloatLanes ? 2 : 4;
+    const int64_t room = std::clamp<int64_t>(
+        resident * target_.multiprocessors / crew.grid().blocks.x, 1, kMostSplits);
     crew.teams_.span =
         static_cast<int>(CeilDiv(int64_t{teams_.span}, std::min(room, crew.rounds())));
+    return crew;
+  }
+
+  // With as few members as read whole sectors, while there are groups enough to fill the GPU. What
+  // reads its values once spends less on joining them so.
+  Crew Thinned() const {
+    Crew crew = *this;
+    const int64_t busy = int64_t{target_.multiprocessors} * kBusyThreads;
+    while (teams_.interleave_bits == 0 && crew.teams_.member_bits > 2 && crew.rounds() <= 4 &&
+           (int64_t{teams_.groups.count} << crew.teams_.member_bits) > busy) {
+      --crew.teams_.member_bits;
+    }
     return crew;
   }
 
@@ -114,14 +129,37 @@ class Crew {
   Teams<kViews> teams_;
 };
 
-// Offers one launch, two, or both where only timing can tell.
+// One launch, two, or both where only timing can tell.
 template <int kViews>
-void OfferWholeOrSplit(const Crew<kViews>& crew, TaskBuilder& task, auto whole, auto in_two) {
+std::vector<Kernel> WholeOrSplit(const Crew<kViews>& crew, auto whole, auto in_two) {
   const Crew<kViews> split = crew.Split();
   const int64_t saved = split.splits() > 1 ? crew.rounds() - split.rounds() : 0;
-  if (saved <= kRoundsPerLaunch) task.Offer(whole());
-  if (saved > 0) task.Offer(in_two(split));
-  if (saved > kRoundsPerLaunch && saved <= 4 * kRoundsPerLaunch) task.Offer(whole());
+  std::vector<Kernel> kernels;
+  if (saved <= kRoundsPerLaunch) kernels.push_back(whole());
+  if (saved > 0) kernels.push_back(in_two(split));
+  if (saved > kRoundsPerLaunch && saved <= 4 * kRoundsPerLaunch) kernels.push_back(whole());
+  return kernels;
+}
+
+// A crew with a member for each pack, if the groups are contiguous and a block holds one.
+template <int kViews>
+std::optional<Crew<kViews>> CrewInRegisters(const Parted& parts, const Target& target) {
+  if (parts.along[0].rank() > 1 || FloatLanes(parts.along) == 1 ||
+      !Crew<kViews>::KeepsPacksAligned(parts.others) ||
+      parts.along[0].elements() > int64_t{kMaxTeamThreads} * kFloatLanes) {
+    return std::nullopt;
+  }
+  return Crew<kViews>({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},
+                      /*packs=*/false, target)
+      .OneEach();
+}
+
+// Fills in the parameters `x`, `y` and `measures`.
+auto BindMeasures(const Operand& x, const Operand& y, const Operand& measures) {
+  return [=](auto& params, const Bindings& bindings) {
+    BindXY(x, y)(params, bindings);
+    params.measures = bindings.Address(measures);
+  };
 }
 
 template <int kViews>
@@ -139,8 +177,8 @@ Kernel ReduceLaunch(ReduceParams params, const Crew<2>& crew, const Operand& x, 
 }
 
 // The first launch leaves [split, groups...] partial results, and the second reduces those.
-Kernel ReduceInTwo(const ReduceParams& params, const Parted& parts, TaskBuilder& task) {
-  const Operand& x = task.step().input();
+Kernel ReduceInTwo(const ReduceParams& params, const Parted& parts, const Operand& x,
+                   const Operand& result, TaskBuilder& task) {
   const View& y = parts.others[1];
   const View results =
       View::Dense(y.type().WithDType(IsFloat(y.dtype) ? DType::kFloat32 : DType::kInt64));
@@ -154,44 +192,84 @@ Kernel ReduceInTwo(const ReduceParams& params, const Parted& parts, TaskBuilder&
   return Then(ReduceLaunch({.reduction = params.reduction,
                             .split_stride = static_cast<int>(results.elements())},
                            first, x, partials, task),
-              ReduceLaunch(params, second, partials, task.step().output(), task));
+              ReduceLaunch(params, second, partials, result, task));
+}
+
+Kernel FindInTwo(ReduceParams params, const Crew<2>& split, const Operand& x, const Operand& y,
+                 TaskBuilder& task) {
+  const Operand measures =
+      task.AddWorkspace(DType::kInt64, int64_t{2} * split.splits() * split.teams().groups.count);
+  params.splits = split.splits();
+  params.teams = split.teams();
+  const auto launch = [&](std::string name, Phase phase) {
+    Grid grid = split.grid();
+    if (phase == Phase::kApply) grid.blocks.y = 1;
+    params.phase = phase;
+    return task.Launching(std::move(name), ReduceKernel(params.reduction, x.view.dtype, 1), grid,
+                          params, BindMeasures(x, y, measures));
+  };
+  return Then(launch(Name("reduce", split), Phase::kMeasure), launch("reduce", Phase::kApply));
 }
 
 }  // namespace
 
-void OfferKernels(const Reduce& op, TaskBuilder& task) {
-  const Operand& x = task.step().input();
-  const Operand& y = task.step().output();
+std::vector<Kernel> ReduceKernels(const Reduce& op, const Operand& x, const Operand& y,
+                                  TaskBuilder& task) {
   const Parted parts = Part({x.view, y.view.BroadcastTo(x.view.shape)}, op.axes);
-  const Crew<2> crew(parts, /*packs=*/true, task.target());
+  const Crew<2> crew = Crew<2>(parts, /*packs=*/true, task.target()).Thinned();
   const ReduceParams params{
       .reduction = op.reduction,
       .divisor = op.reduction == Reduction::kMean ? crew.teams().values.count : 1};
-  const auto whole = [&] { return ReduceLaunch(params, crew, x, y, task); };
-  if (op.reduction == Reduction::kArgMax || op.reduction == Reduction::kArgMin) {
-    return task.Offer(whole());
-  }
-  OfferWholeOrSplit(crew, task, whole,
-                    [&](const Crew<2>&) { return ReduceInTwo(params, parts, task); });
+  const bool finds = op.reduction == Reduction::kArgMax || op.reduction == Reduction::kArgMin;
+  return WholeOrSplit(
+      crew, [&] { return ReduceLaunch(params, crew, x, y, task); },
+      [&](const Crew<2>& split) {
+        return finds ? FindInTwo(params, split, x, y, task)
+                     : ReduceInTwo(params, parts, x, y, task);
+      });
+}
+
+void OfferKernels(const Reduce& op, TaskBuilder& task) {
+  task.Offer(ReduceKernels(op, task.step().input(), task.step().output(), task));
 }
 
 void OfferKernels(const Softmax& op, TaskBuilder& task) {
   const Operand& x = task.step().input();
   const Operand& y = task.step().output();
-  const Crew<2> crew(Part({x.view, y.view}, {op.axis}), /*packs=*/false, task.target());
-  task.Offer(task.Launching("softmax", SoftmaxKernel(crew.rounds() == 1), crew.grid(),
-                            SoftmaxParams{.log = op.log, .teams = crew.teams()}, BindXY(x, y)));
+  const Parted parts = Part({x.view, y.view}, {op.axis});
+  const auto whole = [&](std::string name, void (*kernel)(SoftmaxParams), const Crew<2>& crew) {
+    return task.Launching(std::move(name), kernel, crew.grid(),
+                          SoftmaxParams{.log = op.log, .teams = crew.teams()}, BindXY(x, y));
+  };
+  if (const auto crew = CrewInRegisters<2>(parts, task.target())) {
+    return task.Offer(whole("softmax in registers", SoftmaxPacksKernel(), *crew));
+  }
+  const Crew<2> crew(parts, /*packs=*/false, task.target());
+  task.Offer(WholeOrSplit(
+      crew, [&] { return whole("softmax", SoftmaxKernel(crew.rounds() == 1), crew); },
+      [&](const Crew<2>& split) {
+        const Operand measures =
+            task.AddWorkspace(DType::kFloat32, 2 * parts.others[0].elements() * split.splits());
+        const auto launch = [&](std::string name, Phase phase) {
+          return task.Launching(
+              std::move(name), SoftmaxKernel(false), split.grid(),
+              SoftmaxParams{.phase = phase, .log = op.log, .teams = split.teams()},
+              BindMeasures(x, y, measures));
+        };
+        return Then(launch(Name("powers", split), Phase::kMeasure),
+                    launch("softmax", Phase::kApply));
+      }));
 }
 
 void OfferKernels(const Normalize& op, TaskBuilder& task) {
-  using enum NormalizeParams::Phase;
+  using enum Phase;
   const Step& step = task.step();
   const Parted parts = Part(
       {step.input().view, step.output().view, step.input(1).view, step.input(2).view}, op.axes);
   const Dims repeats(parts.along[0].rank(), 0);
   const bool affine_varies = parts.along[2].strides != repeats || parts.along[3].strides != repeats;
   const auto launch = [&](std::string name, void (*kernel)(NormalizeParams), const Crew<4>& crew,
-                          NormalizeParams::Phase phase = kWhole, const Operand& moments = {}) {
+                          Phase phase = kWhole, const Operand& moments = {}) {
     return task.Launching(std::move(name), kernel, crew.grid(),
                           NormalizeParams{.phase = phase,
                                           .affine_varies = affine_varies,
@@ -206,23 +284,19 @@ void OfferKernels(const Normalize& op, TaskBuilder& task) {
                           });
   };
 
-  if (parts.along[0].rank() == 1 && FloatLanes(parts.along) > 1 &&
-      Crew<4>::KeepsPacksAligned(parts.others) &&
-      parts.along[0].elements() <= int64_t{kMaxTeamThreads} * kFloatLanes) {
-    const Crew<4> crew({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},
-                       /*packs=*/false, task.target());
-    return task.Offer(launch("normalize in registers", NormalizePacksKernel(), crew.OneEach()));
+  if (const auto crew = CrewInRegisters<4>(parts, task.target())) {
+    return task.Offer(launch("normalize in registers", NormalizePacksKernel(), *crew));
   }
   const Crew<4> crew(parts, /*packs=*/true, task.target());
   const auto kernel = NormalizeKernel(crew.lanes());
-  OfferWholeOrSplit(
-      crew, task, [&] { return launch(Name("normalize", crew), kernel, crew); },
+  task.Offer(WholeOrSplit(
+      crew, [&] { return launch(Name("normalize", crew), kernel, crew); },
       [&](const Crew<4>& split) {
         const Operand moments =
             task.AddWorkspace(DType::kFloat32, 2 * parts.others[0].elements() * split.splits());
         return Then(launch(Name("moments", split), kernel, split, kMeasure, moments),
                     launch("normalize", kernel, split, kApply, moments));
-      });
+      }));
 }
 
 }  // namespace convlane::cuda

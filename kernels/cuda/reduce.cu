@@ -56,9 +56,16 @@ __global__ void __launch_bounds__(kMaxTeamThreads) Find(const __grid_constant__ 
     return ArgPrefers(a, b, p.reduction == Reduction::kArgMax) ? a : b;
   };
   Ranked<Value> best{IdentityOf<Value>(p.reduction), INT32_MAX};
+  const auto best_of = [&](int split) -> Ranked<Value>& {
+    return static_cast<Ranked<Value>*>(
+        p.measures)[int64_t{split} * p.teams.groups.count + member.group()];
+  };
 
   AwaitInputs();
-  if constexpr (std::is_same_v<Value, float>) {
+  if (p.phase == Phase::kApply) {
+    for (int split = member.rank(); split < p.splits; split += member.size())
+      best = join(best, best_of(split));
+  } else if constexpr (std::is_same_v<Value, float>) {
     member.ForEach([&](const auto& at) { return Fetch<1>(p.x, at[0]); },
                    [&](Fetched<1> fetched, const auto&, auto place) {
                      best = join(best, {Unpack(fetched, p.x.dtype)[0], place.number});
@@ -69,7 +76,12 @@ __global__ void __launch_bounds__(kMaxTeamThreads) Find(const __grid_constant__ 
         [&](Value value, const auto&, auto place) { best = join(best, {value, place.number}); });
   }
   best = member.Joined(best, join);
-  if (member.leads()) Elements<int64_t>(p.y)[member.origin()[1]] = best.index;
+  if (!member.leads()) return;
+  if (p.phase == Phase::kMeasure) {
+    best_of(blockIdx.y) = best;
+  } else {
+    Elements<int64_t>(p.y)[member.origin()[1]] = best.index;
+  }
 }
 
 // A group that takes one round of loads stays in registers. A longer one is read three times, all
@@ -100,23 +112,68 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
                      kept_for[place.slot] = at[1];
                    });
   }
+  Phase phase = p.phase;
+  if (kOneRound) phase = Phase::kWhole;
+  const auto measure_of = [&](int split) -> float2& {
+    return static_cast<float2*>(p.measures)[int64_t{split} * p.teams.groups.count + member.group()];
+  };
+  // Calls `use(maximum, sum of powers)` for each of the member's parts: splits, or single values.
+  const auto for_parts = [&](auto use) {
+    if (phase == Phase::kApply) {
+      for (int split = member.rank(); split < gridDim.y; split += member.size()) {
+        use(measure_of(split).x, measure_of(split).y);
+      }
+    } else {
+      for_values([&](float x, int64_t) { use(x, 1.0F); });
+    }
+  };
   float peak = -INFINITY;
-  for_values([&](float x, int64_t) { peak = fmaxf(peak, x); });
+  for_parts([&](float x, float) { peak = fmaxf(peak, x); });
   peak = member.Joined(peak, [](float a, float b) { return fmaxf(a, b); });
+  // A split may be wholly masked where its group is not.
+  const float shift = phase == Phase::kMeasure && peak == -INFINITY ? 0 : peak;
   float sum = 0;
-  for_values([&](float x, int64_t) { sum += expf(x - peak); });
+  for_parts([&](float x, float weight) { sum += weight * expf(x - shift); });
   sum = member.Sum({sum})[0];
+  if (phase == Phase::kMeasure) {
+    if (member.leads()) measure_of(blockIdx.y) = {peak, sum};
+    return;
+  }
   const float factor = p.log ? logf(sum) : 1 / sum;
   for_values([&](float x, int64_t y) {
     StoreFloats<1>(p.y, y, {p.log ? x - peak - factor : expf(x - peak) * factor});
   });
 }
 
+__global__ void __launch_bounds__(kMaxTeamThreads)
+    SoftmaxPacks(const __grid_constant__ SoftmaxParams p) {
+  const Member<2> member(p.teams);
+  const bool live = member.has_values();
+  auto at = member.origin();
+  for (int64_t& offset : at) offset += live ? member.rank() * kFloatLanes : 0;
+
+  AwaitInputs();
+  Floats<kFloatLanes> x = Unpack(Fetch<kFloatLanes>(p.x, at[0]), p.x.dtype);
+  float peak = -INFINITY;
+  for (const float value : x) peak = fmaxf(peak, value);
+  peak = member.Joined(peak, [](float a, float b) { return fmaxf(a, b); });
+  float sum = 0;
+  for (float& value : x) {
+    const float power = expf(value - peak);
+    value = p.log ? value - peak : power;
+    sum += power;
+  }
+  sum = member.Sum({live ? sum : 0})[0];
+  const float factor = p.log ? logf(sum) : 1 / sum;
+  for (float& value : x) value = p.log ? value - factor : value * factor;
+  if (live) StoreFloats<kFloatLanes>(p.y, at[1], x);
+}
+
 // Deviations are summed from the mean, for a mean of squares loses a small variance.
 template <int kLanes>
 __global__ void __launch_bounds__(kMaxTeamThreads)
     Normalize(const __grid_constant__ NormalizeParams p) {
-  using enum NormalizeParams::Phase;
+  using enum Phase;
   using Lanes = Floats<kLanes>;
   const Member<4, kLanes> member(p.teams);
   const int count = p.teams.values.count;
@@ -133,32 +190,39 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   };
   const auto square = [](float x) { return x * x; };
 
-  AwaitInputs();
-  Lanes mean{};
-  if (p.phase == kApply) {
-    for (int split = member.rank(); split < gridDim.y; split += member.size()) {
-      for_lanes([&](int i) { mean[i] += count_in(split) * moments_of(split)[i].x; });
-    }
-  } else {
-    member.ForEachFloat(
-        p.x, [&](const Lanes& x, const auto&) { for_lanes([&](int i) { mean[i] += x[i]; }); });
-  }
-  mean = member.Sum(mean);
-  for_lanes([&](int i) { mean[i] /= p.phase == kMeasure ? count_in(blockIdx.y) : count; });
-
+  // A member reads its parts, values or splits, only once: it measures them from the first.
+  float own_count = 0;
+  Lanes origin{};
+  Lanes offset{};
   Lanes spread{};
+  const auto add = [&](int i, float part_count, float2 moments) {
+    if (own_count == 0) origin[i] = moments.x;
+    offset[i] += part_count * (moments.x - origin[i]);
+    spread[i] += moments.y + part_count * square(moments.x - origin[i]);
+  };
+
+  AwaitInputs();
   if (p.phase == kApply) {
     for (int split = member.rank(); split < gridDim.y; split += member.size()) {
-      for_lanes([&](int i) {
-        const float2 part = moments_of(split)[i];
-        spread[i] += part.y + count_in(split) * square(part.x - mean[i]);
-      });
+      for_lanes([&](int i) { add(i, count_in(split), moments_of(split)[i]); });
+      own_count += count_in(split);
     }
   } else {
     member.ForEachFloat(p.x, [&](const Lanes& x, const auto&) {
-      for_lanes([&](int i) { spread[i] += square(x[i] - mean[i]); });
+      for_lanes([&](int i) { add(i, 1, {x[i], 0}); });
+      own_count += 1;
     });
   }
+  const float own_share = 1 / fmaxf(own_count, 1);
+  Lanes mean;
+  for_lanes([&](int i) { mean[i] = own_count * origin[i] + offset[i]; });
+  mean = member.Sum(mean);
+  for_lanes([&](int i) {
+    mean[i] /= p.phase == kMeasure ? count_in(blockIdx.y) : count;
+    const float own_offset = offset[i] * own_share;
+    const float distance = origin[i] - mean[i] + own_offset;
+    spread[i] += own_count * distance * distance - offset[i] * own_offset;
+  });
   spread = member.Sum(spread);
   if (p.phase == kMeasure) {
     if (member.leads()) for_lanes([&](int i) { moments_of(blockIdx.y)[i] = {mean[i], spread[i]}; });
@@ -231,6 +295,8 @@ auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams) {
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams) {
   return lanes == 1 ? Normalize<1> : Normalize<kFloatLanes>;
 }
+
+auto SoftmaxPacksKernel() -> void (*)(SoftmaxParams) { return SoftmaxPacks; }
 
 auto NormalizePacksKernel() -> void (*)(NormalizeParams) { return NormalizePacks; }
 

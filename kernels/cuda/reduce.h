@@ -26,24 +26,30 @@ struct Teams {
   int span = 0;  // Long groups are split: blockIdx.y takes this many values of each.
 };
 
+// Split groups take two launches: one measures each split, and the other applies all the measures.
+enum class Phase : uint8_t { kWhole, kMeasure, kApply };
+
 struct ReduceParams {
   Array x, y;
   Reduction reduction = Reduction::kSum;
   int divisor = 1;       // Of a mean.
   int split_stride = 0;  // In y, from one split's results to the next's.
+  // Indices alone have phases. Other partial results are reduced like any values.
+  void* measures = nullptr;  // [split, group] of Ranked.
+  Phase phase = Phase::kWhole;
+  int splits = 1;
   Teams<2> teams;
 };
 
 struct SoftmaxParams {
   Array x, y;
+  void* measures = nullptr;  // [split, group, {maximum, sum of powers}]
+  Phase phase = Phase::kWhole;
   bool log = false;
   Teams<2> teams;
 };
 
 struct NormalizeParams {
-  // Split groups take two launches.
-  enum class Phase : uint8_t { kWhole, kMeasure, kApply };
-
   Array x, y, scale, bias;
   float* moments = nullptr;  // [split, group, lane, {mean, sum of squared deviations}]
   Phase phase = Phase::kWhole;
@@ -57,8 +63,8 @@ auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(Reduc
 auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams);
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams);
 
-// For layer normalisation: a group is contiguous and `values` counts its packs. Each member keeps
-// one in its registers.
+// For contiguous groups, where `values` counts packs. Each member keeps one in its registers.
+auto SoftmaxPacksKernel() -> void (*)(SoftmaxParams);
 auto NormalizePacksKernel() -> void (*)(NormalizeParams);
 
 }  // namespace convlane::cuda

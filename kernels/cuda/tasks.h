@@ -29,6 +29,9 @@ class TaskBuilder {
   void AddPacking(Packing packing) { task_.packings.push_back(std::move(packing)); }
   // The expected fastest first.
   void Offer(Kernel kernel) { task_.kernels.push_back(std::move(kernel)); }
+  void Offer(std::vector<Kernel> kernels) {
+    for (Kernel& kernel : kernels) Offer(std::move(kernel));
+  }
 
   // One launch. `bind(params, bindings)` fills in the addresses.
   template <class Params, class Bind>
@@ -75,6 +78,10 @@ std::vector<int> GroupPools(std::span<const Step> steps, int first, const std::v
 // A mean at `first`, the two layers that make gates of it, and the product, if they fuse.
 std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int first);
 void OfferSqueezeExcite(TaskBuilder& task);
+
+// For families that end in a reduction, or are one of another view. The expected fastest first.
+std::vector<Kernel> ReduceKernels(const Reduce& op, const Operand& x, const Operand& y,
+                                  TaskBuilder& task);
 
 // `op` is that of the task's first step.
 void OfferKernels(const Copy& op, TaskBuilder& task);

@@ -49,7 +49,11 @@ double FloorMicros(const Workload& workload, const Program& program, const Setti
     work.bytes += buffer.constant ? buffer.constant->type().WithDType(dtype).bytes() : buffer.bytes;
   }
   work.bytes = workload.bytes.value_or(work.bytes);
-  return work.FloorMicros(settings.PeakFor(dtype));
+  // Tensor cores are no use where each channel has taps of its own.
+  const bool by_channel =
+      std::holds_alternative<Filter>(step.op()) ||
+      (std::holds_alternative<Conv>(step.op()) && step.input(Conv::kWeights).view.shape[1] == 1);
+  return work.FloorMicros(settings.PeakFor(by_channel ? DType::kFloat32 : dtype));
 }
 
 // Nothing if the trial failed, or if cuDNN left its work to our kernels.

@@ -1,6 +1,8 @@
 // Which kernels the back end chooses, which needs no GPU; and that those choices compute rightly.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -96,6 +98,10 @@ TEST_P(ChoiceTest, LargeCopiesTakeSeveralRowsAThread) {
     doubled.view = {.dtype = dtype, .shape = {301, 2, 402, 2, 3}, .strides = {1206, 0, 3, 0, 1}};
     ExpectChoice(test.From(doubled).Then(Copy{}, {}, {.layout = kDense}), 1, "copy rows in packs");
   }
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    ExpectChoice(Case().Input(kUint16, {1, 3, 300, 402}).Then(Copy{}, {}, {dtype}), 1, "copy rows");
+    ExpectChoice(Case().Input(dtype, {1, 3, 300, 402}).Then(Copy{}, {}, {kUint16}), 1, "copy rows");
+  }
 }
 
 TEST_P(ChoiceTest, ADetectorsHeadIsTransposedInTiles) {
@@ -137,6 +143,10 @@ TEST_P(ChoiceTest, LongReductionsAreSplit) {
                "reduce in packs split");
   ExpectChoice(Case().Input(kInt32, {1, 50'001}).Then(Reduce{Reduction::kMax, {1}}), 1,
                "reduce split");
+  for (const DType dtype : {kFloat16, kInt64}) {
+    ExpectChoice(Case().Input(dtype, {3, 50'001}).Then(Reduce{Reduction::kArgMin, {1}}), 1,
+                 "reduce split");
+  }
 }
 
 Case Normalized(const Dims& shape, const Dims& axes) {
@@ -252,9 +262,99 @@ TEST_P(ChoiceTest, NarrowGroupsSlide) {
   }
 }
 
-TEST_P(ChoiceTest, ALongSortUsesAWorkspace) {
+TEST_P(ChoiceTest, LongRowsAreSortedInPartsAndMerged) {
   for (const DType dtype : {kFloat32, kInt64}) {
-    ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "top k");
+    ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "sort, merge");
+    for (const int k : {3, 33'000}) {
+      ExpectChoice(Case().Input(dtype, {2, 33 * 1024 + 1}).Then(TopK{1, k, false}), 1,
+                   "sort, merge, merge");
+    }
+  }
+}
+
+TEST_P(ChoiceTest, PicturesAreConvolvedFromAPatch) {
+  for (int seed = 0; seed < 60; ++seed) {
+    Random random(seed);
+    const int64_t groups = random.Pick({1, 1, 1, 2, 3});
+    const DType dtype = random.OneIn(3) ? kFloat16 : kFloat32;
+    const int64_t stride = random.Pick({1, 1, 2});
+    const Layer layer = {
+        .channels =
+            groups * (dtype == kFloat16 ? random.Int(1, 7) : random.Pick({1, 3, 4, 5, 8, 43})),
+        .taps = {random.Int(1, 5), random.Int(2, 7)},
+        .strides = {random.Pick({1, stride}), stride},
+        .dilations = {1, random.Pick({1, 1, 3})},
+        .pads = {random.Int(0, 3), random.Int(0, 9), random.Int(0, 3), random.Int(0, 9)},
+        .groups = groups,
+        .activation = {random.OneIn(2) ? Activation::Kind::kSilu : Activation::Kind::kNone},
+        .residual = random.OneIn(3) ? Conv::Residual::kAfterActivation : Conv::Residual::kNone};
+    const Dims shape = {random.Int(1, 2), groups * random.Int(1, 3), random.Int(24, 30),
+                        stride * random.Int(90, 270)};
+    ExpectChoice(Case(seed).Input(dtype, shape, {.dense = random.OneIn(3)}).Conv(layer), 1,
+                 "patch");
+  }
+  ExpectChoice(Case().Input(kFloat32, {4, 3, 185, 250}).Conv({.channels = 56, .taps = {3, 3}}), 1,
+               "patch 4x8");
+}
+
+TEST_P(ChoiceTest, StridedAndFlatMaximaSlide) {
+  const Geometry windows[] = {{.taps = {1, 15}},
+                              {.taps = {2, 2}, .strides = {2}, .pads = {0}, .ceil_mode = true},
+                              {.taps = {3, 3}, .strides = {2}},
+                              {.taps = {17, 9}, .strides = {3, 2}},
+                              {.taps = {7, 7}, .strides = {1, 5}}};
+  for (const Geometry& window : windows) {
+    for (const DType dtype : {kUint8, kFloat16}) {
+      ExpectChoice(Case().Input(dtype, {2, 3, 37, 101}).Pool(dtype == kUint8 ? kMin : kMax, window),
+                   1, "sliding max");
+    }
+  }
+  ExpectChoice(Case().Input(kFloat16, {2, 40, 37, 71}).Pool(kMax, windows[3]), 1,
+               "sliding max in packs");
+}
+
+TEST_P(ChoiceTest, FewLargeAveragesAreReductions) {
+  for (const int channels : {3, 24}) {
+    const Geometry window = {
+        .taps = {13, 9}, .strides = {11, 12}, .dilations = {1, 2}, .pads = {0}};
+    ExpectChoice(Case().Input(kFloat16, {2, channels, 37, 45}).Pool(kAverage, window), 1, "reduce");
+  }
+}
+
+TEST_P(ChoiceTest, LongSumsOfFewProductsAreSplit) {
+  for (const DType dtype : {kFloat16, kFloat32}) {
+    for (const Layout& layout : {Layout{}, kDense}) {
+      Case test;
+      const Operand b = test.Input(dtype, {2, 3001, 70}, layout).last();
+      test.Input(dtype, {2, 5, 3001}, layout).Then(MatMul{}, {b}, {.layout = layout});
+      ExpectChoice(test, 1, dtype == kFloat16 ? "matmul mma 64x64 split" : "matmul 32x32 split");
+    }
+  }
+}
+
+TEST_P(ChoiceTest, SoftmaxStaysInRegistersOrIsSplit) {
+  for (const bool log : {false, true}) {
+    for (const int channels : {8, 72, 4096}) {
+      ExpectChoice(Case().Input(kFloat16, {2, channels, 3}).Then(Softmax{1, log}), 1,
+                   "softmax in registers");
+    }
+    ExpectChoice(Case().Input(kFloat32, {3, 40'001}).Then(Softmax{1, log}), 1, "powers split");
+  }
+  Tensor masked(*TensorType::Make(kFloat32, {1, 40'001}));
+  std::ranges::fill(masked.mutable_values<float>().first(30'000), -INFINITY);
+  std::ranges::fill(masked.mutable_values<float>().subspan(30'000), 1);
+  ExpectChoice(Case().Input(masked).Then(Softmax{1}), 1, "powers split");
+}
+
+TEST_P(ChoiceTest, LargeComparisonsTakeLanes) {
+  for (const Function function : {Function::kLess, Function::kEqual}) {
+    for (const Layout& layout : {Layout{}, kDense}) {
+      Case test;
+      const Operand other = test.Input(kFloat32, {1, 16, 9001}, layout, {.whole = true}).last();
+      test.Input(kFloat16, other.view.shape, {}, {.whole = true})
+          .Then(Elementwise{function}, {other});
+      ExpectChoice(test, 1, "element-wise in lanes");
+    }
   }
 }
 
