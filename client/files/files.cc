@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/files/npy.h"
 #include "kernels/ops/formulas.h"
+#include "kernels/ops/pages.h"
 
 namespace convlane {
 namespace {
@@ -50,6 +51,8 @@ absl::StatusOr<Tensor> ReadFile(const fs::path& path) {
     if (room > kMaxElements) {
       return AboutFile(path, absl::InvalidArgumentError("it is too large; the limit is 2 GiB"));
     }
+    contents->reserve(room);
+    AdviseHugePages(contents->data(), room);
     contents->resize(room);
     size += std::fread(contents->data() + size, 1, room - size, file);
   }

@@ -12,14 +12,30 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/library/wire.h"
+#include "kernels/ops/pages.h"
 #include "proto/inference.pb.h"
 
 namespace convlane::client {
 namespace {
 
+// Protobuf would grow a large field in steps, in small pages. It fills these strings instead.
+void MakeRoom(std::string& field, size_t bytes) {
+  field.reserve(bytes);
+  AdviseHugePages(field.data(), bytes);
+}
+void MakeRoom(google::protobuf::MessageLite& /*response*/, size_t /*bytes*/) {}
+void MakeRoom(v1::RunResponse& response, size_t bytes) {
+  MakeRoom(*response.mutable_output()->mutable_data(), bytes);
+}
+void MakeRoom(inference::ModelInferResponse& response, size_t bytes) {
+  MakeRoom(*response.add_raw_output_contents(), bytes);
+  response.mutable_raw_output_contents()->RemoveLast();  // The next to be added reuses it.
+}
+
+template <class Response>
 absl::Status Call(const Connection& connection, const std::shared_ptr<grpc::Channel>& channel,
                   std::string_view service, std::string_view method, const Slices& request,
-                  google::protobuf::MessageLite& response) {
+                  Response& response) {
   RETURN_IF_ERROR(CheckToken(connection));
   grpc::ClientContext context;
   AddToken(connection, context);
@@ -38,7 +54,9 @@ absl::Status Call(const Connection& connection, const std::shared_ptr<grpc::Chan
   }
   RETURN_IF_ERROR(status);
   grpc::ProtoBufferReader reader(&received);
-  if (response.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
+  MakeRoom(response, received.Length());
+  if (response.MergeFromBoundedZeroCopyStream(&reader, static_cast<int>(received.Length())))
+    return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the reply is not a ", response.GetTypeName()));
 }
 

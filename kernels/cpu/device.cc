@@ -1,7 +1,5 @@
 #include "kernels/cpu/device.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,6 +12,7 @@
 #include "kernels/backend/resources.h"
 #include "kernels/host/parallel.h"
 #include "kernels/ops/arithmetic.h"
+#include "kernels/ops/pages.h"
 #include "kernels/ops/program.h"
 
 namespace convlane::cpu {
@@ -85,14 +84,13 @@ class HostDevice : public Device {
   }
 
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
-    constexpr int64_t kHugePage = 2 << 20;
     // Linux would grant more than it has, and kill the process when the pages were touched.
     if (bytes > total_bytes_ - *used_bytes_) return OutOfMemory(bytes);
-    const int64_t alignment = bytes >= kHugePage ? kHugePage : kBufferAlignment;
+    const int64_t alignment = bytes >= kHugePageBytes ? kHugePageBytes : kBufferAlignment;
     const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment);
     void* data = nullptr;
     if (posix_memalign(&data, alignment, size) != 0) return OutOfMemory(bytes);
-    if (alignment == kHugePage) madvise(data, size, MADV_HUGEPAGE);  // Only advice.
+    AdviseHugePages(data, size);
     *used_bytes_ += size;
     return Memory(static_cast<std::byte*>(data), [used = used_bytes_, size](std::byte* freed) {
       std::free(freed);
