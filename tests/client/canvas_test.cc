@@ -23,8 +23,7 @@ int RedAt(const Tensor& rgb, int x, int y) {
 
 TEST(Canvas, ALineCoversWhatIsNearIt) {
   for (const Point to : {Point{35, 22}, Point{20.5F, 38}, Point{3, 20.5F}, Point{6, 2}}) {
-    Tensor rgb(TensorType::Make(DType::kUint8, {40, 40, 3}).value());
-    std::ranges::fill(rgb.mutable_bytes(), std::byte{0});
+    const Tensor rgb = Black(40, 40);
     const Point from = {20.5F, 20.5F};
     Canvas(rgb).Line(from, to, 5, {255, 255, 255});
     for (int pixel = 0; pixel < 40 * 40; ++pixel) {

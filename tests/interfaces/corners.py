@@ -4,6 +4,7 @@ It needs OpenCV and the Python client: pip install opencv-python-headless ./clie
 """
 
 import argparse
+import asyncio
 import contextlib
 import json
 import os
@@ -30,18 +31,9 @@ from features import SIZES, Operations, operations, picture
 # Milliseconds. `peer` is OpenCV or ONNX Runtime doing the same work in this process. `server` is a
 # call's time within it, of which `compute` leaves out decoding and copies. `empty` and `grpcio`
 # carry the same bytes, from C++ and from Python, to a server that does nothing. The command's time
-# includes its start and its files.
-COLUMNS = [
-    "peer",
-    "compute",
-    "server",
-    "empty",
-    "C++",
-    "grpcio",
-    "Python",
-    "tritonclient",
-    "command",
-]
+# includes its start and its files. Streams and folders give the time of one frame.
+COLUMNS = ["peer", "compute", "server", "empty", "C++"]
+COLUMNS += ["grpcio", "Python", "asyncio", "tritonclient", "command"]
 CORES = len(os.sched_getaffinity(0))
 STREAMED_FRAMES = 8
 
@@ -76,6 +68,9 @@ class Timer:
         self.address = address
         self.scratch = scratch
         self.python = convlane.Client(address)
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        self.asyncio = convlane.AsyncClient(address)
         self.triton = triton.InferenceServerClient(address)
 
     def show(self, name: str, measure: Callable[[], Row]) -> None:
@@ -126,11 +121,30 @@ class Timer:
     def command(self, *words: Any) -> Callable[[], str]:
         return partial(output, "convlane", *words, "--server", self.address)
 
+    def both_pythons(
+        self, method: str, *words: Any, **options: Any
+    ) -> dict[str, Callable[[], Any]]:
+        coroutine = partial(getattr(self.asyncio, method), *words, **options)
+        return {
+            "Python": partial(getattr(self.python, method), *words, **options),
+            "asyncio": lambda: self.loop.run_until_complete(coroutine()),
+        }
+
+    def time_load(self, pixels: np.ndarray, row: Row, *words: Any) -> Row:
+        """Adds the command's stream, which has one frame in flight."""
+        if not self.wants("command"):
+            return row
+        report = self.scratch / "report.json"
+        seconds = max(self.arguments.seconds, 5e-3 * max(row.values(), default=200))
+        flags = ["--stream", "--warmup", 0, "--duration", seconds, "--json", report]
+        self.command("load", *words, "--input", self.saved(pixels), *flags)()
+        return row | {"command": json.loads(report.read_text())["runs"][0]["latency_ms"]["p50"]}
+
     def time_operations(self, chain: Operations, pixels: np.ndarray) -> Row:
         x = np.ascontiguousarray(chain.prepare(pixels), chain.dtype)
         messages = [step.message for step in chain.steps]
-        run = partial(self.python.run, x, *messages, result_type=chain.result_type)
-        result = run()
+        calls = self.both_pythons("run", x, *messages, result_type=chain.result_type)
+        result = calls["Python"]()
         if self.wants("peer"):  # It must be doing the same work.
             difference = np.abs(np.float32(result) - chain.peer(x).reshape(result.shape)).max()
             assert difference <= (1 if result.dtype == np.uint8 else 1e-2), difference
@@ -142,18 +156,19 @@ class Timer:
         words = [step.words for step in chain.steps]
         flags = ["--result-type", datatype_of(result), "-o", self.scratch / "out.npy"]
         command = self.command("chain", self.saved(x), *words, *flags)
-        row |= self.time({"peer": partial(chain.peer, x), "Python": run, "command": command})
+        row |= self.time(calls | {"peer": partial(chain.peer, x), "command": command})
         return row | self.time_floors(x, result.nbytes)
 
     def time_operation_stream(self, pixels: np.ndarray) -> Row:
         frames = [pixels] * STREAMED_FRAMES
         calls = {"Python": lambda: list(self.python.run_stream(frames, convlane.max_pool(3)))}
-        return self.time(calls, STREAMED_FRAMES)
+        return self.time_load(
+            pixels, self.time(calls, STREAMED_FRAMES), "--op", "maxpool --kernel 3"
+        )
 
     def time_model(self, model: str, name: str, x: np.ndarray, peer: Callable[[], Any]) -> Row:
         """`x` is the input called `name`: a tensor, pixels, or a file's bytes."""
-        infer = partial(self.python.infer, model, {name: x})
-        reply_bytes = sum(array.nbytes for array in infer().values())
+        reply_bytes = sum(array.nbytes for array in self.python.infer(model, {name: x}).values())
         row = self.time_cpp(self.address, x, "infer", model, name)
         file = self.saved(x)
         if x.ndim == 1:
@@ -165,10 +180,11 @@ class Timer:
 
         calls = {
             "peer": peer,
-            "Python": partial(self.python.predict, model, x) if name == "frame" else infer,
             "tritonclient": through_tritonclient,
             "command": self.command("infer", model, file),
         }
+        method, sent = ("predict", x) if name == "frame" else ("infer", {name: x})
+        calls |= self.both_pythons(method, model, sent)
         return row | self.time(calls) | self.time_floors(x, reply_bytes)
 
     def time_model_stream(self, model: str, pixels: np.ndarray) -> Row:
@@ -187,7 +203,7 @@ class Timer:
         }
         row = self.time(calls, STREAMED_FRAMES)
         self.triton.stop_stream()
-        return row
+        return self.time_load(pixels, row, model)
 
     def time_files(self, pixels: np.ndarray, source: str, target: str, *words: Any) -> Row:
         """The command from one kind of file to another, beside OpenCV's reading and writing."""
@@ -198,6 +214,12 @@ class Timer:
             "command": self.command(*words, read, "-o", written),
         }
         return self.time(calls)
+
+    def time_folder(self, model: str, pixels: np.ndarray) -> Row:
+        with tempfile.TemporaryDirectory() as folder:
+            for index in range(STREAMED_FRAMES):
+                write(Path(folder, f"{index}.jpg"), pixels)
+            return self.time({"command": self.command("infer", model, folder)}, STREAMED_FRAMES)
 
 
 def write(path: Path, pixels: np.ndarray) -> None:
@@ -236,6 +258,7 @@ def measure_model(timer: Timer, model: dict[str, Any], pictures: dict[str, np.nd
         for kind in ("jpg", "png"):
             show(f"{kind}, {size}", "frame", cv2.imencode(f".{kind}", pixels)[1].ravel())
         timer.show(f"{name}: stream, {size}", partial(timer.time_model_stream, name, pixels))
+        timer.show(f"{name}: folder, {size}", partial(timer.time_folder, name, pixels))
         # With every box that a detector has.
         words = ["infer", name, *(["--threshold", 0] if model["task"] == "detect" else [])]
         timer.show(

@@ -5,6 +5,7 @@ import queue
 import grpc
 import numpy as np
 import pytest
+import reference
 import tritonclient.grpc  # noqa: F401 (It defines the same protobuf names.)
 from harness import Server, request, tensor, wait_until
 from PIL import Image
@@ -59,6 +60,21 @@ def test_operations(convlane, client, pixels):
     assert client.run(row, convlane.min_pool((1, 2), strides=(1, 2), pads=0)).tolist() == [[1, 0]]
     shifted = client.run(row, convlane.filter([[0, 0, 1]], "replicate"), result_type=np.uint8)
     assert shifted.dtype == np.uint8 and shifted.tolist() == [[5, 2, 0, 0]]
+
+
+def test_the_cpu_flushes_subnormals_only_in_sums_of_products(convlane, client):
+    tiny = np.full((300, 300, 8), 1e-40, np.float32)
+    for _ in range(2):
+        kept = client.run(tiny, convlane.max_pool(3), backend="cpu")
+        assert kept.tobytes() == tiny.tobytes()
+        assert not client.run(tiny, convlane.conv(np.ones((8, 8, 1, 1))), backend="cpu").any()
+
+
+def test_a_separable_filter_of_whole_numbers_is_exact(convlane, client, pixels):
+    line = np.array([1, 4, 6, 4, 1])
+    taps = np.outer(line, line * [-1, -1, 0, 1, 1])
+    expected = reference.filter_image(pixels[None], taps)[0]
+    np.testing.assert_array_equal(client.run(pixels, convlane.filter(taps)), expected)
 
 
 def test_a_reply_past_grpcs_default_limit(convlane, client):
