@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -105,6 +106,11 @@ def save_model(path, graph, settings=None, **constants):
         path.with_suffix(".pbtxt").write_text(settings)
     path.with_name(".draft").write_bytes(model.SerializeToString())
     path.with_name(".draft").replace(path)
+
+
+def open_socket(address):
+    host, port = address.split(":")
+    return socket.create_connection((host, int(port)))
 
 
 def refusal(call, *arguments, **options):

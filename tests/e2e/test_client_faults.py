@@ -11,17 +11,12 @@ import time
 
 import numpy as np
 import pytest
-from harness import PATIENCE_SECONDS, Server, request, wait_until
+from harness import PATIENCE_SECONDS, Server, open_socket, request, wait_until
 
 FOCUS = {"focus": {}}
 IMAGE = np.ones((8, 8, 1), np.float32)
 LARGE_REQUEST = request(np.ones((2048, 2048), np.uint8), FOCUS)
 LARGE_REPLY = request(IMAGE, {"upsample_nearest": {"scales": [256]}})
-
-
-def open_socket(address):
-    host, port = address.split(":")
-    return socket.create_connection((host, int(port)))
 
 
 class Cable:

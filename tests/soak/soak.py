@@ -17,14 +17,24 @@ import cases
 import grpc
 import models
 import numpy as np
+import streams
 from harness import INFERENCE, MESSAGES, PATIENCE_SECONDS, Client, InferResponse, Server, pb
 
 MIB = 1 << 20
 LIVE_CASES = 48  # Of each client.
 ROUND = 128  # Requests, of which most go on two streams: a unary call costs several times more.
-UNARY_CALLS = 12
+UNARY_CALLS = 8
 # From the run's second quarter, by when the caches are full, to its last.
 ALLOWED_GROWTH = 0.05
+# Each for operations, then for models.
+UNARY = [
+    ("/convlane.v1.Operations/Run", pb.RunResponse),
+    (f"{INFERENCE}/ModelInfer", InferResponse),
+]
+STREAMING = [
+    ("/convlane.v1.Operations/RunStream", pb.RunStreamResponse),
+    (f"{INFERENCE}/ModelStreamInfer", MESSAGES["inference.ModelStreamInferResponse"]),
+]
 CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -42,15 +52,9 @@ class Sender:
 
     def _connect(self):
         self._client = Client(self._address)
-        channel, operations = self._client.channel, "/convlane.v1.Operations"
-        streamed = MESSAGES["inference.ModelStreamInferResponse"]
+        self._streams = streams.Connection(self._address)
         self._unary = [
-            channel.unary_unary(f"{operations}/Run", None, pb.RunResponse.FromString),
-            channel.unary_unary(f"{INFERENCE}/ModelInfer", None, InferResponse.FromString),
-        ]
-        self._stream = [
-            channel.stream_stream(f"{operations}/RunStream", None, pb.RunStreamResponse.FromString),
-            channel.stream_stream(f"{INFERENCE}/ModelStreamInfer", None, streamed.FromString),
+            self._client.channel.unary_unary(path, None, reply.FromString) for path, reply in UNARY
         ]
 
     def _new_case(self):
@@ -82,15 +86,16 @@ class Sender:
     def _send_stream(self, sent, read):
         if not sent:
             return
-        replies = self._stream[sent[0].for_model]((case.data for case in sent), PATIENCE_SECONDS)
+        path, reply_type = STREAMING[sent[0].for_model]
+        replies = self._streams.replies(path, [case.data for case in sent])
         for case in sent[:read]:
-            reply = next(replies)
+            reply = reply_type.FromString(next(replies))
             response = reply.infer_response if case.for_model else reply.response
             code = response.parameters["status_code"].int64_param if case.for_model else reply.code
             self._judge(case, CODES[code], reply.error_message, response)
         if read < len(sent):
             self.counts["(cancelled streams)"] += 1
-            replies.cancel()
+            replies.close()
         else:
             assert next(replies, None) is None, "a reply too many"
 
@@ -106,11 +111,12 @@ class Sender:
         for for_model in (False, True):
             sent = [case for case in chosen if case.for_model == for_model]
             self._send_stream(
-                sent, len(sent) if rng.random() < 0.9 else rng.integers(len(sent) + 1)
+                sent, len(sent) if rng.random() < 0.9 else 1 + rng.integers(ROUND // 4)
             )
         if rng.random() < 0.1:
             self.counts["(new connections)"] += 1
             self._client.channel.close()
+            self._streams.close()
             self._connect()
         return self.checked() - before
 
@@ -155,6 +161,8 @@ def soak(options, server, folder):
                 if progress >= 1:
                     break
                 gpu_bytes = server.metric("convlane_gpu_memory_used_bytes")
+                if samples and int(progress * 10) > int(samples[-1][0] * 10):
+                    print(f"{checked.value} replies, {server.memory() // MIB} MiB", flush=True)
                 samples.append((progress, server.memory(), gpu_bytes))
                 if len(samples) % 2 == 0:
                     models.write_edition(folder, len(samples) // 2 + 1)
