@@ -40,14 +40,14 @@ bool IsControl(int code) {
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
-    const char* start = text.data();
+    const std::string_view before = text;
     const int code = TakeCharacter(text);
     if (code < 0) {
       printable += '?';
     } else if (IsControl(code)) {
       absl::StrAppendFormat(&printable, "\\u%04x", code);
     } else {
-      printable.append(start, text.data());
+      printable += before.substr(0, before.size() - text.size());
     }
   }
   return printable;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "kernels/cpu/planners.h"
@@ -58,6 +59,7 @@ class RowPooler {
 
  private:
   using Vector [[gnu::vector_size(32)]] = T;
+  static constexpr int64_t kVectorLanes = 32 / sizeof(T);
 
   // Comparing this way round ignores NaN.
   template <class Values>
@@ -71,7 +73,7 @@ class RowPooler {
   // last block overlaps the one before it.
   template <class Values, int kRegisters>
   void CombineBlocks(T* to, int64_t offset, int64_t count) const {
-    constexpr int64_t kLanes = sizeof(Values) / sizeof(T);
+    constexpr int64_t kLanes = std::is_same_v<Values, T> ? 1 : kVectorLanes;
     const std::span<const T* const> sources = sources_;
     for (int64_t block = 0; block < count; block += kRegisters * kLanes) {
       const int64_t at = std::min(block, count - kRegisters * kLanes);
@@ -94,13 +96,12 @@ class RowPooler {
 
   // Joins the sources, whose pixels lie `pitch` apart.
   void Combine(Rows<T> to, int64_t pitch, int64_t pixels) const {
-    constexpr int64_t kLanes = sizeof(Vector) / sizeof(T);
     const bool flat = to.pitch == channels_ && pitch == channels_;
     const int64_t count = flat ? pixels * channels_ : channels_;
     for (int64_t pixel = 0; pixel < (flat ? 1 : pixels); ++pixel) {
-      if (count >= 8 * kLanes) {
+      if (count >= 8 * kVectorLanes) {
         CombineBlocks<Vector, 8>(to[pixel], pixel * pitch, count);
-      } else if (count >= kLanes) {
+      } else if (count >= kVectorLanes) {
         CombineBlocks<Vector, 1>(to[pixel], pixel * pitch, count);
       } else {
         CombineBlocks<T, 1>(to[pixel], pixel * pitch, count);
@@ -142,7 +143,7 @@ class RowPooler {
       return Combine(to, channels_, outs);
     }
     ListPixels(from, taps, window.dilation(), reach);
-    if (stride == 1 || stride > 8 || channels_ * sizeof(T) >= sizeof(Vector)) {
+    if (stride == 1 || stride > 8 || channels_ >= kVectorLanes) {
       return Combine(to, stride * channels_, outs);
     }
     // Small pixels: whole vectors at every position are quicker than the wanted ones alone.

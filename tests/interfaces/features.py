@@ -123,6 +123,7 @@ def operations(scratch: Path, session: Callable[[Any], Any]) -> Iterator[Operati
     yield Operations("filter 3x3", [filtering(rng.random((3, 3)))])
     yield Operations("filter 7x7, FP32", [filtering(rng.random((7, 7)))], **floats)
     yield Operations("filter 25x25", [filtering(rng.random((25, 25)))])
+    yield Operations("filter 55x55, grey", [filtering(rng.random((55, 55)))], prepare=grey)
     yield Operations("blur 9x9", [blur(9)])
     yield Operations("blur 51x51", [blur(51)])
     yield Operations("max pool 3", [pool("max", 3)])

@@ -41,9 +41,10 @@ TEST_P(CpuTest, DepthwiseWithDilationsPastTheImage) {
 template <class Tap>
 Case Filtering(const Dims& image, const Dims& size, Border border, const Tap& tap) {
   std::vector<float> taps;
-  for (int64_t i = 0; i < Product(size); ++i) {
-    taps.push_back(
-        tap(i / size[2] / size[1], i / size[2] % size[1] - size[1] / 2, i % size[2] - size[2] / 2));
+  for (int set = 0; set < size[0]; ++set) {
+    for (int64_t y = -size[1] / 2; y < (size[1] + 1) / 2; ++y) {
+      for (int64_t x = -size[2] / 2; x < (size[2] + 1) / 2; ++x) taps.push_back(tap(set, y, x));
+    }
   }
   Case test;
   const Operand operand = test.Input(Tensor::Floats(size, taps)).last();

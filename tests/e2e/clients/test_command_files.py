@@ -22,9 +22,11 @@ def test_16_bits_are_kept_or_refused(command):
     assert "16 bits" in command("filter", "depth.png", "--taps", 1, "-o", "out.jpg", status=1)
 
 
-@pytest.mark.parametrize(
-    "dtype", "f2 >f2 f4 >f4 f8 >f8 g u1 >u2 u4 u8 >u8 i1 >i2 i4 >i4 i8 >i8 ?".split()
-)
+FLOATS = ["f2", ">f2", "f4", ">f4", "f8", ">f8", "g"]
+INTEGERS = ["u1", ">u2", "u4", "u8", ">u8", "i1", ">i2", "i4", ">i4", "i8", ">i8", "?"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 @pytest.mark.parametrize("order", "CF")
 def test_npy(read, pixels, dtype, order):
     array = np.array(pixels // 2, dtype, order=order)
