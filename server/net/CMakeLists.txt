@@ -1,3 +1,3 @@
 convlane_library(net
-  PUBLIC absl::any_invocable absl::statusor
-  PRIVATE convlane::backend gRPC::grpc absl::check absl::log)
+  PUBLIC convlane::backend absl::any_invocable
+  PRIVATE gRPC::grpc absl::check absl::log)

@@ -46,7 +46,7 @@ grpc_slice AsSlice(std::shared_ptr<std::byte> piece, int64_t bytes) {
 // Outlives its endpoint while a read or a write is under way. One of each may be, at once.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(std::shared_ptr<Socket> socket, std::shared_ptr<FramePool> frames,
+  Connection(std::shared_ptr<Socket> socket, std::shared_ptr<MemoryPool> frames,
              MemoryAllocator allocator)
       : socket_(std::move(socket)), frames_(std::move(frames)), allocator_(std::move(allocator)) {}
 
@@ -133,7 +133,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   const std::shared_ptr<Socket> socket_;
-  const std::shared_ptr<FramePool> frames_;
+  const std::shared_ptr<MemoryPool> frames_;
   std::atomic<bool> closed_ = false;
 
   // The reads' own.
@@ -173,7 +173,7 @@ class SocketEndpoint final : public EventEngine::Endpoint {
 }  // namespace
 
 std::unique_ptr<EventEngine::Endpoint> NewEndpoint(std::shared_ptr<Socket> socket,
-                                                   std::shared_ptr<FramePool> frames,
+                                                   std::shared_ptr<MemoryPool> frames,
                                                    MemoryAllocator allocator) {
   // A Unix socket refuses both, and needs neither.
   for (const auto& [option, value] :

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "server/net/frame_pool.h"
+#include "kernels/backend/memory_pool.h"
 #include "server/net/poller.h"
 
 namespace convlane::net {
@@ -16,7 +16,7 @@ using grpc_event_engine::experimental::MemoryAllocator;
 // Large HTTP/2 frames are received into `frames` while it has room, and all else into memory of
 // `allocator`, which counts it against gRPC's quota.
 std::unique_ptr<EventEngine::Endpoint> NewEndpoint(std::shared_ptr<Socket> socket,
-                                                   std::shared_ptr<FramePool> frames,
+                                                   std::shared_ptr<MemoryPool> frames,
                                                    MemoryAllocator allocator);
 
 // `name` is getsockname or getpeername.

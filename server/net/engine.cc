@@ -18,7 +18,7 @@ namespace events = grpc_event_engine::experimental;
 // Timers, names, outgoing connections and the work of other threads stay with gRPC's own engine.
 class Engine final : public EventEngine {
  public:
-  Engine(int threads, std::shared_ptr<FramePool> frames)
+  Engine(int threads, std::shared_ptr<MemoryPool> frames)
       : poller_(threads), frames_(std::move(frames)) {}
 
   absl::StatusOr<std::unique_ptr<Listener>> CreateListener(
@@ -59,12 +59,12 @@ class Engine final : public EventEngine {
  private:
   const std::shared_ptr<EventEngine> stock_ = events::CreateEventEngine();
   Poller poller_;
-  const std::shared_ptr<FramePool> frames_;
+  const std::shared_ptr<MemoryPool> frames_;
 };
 
 }  // namespace
 
-void TakeOverSockets(std::shared_ptr<FramePool> frames) {
+void TakeOverSockets(std::shared_ptr<MemoryPool> frames) {
   // More than a small machine's cores, so that one that inflates a large message stalls no others.
   const int threads = std::clamp(UsableCores(), 8, 32);
   events::SetDefaultEventEngine(std::make_shared<Engine>(threads, std::move(frames)));

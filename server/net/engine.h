@@ -6,12 +6,12 @@
 
 #include <memory>
 
-#include "server/net/frame_pool.h"
+#include "kernels/backend/memory_pool.h"
 
 namespace convlane::net {
 
 // For every gRPC server that this process then starts, and for good. Called once, before gRPC is
 // used.
-void TakeOverSockets(std::shared_ptr<FramePool> frames);
+void TakeOverSockets(std::shared_ptr<MemoryPool> frames);
 
 }  // namespace convlane::net

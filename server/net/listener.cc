@@ -28,7 +28,7 @@ const Kind& As(const Address& address) {
 // Shared by what still accepts, or waits to.
 class Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
-  Acceptor(ListenerOwner owner, Poller& poller, std::shared_ptr<FramePool> frames,
+  Acceptor(ListenerOwner owner, Poller& poller, std::shared_ptr<MemoryPool> frames,
            EventEngine& timers)
       : owner_(std::move(owner)), poller_(poller), frames_(std::move(frames)), timers_(timers) {}
   ~Acceptor() {
@@ -64,7 +64,7 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
 
   ListenerOwner owner_;
   Poller& poller_;
-  const std::shared_ptr<FramePool> frames_;
+  const std::shared_ptr<MemoryPool> frames_;
   EventEngine& timers_;
   std::atomic<bool> stopped_ = false;
 };
@@ -135,7 +135,7 @@ class SocketListener final : public EventEngine::Listener {
 }  // namespace
 
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
-                                                   std::shared_ptr<FramePool> frames,
+                                                   std::shared_ptr<MemoryPool> frames,
                                                    EventEngine& timers) {
   return std::make_unique<SocketListener>(
       std::make_shared<Acceptor>(std::move(owner), poller, std::move(frames), timers));

@@ -18,7 +18,7 @@ struct ListenerOwner {
 
 // `poller` and `timers` outlive it and its connections.
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
-                                                   std::shared_ptr<FramePool> frames,
+                                                   std::shared_ptr<MemoryPool> frames,
                                                    EventEngine& timers);
 
 }  // namespace convlane::net

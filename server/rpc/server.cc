@@ -198,7 +198,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Op
   const int64_t pool_bytes = options.frame_pool_bytes;
   ASSIGN_OR_RETURN(Memory pool, runtime.default_backend().device().AllocatePinned(pool_bytes));
 
-  net::TakeOverSockets(std::make_shared<net::FramePool>(std::move(pool), pool_bytes));
+  net::TakeOverSockets(std::make_shared<MemoryPool>(std::move(pool), pool_bytes));
   auto server = std::make_unique<GrpcServer>(runtime, options);
   RETURN_IF_ERROR(server->Listen(options));
   return server;

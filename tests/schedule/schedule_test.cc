@@ -2,20 +2,16 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
-#include <cstring>
 #include <deque>
 #include <latch>
-#include <numeric>
 #include <semaphore>
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "server/schedule/admission.h"
-#include "server/schedule/copy_crew.h"
 #include "server/schedule/fair_queue.h"
 #include "server/schedule/scheduler.h"
-#include "server/schedule/transfer.h"
+#include "tests/schedule/fake_queue.h"
 
 namespace convlane::schedule {
 namespace {
@@ -24,44 +20,6 @@ using namespace std::chrono_literals;
 using absl::StatusCode;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-// Copies happen only when waited for, as late as a GPU may make them.
-class FakeQueue : public Queue {
- public:
-  absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    pending_.emplace_back([=] { std::memcpy(to, from, bytes); });
-    return absl::OkStatus();
-  }
-  absl::Status Wait() override {
-    for (const auto& copy : std::exchange(pending_, {})) copy();
-    return broken ? absl::InternalError("illegal address") : absl::OkStatus();
-  }
-  absl::StatusOr<std::unique_ptr<Recording>> Record(std::vector<Launch>) override {
-    return std::make_unique<Recording>();
-  }
-  absl::Status Replay(const Recording&) override { return absl::OkStatus(); }
-  absl::Status Mark(int) override { return absl::OkStatus(); }
-  absl::StatusOr<double> MicrosBetween(int, int) override { return 0.0; }
-
-  bool broken = false;
-
- private:
-  std::vector<std::function<void()>> pending_;
-};
-
-class FakeGpu : public Device {
- public:
-  std::string name() const override { return "fake"; }
-  bool is_host() const override { return false; }
-  absl::StatusOr<MemoryUse> memory_use() const override { return MemoryUse{}; }
-  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
-    return Memory(new std::byte[bytes], std::default_delete<std::byte[]>());
-  }
-  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override { return Allocate(bytes); }
-  absl::StatusOr<std::unique_ptr<Queue>> NewQueue() override {
-    return std::make_unique<FakeQueue>();
-  }
-};
 
 struct FakeRunner : Runner {
   explicit FakeRunner(int batch_limit = 1) : batch_limit(batch_limit) {}
@@ -211,8 +169,9 @@ class SchedulerTest : public testing::Test {
     std::vector<std::unique_ptr<Queue>> queues;
     for (int lane = 0; lane < lanes; ++lane) queues.push_back(std::make_unique<FakeQueue>());
     first_queue_ = static_cast<FakeQueue*>(queues.front().get());
-    scheduler_.emplace(std::move(queues),
-                       Scheduler::Options{.hang_timeout = 60s, .now = [&] { return now_.load(); }});
+    scheduler_.emplace(std::move(queues), Scheduler::Options{.hang_timeout = 60s,
+                                                             .borrow_thread = borrow_thread_,
+                                                             .now = [&] { return now_.load(); }});
     blocker_.run = [&](auto) {
       blocking_.release();
       unblock_.acquire();
@@ -235,6 +194,13 @@ class SchedulerTest : public testing::Test {
     Submit(blocker_, CallOf(99));
     blocking_.acquire();
   }
+  // The test's thread then runs `borrowed_` when it likes.
+  void LendThread() {
+    borrow_thread_ = [&](absl::AnyInvocable<void()> task) {
+      borrowed_ = std::move(task);
+      return true;
+    };
+  }
   void Advance(Clock::duration time) { now_ = now_.load() + time; }
 
   std::atomic<Clock::time_point> now_;
@@ -243,6 +209,8 @@ class SchedulerTest : public testing::Test {
   FakeRunner blocker_;
   FakeRunner runner_{8};
   std::deque<FakeJob> jobs_;
+  std::function<bool(absl::AnyInvocable<void()>)> borrow_thread_;
+  absl::AnyInvocable<void()> borrowed_;
   FakeQueue* first_queue_ = nullptr;
   std::optional<Scheduler> scheduler_;
 };
@@ -255,6 +223,29 @@ TEST_F(SchedulerTest, AnIdleLaneWaitsForNothing) {
   EXPECT_EQ(job.place.items, 1);
   EXPECT_EQ(job.timing.queue_us, 0);
   unblock_.release();
+}
+
+TEST_F(SchedulerTest, ABorrowedThreadThatComesLateFindsItsJobDone) {
+  LendThread();
+  Start(2);
+  FakeJob& first = Submit(runner_);
+  ASSERT_TRUE(borrowed_);
+  FakeJob& second = Submit(runner_);  // Wakes a lane.
+  EXPECT_EQ(first.Outcome(), StatusCode::kOk);
+  EXPECT_EQ(second.Outcome(), StatusCode::kOk);
+  borrowed_();
+}
+
+TEST_F(SchedulerTest, WhatWaitsForABorrowedThreadsLaneRunsNext) {
+  LendThread();
+  Start();
+  Submit(blocker_);
+  const std::jthread lender(std::move(borrowed_));
+  blocking_.acquire();
+  FakeJob& next = Submit(runner_);
+  EXPECT_FALSE(next.finished.try_wait());
+  unblock_.release();
+  EXPECT_EQ(next.Outcome(), StatusCode::kOk);
 }
 
 TEST_F(SchedulerTest, WhatWaitsRunsTogetherAndFailsAlone) {
@@ -432,40 +423,5 @@ TEST_F(AdmissionTest, UnreadRepliesCountAgainstTheirOwnConnection) {
 }
 
 // Bytes that differ with their place and with `size`, in pieces of an odd length.
-absl::Cord Counting(size_t size) {
-  std::vector<uint32_t> counting(size / 4 + 1);
-  std::iota(counting.begin(), counting.end(), size);
-  const std::string_view bytes(reinterpret_cast<char*>(counting.data()), size);
-  absl::Cord pieces;
-  for (size_t at = 0; at < size; at += 65'521) pieces.Append(std::string(bytes.substr(at, 65'521)));
-  return pieces;
-}
-
-TEST(CopyCrewTest, CopiesAllAndNoMoreAtAnyAlignment) {
-  CopyCrew crew(3);
-  for (size_t guard = 1; guard < 100; ++guard) {
-    const absl::Cord from = Counting(65'521 * (guard % 20) + guard);
-    std::string to(from.size() + 2 * guard, '-');
-    crew.Copy(from, reinterpret_cast<std::byte*>(&to[guard]));
-    const std::string dashes(guard, '-');
-    ASSERT_TRUE(to == absl::StrCat(dashes, std::string(from), dashes)) << guard;
-  }
-}
-
-TEST(TransferTest, BytesSurviveAtEverySize) {
-  FakeGpu gpu;
-  FakeQueue queue;
-  Transfer transfer = Transfer::Make(gpu, queue).value();
-  for (const size_t size : {1, 2 << 20, (2 << 20) + 1, 19'000'003}) {
-    const absl::Cord pieces = Counting(size);
-    std::string device(size, 0);
-    std::string back(size, 0);
-    auto* address = reinterpret_cast<std::byte*>(device.data());
-    ASSERT_TRUE(transfer.Upload(pieces, address).ok());
-    ASSERT_TRUE(transfer.Download(address, std::as_writable_bytes(std::span(back))).ok());
-    EXPECT_TRUE(pieces == back) << size;
-  }
-}
-
 }  // namespace
 }  // namespace convlane::schedule

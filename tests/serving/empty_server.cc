@@ -63,7 +63,7 @@ int main(int argc, char** argv) {
     constexpr int kPoolBytes = 256 << 20;
     const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(std::malloc(kPoolBytes)),
                                             std::free);
-    convlane::net::TakeOverSockets(std::make_shared<convlane::net::FramePool>(memory, kPoolBytes));
+    convlane::net::TakeOverSockets(std::make_shared<convlane::MemoryPool>(memory, kPoolBytes));
   }
   EmptyService service(reply_bytes);
   int port = 0;

@@ -1,4 +1,4 @@
-// The memory that large messages are received into. A GPU reads it directly if it is pinned.
+// Lends pieces of one block of memory: pinned memory, which takes milliseconds to get.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +7,12 @@
 #include <memory>
 #include <mutex>
 
-namespace convlane::net {
+namespace convlane {
 
 // Thread-safe, and owned by a shared_ptr, which each piece shares.
-class FramePool : public std::enable_shared_from_this<FramePool> {
+class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
-  FramePool(std::shared_ptr<std::byte> memory, int64_t bytes);
+  MemoryPool(std::shared_ptr<std::byte> memory, int64_t bytes);
 
   // The free piece with the lowest address, which is the likeliest to be in a cache. Null if none
   // is large enough.
@@ -26,4 +26,4 @@ class FramePool : public std::enable_shared_from_this<FramePool> {
   std::map<int64_t, int64_t> free_;  // Bytes by offset. No two are adjacent.
 };
 
-}  // namespace convlane::net
+}  // namespace convlane

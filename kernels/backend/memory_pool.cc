@@ -1,4 +1,4 @@
-#include "server/net/frame_pool.h"
+#include "kernels/backend/memory_pool.h"
 
 #include <algorithm>
 #include <iterator>
@@ -6,17 +6,17 @@
 
 #include "kernels/ops/arithmetic.h"
 
-namespace convlane::net {
+namespace convlane {
 namespace {
 
 constexpr int64_t kPageBytes = 4096;
 
 }  // namespace
 
-FramePool::FramePool(std::shared_ptr<std::byte> memory, int64_t bytes)
+MemoryPool::MemoryPool(std::shared_ptr<std::byte> memory, int64_t bytes)
     : memory_(std::move(memory)), free_{{0, bytes}} {}
 
-std::shared_ptr<std::byte> FramePool::Take(int64_t bytes) {
+std::shared_ptr<std::byte> MemoryPool::Take(int64_t bytes) {
   bytes = RoundUp(bytes, kPageBytes);
   std::unique_lock lock(mutex_);
   const auto found =
@@ -31,7 +31,7 @@ std::shared_ptr<std::byte> FramePool::Take(int64_t bytes) {
           }};
 }
 
-void FramePool::GiveBack(int64_t offset, int64_t bytes) {
+void MemoryPool::GiveBack(int64_t offset, int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (const auto after = free_.extract(offset + bytes)) bytes += after.mapped();
   const auto piece = free_.emplace(offset, bytes).first;
@@ -42,4 +42,4 @@ void FramePool::GiveBack(int64_t offset, int64_t bytes) {
   }
 }
 
-}  // namespace convlane::net
+}  // namespace convlane

@@ -1,0 +1,1 @@
+convlane_test(net convlane::net gRPC::grpc)
