@@ -27,9 +27,10 @@ import onnx
 
 Run = dict[str, Any]  # One run of `convlane load --json`.
 
+SATURATING_CLIENTS = 128  # Three lanes of 16 frames, and as many on the wire.
 # For overload: one tester's open loop cannot send enough.
 TESTERS = 8
-CAMERAS = 8
+CAMERAS = 16
 # The baseline at its best for throughput.
 BASELINE_PROCESSES = 4
 BASELINE_BATCH = 8
@@ -153,25 +154,30 @@ def together(runs: list[Run]) -> Run:
     return worst | sums
 
 
+def measure_empty(name: str, seconds: float, reply_bytes: int, flags: str) -> None:
+    for kind, options in (("empty call", []), ("empty call on our sockets", ["--our-sockets"])):
+        with serving("empty-server", reply_bytes, *options) as empty:
+            show(f"{name}: {kind}", empty.load(seconds, flags))
+
+
 def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
     pixels = "--size 640x640"
     # The larger batches' plans are built on first use.
-    server.load(3, f"yolox {pixels} --concurrency 64")
-    with serving("empty-server", 100) as empty:
-        for name, clients in (("latency", 1), ("saturated", 64)):
-            if name in rows:
-                flags = f"{pixels} --concurrency {clients}"
-                show(f"{name}: empty call", empty.load(seconds, f"--op focus {flags}"))
-                show(f"{name}: convlane", server.load(seconds, f"yolox {flags}"))
+    server.load(3, f"yolox {pixels} --concurrency {SATURATING_CLIENTS}")
+    for name, clients in (("latency", 1), ("saturated", SATURATING_CLIENTS)):
+        if name in rows:
+            flags = f"{pixels} --concurrency {clients}"
+            measure_empty(name, seconds, 100, f"--op focus {flags}")
+            show(f"{name}: convlane", server.load(seconds, f"yolox {flags}"))
     if "cameras" in rows:
-        for cameras in (100, 150):
+        for cameras in (150, 180):
             flags = f"yolox --size 1920x1080 --send jpeg --stream --cameras {cameras}"
             show(f"cameras: {cameras}, 1080p JPEG", server.load(seconds, flags, warmup=1))
 
 
 def measure_overload(server: Server, seconds: float, overload_seconds: float) -> None:
     stream = "yolox --size 640x640 --stream"
-    peak = server.load(seconds, f"{stream} --concurrency 64")
+    peak = server.load(seconds, f"{stream} --concurrency {SATURATING_CLIENTS}")
     show("overload: the peak", peak, f"{server.resident_mb():.0f} MB ")
     fps = 2 * peak["frames_per_second"] / (TESTERS * CAMERAS)
     flags = f"{stream} --cameras {CAMERAS} --fps {fps:.0f} --newest-wins"
@@ -227,9 +233,8 @@ def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
 def measure_operation(server: Server, seconds: float) -> None:
     for dtype, size in (("uint8", 1), ("fp32", 4)):
         flags = f"--op focus --size 1920x1080 --dtype {dtype} --concurrency 1"
-        with serving("empty-server", 1920 * 1080 * 3 * size) as empty:
-            show(f"operation: empty call, 1080p {dtype}", empty.load(seconds, flags))
-        show(f"operation: Focus, 1080p {dtype}", server.load(seconds, flags))
+        measure_empty(f"operation, 1080p {dtype}", seconds, 1920 * 1080 * 3 * size, flags)
+        show(f"operation, 1080p {dtype}: Focus", server.load(seconds, flags))
 
 
 def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
