@@ -1,4 +1,4 @@
-convlane_library(cuda PUBLIC convlane::backend CUDA::cudart_static)
+convlane_library(cuda PUBLIC convlane::backend CUDA::cudart_static PRIVATE absl::log)
 
 # Exact division branches on every value, which stalls an epilogue; this one is within 2 ulp.
 file(GLOB conv_kernels CONFIGURE_DEPENDS conv/*.cu)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -75,44 +76,55 @@ struct GraphRecording final : Recording {
   GraphExec graph;
 };
 
+struct Stream {
+  OwnedStream handle;
+  OwnedEvent idle;
+};
+
 // Making a stream can stall every thread's launches for a millisecond, so queues share them, and
-// hold one only while they have work. Thread-safe.
-class SpareStreams {
+// hold one only while they have work. Thread-safe, and kept alive by what it lends.
+class Streams : public std::enable_shared_from_this<Streams> {
  public:
-  absl::StatusOr<OwnedStream> Take() {
-    std::unique_lock lock(mutex_);
-    if (streams_.empty()) {
-      lock.unlock();
-      return NewStream();
+  using Lease = std::shared_ptr<const Stream>;
+
+  absl::StatusOr<Lease> Lend() {
+    const std::scoped_lock lock(mutex_);
+    if (spare_.empty()) {
+      ASSIGN_OR_RETURN(OwnedStream handle, NewStream());
+      ASSIGN_OR_RETURN(OwnedEvent idle, NewEvent(kForSleeping));
+      spare_.push_back(&all_.emplace_back(std::move(handle), std::move(idle)));
     }
-    OwnedStream stream = std::move(streams_.back());
-    streams_.pop_back();
-    return stream;
+    const Stream* stream = spare_.back();
+    spare_.pop_back();
+    return Lease(stream, [self = shared_from_this()](const Stream* returned) {
+      const std::scoped_lock return_lock(self->mutex_);
+      self->spare_.push_back(returned);
+    });
   }
 
-  void GiveBack(OwnedStream stream) {
+  size_t lent() const {
     const std::scoped_lock lock(mutex_);
-    streams_.push_back(std::move(stream));
+    return all_.size() - spare_.size();
   }
 
  private:
-  std::mutex mutex_;
-  std::vector<OwnedStream> streams_;
+  mutable std::mutex mutex_;
+  std::deque<Stream> all_;
+  std::vector<const Stream*> spare_;
 };
 
 class StreamQueue final : public Queue {
  public:
-  explicit StreamQueue(std::shared_ptr<SpareStreams> spares) : spares_(std::move(spares)) {}
+  explicit StreamQueue(std::shared_ptr<Streams> streams) : streams_(std::move(streams)) {}
 
   absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    ASSIGN_OR_RETURN(cudaStream_t stream, Handle());
     return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::vector<Launch> launches) override {
-    ASSIGN_OR_RETURN(OwnedStream stream, spares_->Take());
-    ASSIGN_OR_RETURN(const Graph graph, Capture(launches, stream.get()));
-    spares_->GiveBack(std::move(stream));
+    ASSIGN_OR_RETURN(const Streams::Lease stream, streams_->Lend());
+    ASSIGN_OR_RETURN(const Graph graph, Capture(launches, stream->handle.get()));
     cudaGraphExec_t ready = nullptr;
     RETURN_IF_ERROR(ToStatus(cudaGraphInstantiate(&ready, graph.get()), "instantiating a graph"));
     return std::make_unique<GraphRecording>(ready);
@@ -120,7 +132,7 @@ class StreamQueue final : public Queue {
 
   absl::Status Replay(const Recording& recording) override {
     const GraphExec& graph = static_cast<const GraphRecording&>(recording).graph;
-    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    ASSIGN_OR_RETURN(cudaStream_t stream, Handle());
     return ToStatus(cudaGraphLaunch(graph.get(), stream), "launching a graph");
   }
 
@@ -128,15 +140,17 @@ class StreamQueue final : public Queue {
     if (marks_[mark] == nullptr) {
       ASSIGN_OR_RETURN(marks_[mark], NewEvent());
     }
-    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
+    ASSIGN_OR_RETURN(cudaStream_t stream, Handle());
     return ToStatus(cudaEventRecord(marks_[mark].get(), stream), "noting the time");
   }
 
   absl::Status Wait() override {
-    ASSIGN_OR_RETURN(cudaStream_t stream, Stream());
-    RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(stream), "running queued work"));
-    spares_->GiveBack(std::move(stream_));
-    return absl::OkStatus();
+    ASSIGN_OR_RETURN(cudaStream_t stream, Handle());
+    const Streams::Lease lease = std::exchange(stream_, nullptr);
+    // Spinning sees the end sooner, but that is worth a core only if the GPU would then be idle.
+    return ToStatus(streams_->lent() > 1 ? SleepUntilIdle(stream, lease->idle.get())
+                                         : cudaStreamSynchronize(stream),
+                    "running queued work");
   }
 
   absl::StatusOr<double> MicrosBetween(int first_mark, int second_mark) override {
@@ -148,15 +162,15 @@ class StreamQueue final : public Queue {
   }
 
  private:
-  absl::StatusOr<cudaStream_t> Stream() {
+  absl::StatusOr<cudaStream_t> Handle() {
     if (stream_ == nullptr) {
-      ASSIGN_OR_RETURN(stream_, spares_->Take());
+      ASSIGN_OR_RETURN(stream_, streams_->Lend());
     }
-    return stream_.get();
+    return stream_->handle.get();
   }
 
-  std::shared_ptr<SpareStreams> spares_;
-  OwnedStream stream_;
+  std::shared_ptr<Streams> streams_;
+  Streams::Lease stream_;
   std::array<OwnedEvent, kMarks> marks_;
 };
 
@@ -179,10 +193,7 @@ class GpuDevice final : public Device {
   absl::StatusOr<Memory> Allocate(int64_t bytes) override { return heap_->Allocate(bytes); }
 
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
-    void* memory = nullptr;
-    RETURN_IF_ERROR(ToStatus(cudaMallocHost(&memory, std::max<int64_t>(bytes, 1)),
-                             absl::StrCat("allocating ", bytes, " bytes of pinned memory")));
-    return Memory(static_cast<std::byte*>(memory), cudaFreeHost);
+    return cuda::AllocatePinned(bytes);
   }
 
   bool IsPinned(const void* address) const override {
@@ -192,13 +203,13 @@ class GpuDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Queue>> NewQueue() override {
-    return std::make_unique<StreamQueue>(spares_);
+    return std::make_unique<StreamQueue>(streams_);
   }
 
  private:
   std::string name_;
   std::shared_ptr<Heap> heap_;
-  std::shared_ptr<SpareStreams> spares_ = std::make_shared<SpareStreams>();
+  std::shared_ptr<Streams> streams_ = std::make_shared<Streams>();
 };
 
 int SharedBytesPerBlock(int capability) {

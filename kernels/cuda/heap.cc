@@ -65,4 +65,11 @@ void Heap::Free(void* memory) const {
   cudaMemPoolTrimTo(pool_.get(), used + kKeptBytes);
 }
 
+absl::StatusOr<Memory> AllocatePinned(int64_t bytes) {
+  void* memory = nullptr;
+  RETURN_IF_ERROR(ToStatus(cudaMallocHost(&memory, std::max<int64_t>(bytes, 1)),
+                           absl::StrCat("allocating ", bytes, " bytes of pinned memory")));
+  return Memory(static_cast<std::byte*>(memory), cudaFreeHost);
+}
+
 }  // namespace convlane::cuda

@@ -24,4 +24,6 @@ class Heap : public std::enable_shared_from_this<Heap> {
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;  // Null where the GPU has none: most vGPUs.
 };
 
+absl::StatusOr<Memory> AllocatePinned(int64_t bytes);
+
 }  // namespace convlane::cuda

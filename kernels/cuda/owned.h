@@ -37,4 +37,12 @@ inline absl::StatusOr<OwnedEvent> NewEvent(unsigned flags = cudaEventDefault) {
   return OwnedEvent(event);
 }
 
+inline constexpr unsigned kForSleeping = cudaEventBlockingSync | cudaEventDisableTiming;
+
+// As cudaStreamSynchronize, which would spin. `event` is made kForSleeping.
+inline cudaError_t SleepUntilIdle(cudaStream_t stream, cudaEvent_t event) {
+  const cudaError_t error = cudaEventRecord(event, stream);
+  return error != cudaSuccess ? error : cudaEventSynchronize(event);
+}
+
 }  // namespace convlane::cuda

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/picture/jpeg_walk.h"
+
 namespace convlane {
 
 // As a file gives it: how many codes have each length from 1 to 16, and then their symbols.
@@ -19,16 +21,14 @@ struct RestartInterval {
 
 struct CodedScan {
   static constexpr int kMaxBytes = 1 << 27;  // Bits are counted in an int.
-  static constexpr int kSlackBytes = 8;
 
   std::array<HuffmanTable, 4> tables;  // Luma's DC and AC, then chroma's.
   int luma_blocks = 0;
-  const uint8_t* data = nullptr;  // Without markers or stuffed zeros, and followed by the slack.
+  const uint32_t* words = nullptr;  // As a JpegWalk has them.
   std::span<const RestartInterval> intervals;
 };
 
-// Whether each interval holds exactly its units, in codes that an encoder would write. It also
-// says no once it has taken about as long as decoding would.
-bool HoldsItsUnits(const CodedScan& scan);
+// Whether each interval holds exactly its units, in codes that an encoder would write.
+bool HoldsItsUnits(const CodedScan& scan, JpegGuesser guess);
 
 }  // namespace convlane

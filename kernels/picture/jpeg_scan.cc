@@ -65,6 +65,8 @@ int TakeCodedData(Bytes& rest, uint8_t*& to) {
 
 class Walker {
  public:
+  explicit Walker(JpegGuesser guess) : guess_(guess) {}
+
   // Takes what it reads off the front of `rest`.
   bool Walk(Bytes& rest) {
     if (rest.size() < 2 || BigEndian16(rest) != (0xFF00 | kStartOfImage)) return false;
@@ -147,10 +149,12 @@ class Walker {
 
   bool WalkScan(Bytes& rest) const {
     if (rest.size() > CodedScan::kMaxBytes) return false;
-    const auto data =
-        std::make_unique_for_overwrite<uint8_t[]>(rest.size() + CodedScan::kSlackBytes);
-    uint8_t* next = data.get();
-    const auto taken = [&] { return static_cast<int>(next - data.get()); };
+    constexpr int kSlackBytes = JpegWalk::kSlackWords * sizeof(uint32_t);
+    const auto words = std::make_unique_for_overwrite<uint32_t[]>(
+        CeilDiv(rest.size() + kSlackBytes, sizeof(uint32_t)));
+    auto* const data = reinterpret_cast<uint8_t*>(words.get());
+    uint8_t* next = data;
+    const auto taken = [&] { return static_cast<int>(next - data); };
     std::vector<RestartInterval> intervals;
     const int interval = restart_interval_ > 0 ? restart_interval_ : units_;
     for (int first = 0; first < units_; first += interval) {
@@ -160,10 +164,11 @@ class Walker {
       if (TakeCodedData(rest, next) != expected) return false;
       intervals.push_back({begin, taken(), std::min(interval, units_ - first)});
     }
-    std::fill_n(next, CodedScan::kSlackBytes, 0);
-    return HoldsItsUnits({tables_, luma_blocks_, data.get(), intervals});
+    std::fill_n(next, kSlackBytes, 0);
+    return HoldsItsUnits({tables_, luma_blocks_, words.get(), intervals}, guess_);
   }
 
+  JpegGuesser guess_;
   Bytes frame_;  // The components.
   int luma_blocks_ = 0;
   int units_ = 0;
@@ -174,9 +179,10 @@ class Walker {
 
 }  // namespace
 
-std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file) {
+std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
+                                                             JpegGuesser guess) {
   Bytes rest(reinterpret_cast<const uint8_t*>(file.data()), file.size());
-  if (!Walker().Walk(rest)) return std::nullopt;
+  if (!Walker(guess).Walk(rest)) return std::nullopt;
   return file.first(file.size() - rest.size());
 }
 

@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "kernels/picture/jpeg_walk.h"
+
 namespace convlane {
 
 // The file up to its end marker, if it is a baseline YCbCr JPEG (4:4:4, 4:2:2 or 4:2:0) with its
@@ -13,7 +15,9 @@ namespace convlane {
 //
 // NVIDIA's hardware decoder needs this: given a scan that lost data, it reports success and leaves
 // pixels of an earlier picture in the rest. So this also refuses what libjpeg tolerates but no
-// encoder writes, as the hardware might lose its place there.
-std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file);
+// encoder writes, as the hardware might lose its place there. With `guess`, the host walks
+// only the few stretches that were guessed wrongly.
+std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
+                                                             JpegGuesser guess = nullptr);
 
 }  // namespace convlane

@@ -2,6 +2,7 @@
 
 #include "absl/log/log.h"
 #include "kernels/cuda/vision/jpeg_decoder.h"
+#include "kernels/cuda/vision/jpeg_guess.h"
 #include "kernels/picture/jpeg_scan.h"
 #include "kernels/picture/picture.h"
 
@@ -22,7 +23,7 @@ Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
     LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
     return nullptr;
   }
-  const auto intact = IntactBaselineJpeg(file);
+  const auto intact = IntactBaselineJpeg(file, cuda::GuessJpegStretches);
   if (!intact) return nullptr;
 
   const absl::StatusOr<Memory> rgb = gpu.Allocate(3 * info->pixels());

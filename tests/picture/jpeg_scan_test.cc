@@ -101,6 +101,19 @@ Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0, in
   return {bytes.begin(), bytes.end()};
 }
 
+void GuessHere(const JpegWalk& walk) {
+  for (JpegStretch& stretch : std::span(walk.stretches, walk.stretch_count)) {
+    stretch = walk.Guess(stretch);
+  }
+}
+
+// Guesses, right or wrong, must not change the verdict.
+std::optional<std::span<const std::byte>> Vouched(std::span<const std::byte> file) {
+  const auto intact = IntactBaselineJpeg(file);
+  EXPECT_EQ(IntactBaselineJpeg(file, GuessHere).has_value(), intact.has_value());
+  return intact;
+}
+
 TEST(JpegScan, VouchesForBaselineFiles) {
   for (const Tweak& tweak :
        {Tweak(), Sampling(1, 1), Sampling(2, 1), Tweak(Restarts), Tweak(OwnCodes)}) {
@@ -109,7 +122,7 @@ TEST(JpegScan, VouchesForBaselineFiles) {
         Bytes file = Jpeg(width, 50, quality, tweak);
         const size_t size = file.size();
         file.resize(size + 9);  // As webcams pad their frames.
-        EXPECT_EQ(IntactBaselineJpeg(file).value_or(file).size(), size) << quality << " " << width;
+        EXPECT_EQ(Vouched(file).value_or(file).size(), size) << quality << " " << width;
       }
     }
   }
@@ -120,9 +133,21 @@ TEST(JpegScan, VouchesForLargeFiles) {
   const Tweak long_intervals = [](auto& jpeg) { jpeg.restart_in_rows = 5; };
   for (const Tweak& tweak : {Tweak(), Sampling(1, 1), Tweak(OwnCodes), long_intervals}) {
     for (const int flat_rows : {0, 600, 640}) {
-      EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 90, tweak, flat_rows))) << flat_rows;
+      EXPECT_TRUE(Vouched(Jpeg(640, 640, 90, tweak, flat_rows))) << flat_rows;
     }
   }
+}
+
+TEST(JpegScan, GuessesNearlyEveryStretchOfADetailedPicture) {
+  const auto count = [](const JpegWalk& walk) {
+    GuessHere(walk);
+    int right = 0;
+    for (int i = 1; i < walk.stretch_count; ++i) {
+      right += walk.stretches[i].begin == walk.stretches[i - 1].stop;
+    }
+    EXPECT_GT(right, walk.stretch_count * 9 / 10);
+  };
+  EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 75), count));
 }
 
 TEST(JpegScan, AddsDcValuesUpAcrossStretches) {
@@ -137,9 +162,9 @@ TEST(JpegScan, AddsDcValuesUpAcrossStretches) {
       }
       return HandMade({}, bits, 3000, 1000);
     };
-    EXPECT_TRUE(IntactBaselineJpeg(file(down, up))) << component;
-    EXPECT_FALSE(IntactBaselineJpeg(file(down, down))) << component;
-    EXPECT_FALSE(IntactBaselineJpeg(file(up, up))) << component;
+    EXPECT_TRUE(Vouched(file(down, up))) << component;
+    EXPECT_FALSE(Vouched(file(down, down))) << component;
+    EXPECT_FALSE(Vouched(file(up, up))) << component;
   }
 }
 
@@ -148,15 +173,15 @@ TEST(JpegScan, LeavesOtherKindsAlone) {
        std::vector<Tweak>{Sampling(4, 1), [](auto& jpeg) { jpeg_simple_progression(&jpeg); },
                           [](auto& jpeg) { jpeg_set_colorspace(&jpeg, JCS_RGB); },
                           [](auto& jpeg) { jpeg_set_colorspace(&jpeg, JCS_GRAYSCALE); }}) {
-    EXPECT_FALSE(IntactBaselineJpeg(Jpeg(40, 40, 75, tweak)));
+    EXPECT_FALSE(Vouched(Jpeg(40, 40, 75, tweak)));
   }
 }
 
 TEST(JpegScan, LeavesWhatOnlyLibjpegIsKnownToTolerate) {
   const std::string zeros = "00000000 00000001 00000001 ";  // A DC of 0, and 32 zeros.
-  EXPECT_TRUE(IntactBaselineJpeg(HandMade({})));
-  EXPECT_TRUE(IntactBaselineJpeg(HandMade({}, "00000001 01111111111 00000000", 1)));  // -1024.
-  EXPECT_TRUE(IntactBaselineJpeg(HandMade({}, zeros + "00000001 00000010 1", 1)));
+  EXPECT_TRUE(Vouched(HandMade({})));
+  EXPECT_TRUE(Vouched(HandMade({}, "00000001 01111111111 00000000", 1)));  // -1024.
+  EXPECT_TRUE(Vouched(HandMade({}, zeros + "00000001 00000010 1", 1)));
 
   for (int i = 0; const Bytes& file : {
                       HandMade({.dc = {0, 0}}),
@@ -166,7 +191,7 @@ TEST(JpegScan, LeavesWhatOnlyLibjpegIsKnownToTolerate) {
                       HandMade({}, zeros + "00000010 1 00000001", 1),
                   }) {
     EXPECT_EQ(DecodePicture(file).status(), absl::OkStatus()) << i;
-    EXPECT_FALSE(IntactBaselineJpeg(file)) << i;
+    EXPECT_FALSE(Vouched(file)) << i;
     ++i;
   }
 }
@@ -176,9 +201,9 @@ TEST(JpegScan, NoticesACutAtAnyByte) {
     const Bytes file = Jpeg(70, 20, 60, tweak);
     for (size_t size = 0; size < file.size() - 2; ++size) {
       Bytes cut(file.begin(), file.begin() + size);
-      ASSERT_FALSE(IntactBaselineJpeg(cut)) << size;
+      ASSERT_FALSE(Vouched(cut)) << size;
       cut.insert(cut.end(), file.end() - 2, file.end());
-      ASSERT_FALSE(IntactBaselineJpeg(cut)) << size;
+      ASSERT_FALSE(Vouched(cut)) << size;
     }
   }
 }
@@ -195,7 +220,7 @@ TEST(JpegScan, VouchesForNoDamageThatLibjpegNotices) {
     } else {
       damaged.erase(at, at + 1 + random() % 16);
     }
-    if (!ReadPictureInfo(damaged).ok() || !IntactBaselineJpeg(damaged)) continue;
+    if (!ReadPictureInfo(damaged).ok() || !Vouched(damaged)) continue;
     ++vouched;
     ASSERT_EQ(DecodePicture(damaged).status(), absl::OkStatus()) << i;
   }
