@@ -13,8 +13,8 @@
 namespace convlane::rpc {
 namespace {
 
-// They sleep while the GPU decodes: on an H100, two batches of seven, with a third waiting.
-constexpr int kWorkersThatAwaitJpegs = 21;
+// They sleep while the GPU decodes: on an H100, two batches of 14, with a third waiting.
+constexpr int kWorkersThatAwaitJpegs = 42;
 
 std::chrono::milliseconds FromSeconds(double seconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));

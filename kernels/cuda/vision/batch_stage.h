@@ -22,16 +22,19 @@ namespace convlane::cuda {
 template <class Item>
 class BatchStage {
  public:
+  using BatchSize = std::function<size_t(size_t waiting)>;
   using QueueBatch = std::function<absl::Status(std::span<const Item>, cudaStream_t)>;
 
   // Starts a thread that takes the items that wait, queues their work, and sleeps until it is done.
-  absl::Status AddThread(size_t max_batch, QueueBatch queue) {
+  // `batch_size` says how many to take of so many.
+  absl::Status AddThread(BatchSize batch_size, QueueBatch queue) {
     // Ahead of the networks, which are what waits for this work.
     ASSIGN_OR_RETURN(OwnedStream stream, NewStream(/*priority=*/-1));
     ASSIGN_OR_RETURN(OwnedEvent idle, NewEvent(kForSleeping));
-    std::thread([this, max_batch, queue = std::move(queue), stream = std::move(stream),
-                 idle = std::move(idle)] {
-      while (true) RunBatch(max_batch, queue, stream.get(), idle.get());
+    std::thread([this, batch_size = std::move(batch_size), queue = std::move(queue),
+                 stream = std::move(stream), idle = std::move(idle)] {
+      cudaSetDevice(0);  // nvJPEG fails on a thread that has no context yet.
+      while (true) RunBatch(batch_size, queue, stream.get(), idle.get());
     }).detach();
     return absl::OkStatus();
   }
@@ -51,12 +54,14 @@ class BatchStage {
     std::promise<absl::Status> outcome;
   };
 
-  void RunBatch(size_t max_batch, const QueueBatch& queue, cudaStream_t stream, cudaEvent_t idle) {
+  void RunBatch(const BatchSize& batch_size, const QueueBatch& queue, cudaStream_t stream,
+                cudaEvent_t idle) {
     std::vector<Item> items;
     std::vector<std::promise<absl::Status>> outcomes;
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [&] { return !waiting_.empty(); });
-    for (; !waiting_.empty() && items.size() < max_batch; waiting_.pop_front()) {
+    for (const size_t size = batch_size(waiting_.size()); items.size() < size;
+         waiting_.pop_front()) {
       items.push_back(std::move(waiting_.front().item));
       outcomes.push_back(std::move(waiting_.front().outcome));
     }

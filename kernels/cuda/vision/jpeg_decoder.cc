@@ -45,7 +45,7 @@ struct Picture {
   nvjpegImage_t pixels;
 };
 
-// A batch takes as long for one picture as for one on each engine, and batches take turns. Two
+// A round takes as long for one picture as for one on each engine, and batches take turns. Two
 // threads alternate, so that one sets a batch up while the engines decode the other's.
 class Decoder {
  public:
@@ -66,11 +66,14 @@ class Decoder {
     unsigned engines = 0;
     unsigned cores = 0;
     RETURN_IF_ERROR(NVJPEG(GetHardwareDecoderInfo, handle_, &engines, &cores));
+    const auto whole_rounds = [round = size_t{std::max(engines * cores, 1U)}](size_t waiting) {
+      return waiting >= 2 * round ? 2 * round : std::min(waiting, round);
+    };
     for (int thread = 0; thread < 2; ++thread) {
       nvjpegJpegState_t state = nullptr;
       RETURN_IF_ERROR(NVJPEG(JpegStateCreate, handle_, &state));
-      RETURN_IF_ERROR(stage_.AddThread(std::max(engines * cores, 1U),
-                                       std::bind_front(&Decoder::Queue, this, state)));
+      RETURN_IF_ERROR(
+          stage_.AddThread(whole_rounds, std::bind_front(&Decoder::Queue, this, state)));
     }
     return absl::OkStatus();
   }

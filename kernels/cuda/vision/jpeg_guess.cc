@@ -1,10 +1,9 @@
 #include "kernels/cuda/vision/jpeg_guess.h"
 
 #include <algorithm>
-#include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
-#include <tuple>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
@@ -56,8 +55,9 @@ class Guesser {
     ASSIGN_OR_RETURN(pinned_, AllocatePinned(kPoolBytes));
     pool_ = std::make_shared<MemoryPool>(pinned_, kPoolBytes);
     RETURN_IF_ERROR(ToStatus(cudaMalloc(&twin_, kPoolBytes), "allocating room for JPEG files"));
-    return stage_.AddThread(std::tuple_size_v<decltype(JpegGuessParams::walks)>,
-                            std::bind_front(&Guesser::Queue, this));
+    return stage_.AddThread(
+        [](size_t waiting) { return std::min(waiting, JpegGuessParams::kMostWalks); },
+        std::bind_front(&Guesser::Queue, this));
   }
 
   // The place on the GPU for a byte of the pool.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 
 #include "kernels/picture/jpeg_walk.h"
 
@@ -12,7 +13,9 @@ namespace convlane::cuda {
 void GuessJpegStretches(const JpegWalk& walk);
 
 struct JpegGuessParams {
-  std::array<JpegWalk, 16> walks;
+  static constexpr size_t kMostWalks = 16;
+
+  std::array<JpegWalk, kMostWalks> walks;
 };
 
 auto JpegGuessKernel() -> void (*)(JpegGuessParams);
