@@ -55,6 +55,8 @@ void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metr
 absl::Status Serve(const Flags& flags) {
   KeepFreedFrames();
   AllowAllOpenFiles();
+  // CUDA's streams share eight queues by default, so a lane would wait behind the JPEG decoder.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*replace=*/0);
   Supervisor supervisor(std::chrono::seconds(flags.drain_delay_seconds + flags.grace_seconds));
   ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
   ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),

@@ -144,7 +144,7 @@ bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
 
 }  // namespace
 
-bool HoldsItsUnits(const CodedScan& scan, JpegGuesser guess) {
+bool HoldsItsUnits(const CodedScan& scan, const JpegGuesser& guesser) {
   SkipTables tables;
   if (!tables.Build(scan.tables)) return false;
   std::vector<JpegStretch> stretches = Cut(scan.intervals);
@@ -155,7 +155,7 @@ bool HoldsItsUnits(const CodedScan& scan, JpegGuesser guess) {
                       .luma_blocks = scan.luma_blocks,
                       .stretches = stretches.data(),
                       .stretch_count = static_cast<int>(stretches.size())};
-  if (guess != nullptr) guess(walk);
+  guesser.Guess(walk);
   std::span<const JpegStretch> guesses = stretches;
   return std::ranges::all_of(scan.intervals, [&](const RestartInterval& interval) {
     return AddUp(walk, guesses, interval);

@@ -29,6 +29,6 @@ struct CodedScan {
 };
 
 // Whether each interval holds exactly its units, in codes that an encoder would write.
-bool HoldsItsUnits(const CodedScan& scan, JpegGuesser guess);
+bool HoldsItsUnits(const CodedScan& scan, const JpegGuesser& guesser);
 
 }  // namespace convlane

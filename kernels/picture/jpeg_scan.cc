@@ -65,7 +65,7 @@ int TakeCodedData(Bytes& rest, uint8_t*& to) {
 
 class Walker {
  public:
-  explicit Walker(JpegGuesser guess) : guess_(guess) {}
+  explicit Walker(const JpegGuesser& guesser) : guesser_(guesser) {}
 
   // Takes what it reads off the front of `rest`.
   bool Walk(Bytes& rest) {
@@ -150,8 +150,7 @@ class Walker {
   bool WalkScan(Bytes& rest) const {
     if (rest.size() > CodedScan::kMaxBytes) return false;
     constexpr int kSlackBytes = JpegWalk::kSlackWords * sizeof(uint32_t);
-    const auto words = std::make_unique_for_overwrite<uint32_t[]>(
-        CeilDiv(rest.size() + kSlackBytes, sizeof(uint32_t)));
+    const auto words = guesser_.Allocate(CeilDiv(rest.size() + kSlackBytes, sizeof(uint32_t)));
     auto* const data = reinterpret_cast<uint8_t*>(words.get());
     uint8_t* next = data;
     const auto taken = [&] { return static_cast<int>(next - data); };
@@ -165,10 +164,10 @@ class Walker {
       intervals.push_back({begin, taken(), std::min(interval, units_ - first)});
     }
     std::fill_n(next, kSlackBytes, 0);
-    return HoldsItsUnits({tables_, luma_blocks_, words.get(), intervals}, guess_);
+    return HoldsItsUnits({tables_, luma_blocks_, words.get(), intervals}, guesser_);
   }
 
-  JpegGuesser guess_;
+  const JpegGuesser& guesser_;
   Bytes frame_;  // The components.
   int luma_blocks_ = 0;
   int units_ = 0;
@@ -180,9 +179,9 @@ class Walker {
 }  // namespace
 
 std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
-                                                             JpegGuesser guess) {
+                                                             const JpegGuesser& guesser) {
   Bytes rest(reinterpret_cast<const uint8_t*>(file.data()), file.size());
-  if (!Walker(guess).Walk(rest)) return std::nullopt;
+  if (!Walker(guesser).Walk(rest)) return std::nullopt;
   return file.first(file.size() - rest.size());
 }
 

@@ -15,9 +15,9 @@ namespace convlane {
 //
 // NVIDIA's hardware decoder needs this: given a scan that lost data, it reports success and leaves
 // pixels of an earlier picture in the rest. So this also refuses what libjpeg tolerates but no
-// encoder writes, as the hardware might lose its place there. With `guess`, the host walks
+// encoder writes, as the hardware might lose its place there. With a `guesser`, the host walks
 // only the few stretches that were guessed wrongly.
 std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
-                                                             JpegGuesser guess = nullptr);
+                                                             const JpegGuesser& guesser = {});
 
 }  // namespace convlane

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "kernels/ops/dtype.h"
 
@@ -122,7 +124,17 @@ struct JpegWalk {
   }
 };
 
-// Replaces each of the walk's stretches with its Guess, or leaves them.
-using JpegGuesser = void (*)(const JpegWalk& walk);
+// Another processor's help. This one gives none.
+class JpegGuesser {
+ public:
+  virtual ~JpegGuesser() = default;
+
+  // Room for a walk's words.
+  virtual std::shared_ptr<uint32_t[]> Allocate(size_t words) const {
+    return std::make_unique_for_overwrite<uint32_t[]>(words);
+  }
+  // Replaces each of the walk's stretches with its Guess, or leaves them.
+  virtual void Guess(const JpegWalk& /*walk*/) const {}
+};
 
 }  // namespace convlane

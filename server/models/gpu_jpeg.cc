@@ -23,7 +23,7 @@ Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
     LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
     return nullptr;
   }
-  const auto intact = IntactBaselineJpeg(file, cuda::GuessJpegStretches);
+  const auto intact = IntactBaselineJpeg(file, cuda::GpuJpegGuesser());
   if (!intact) return nullptr;
 
   const absl::StatusOr<Memory> rgb = gpu.Allocate(3 * info->pixels());

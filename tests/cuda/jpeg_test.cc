@@ -42,19 +42,24 @@ class JpegTest : public testing::Test {
   Gpu gpu_;
 };
 
-void GuessAndCompare(const JpegWalk& walk) {
-  const std::vector<JpegStretch> before(walk.stretches, walk.stretches + walk.stretch_count);
-  GuessJpegStretches(walk);
-  for (size_t i = 0; i < before.size(); ++i) {
-    ASSERT_TRUE(walk.stretches[i] == walk.Guess(before[i])) << i;
+class Comparing : public JpegGuesser {
+  std::shared_ptr<uint32_t[]> Allocate(size_t words) const override {
+    return GpuJpegGuesser().Allocate(words);
   }
-}
+  void Guess(const JpegWalk& walk) const override {
+    const std::vector<JpegStretch> before(walk.stretches, walk.stretches + walk.stretch_count);
+    GpuJpegGuesser().Guess(walk);
+    for (size_t i = 0; i < before.size(); ++i) {
+      ASSERT_TRUE(walk.stretches[i] == walk.Guess(before[i])) << i;
+    }
+  }
+};
 
 TEST_F(JpegTest, GuessesAsTheHostWould) {
   OnThreads([](std::vector<std::byte> file) {
-    EXPECT_TRUE(IntactBaselineJpeg(file, GuessAndCompare));
+    EXPECT_TRUE(IntactBaselineJpeg(file, Comparing()));
     file.erase(file.end() - 900, file.end() - 2);
-    EXPECT_FALSE(IntactBaselineJpeg(file, GuessAndCompare));
+    EXPECT_FALSE(IntactBaselineJpeg(file, Comparing()));
   });
 }
 

@@ -101,16 +101,22 @@ Bytes HandMade(const Symbols& symbols, std::string bits = "", int blocks = 0, in
   return {bytes.begin(), bytes.end()};
 }
 
-void GuessHere(const JpegWalk& walk) {
-  for (JpegStretch& stretch : std::span(walk.stretches, walk.stretch_count)) {
-    stretch = walk.Guess(stretch);
+struct HostGuesser : JpegGuesser {
+  void Guess(const JpegWalk& walk) const override {
+    for (int i = 0, stop = 0; i < walk.stretch_count; stop = walk.stretches[i++].stop) {
+      walk.stretches[i] = walk.Guess(walk.stretches[i]);
+      ++(walk.stretches[i].begin == stop ? right : wrong);
+    }
   }
-}
+
+  mutable int right = 0;
+  mutable int wrong = 0;
+};
 
 // Guesses, right or wrong, must not change the verdict.
 std::optional<std::span<const std::byte>> Vouched(std::span<const std::byte> file) {
   const auto intact = IntactBaselineJpeg(file);
-  EXPECT_EQ(IntactBaselineJpeg(file, GuessHere).has_value(), intact.has_value());
+  EXPECT_EQ(IntactBaselineJpeg(file, HostGuesser()).has_value(), intact.has_value());
   return intact;
 }
 
@@ -139,15 +145,9 @@ TEST(JpegScan, VouchesForLargeFiles) {
 }
 
 TEST(JpegScan, GuessesNearlyEveryStretchOfADetailedPicture) {
-  const auto count = [](const JpegWalk& walk) {
-    GuessHere(walk);
-    int right = 0;
-    for (int i = 1; i < walk.stretch_count; ++i) {
-      right += walk.stretches[i].begin == walk.stretches[i - 1].stop;
-    }
-    EXPECT_GT(right, walk.stretch_count * 9 / 10);
-  };
-  EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 75), count));
+  const HostGuesser guesser;
+  EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 75), guesser));
+  EXPECT_GT(guesser.right, 9 * guesser.wrong);
 }
 
 TEST(JpegScan, AddsDcValuesUpAcrossStretches) {

@@ -5,15 +5,21 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/backend/memory_pool.h"
+#include "kernels/cuda/heap.h"
 #include "kernels/cuda/vision/batch_stage.h"
 
 namespace convlane::cuda {
 namespace {
+
+constexpr int64_t kPoolBytes = 32 << 20;
 
 void* Library() {
   static void* const library = dlopen("libnvjpeg.so.13", RTLD_NOW | RTLD_LOCAL);
@@ -53,7 +59,13 @@ class Decoder {
 
   const absl::Status& status() const { return status_; }
 
-  absl::Status Decode(const Picture& picture) { return stage_.Run(picture); }
+  absl::Status Decode(Picture picture) {
+    // Otherwise nvJPEG makes this copy, for the whole batch on one thread.
+    const Memory pinned = pool_->Take(std::ssize(picture.file));
+    if (pinned != nullptr)
+      picture.file = {pinned.get(), std::ranges::copy(picture.file, pinned.get()).out};
+    return stage_.Run(picture);
+  }
 
  private:
   absl::Status Start() {
@@ -66,6 +78,8 @@ class Decoder {
     unsigned engines = 0;
     unsigned cores = 0;
     RETURN_IF_ERROR(NVJPEG(GetHardwareDecoderInfo, handle_, &engines, &cores));
+    ASSIGN_OR_RETURN(Memory pinned, AllocatePinned(kPoolBytes));
+    pool_ = std::make_shared<MemoryPool>(std::move(pinned), kPoolBytes);
     const auto whole_rounds = [round = size_t{std::max(engines * cores, 1U)}](size_t waiting) {
       return waiting >= 2 * round ? 2 * round : std::min(waiting, round);
     };
@@ -95,6 +109,7 @@ class Decoder {
   }
 
   nvjpegHandle_t handle_ = nullptr;
+  std::shared_ptr<MemoryPool> pool_;
   BatchStage<Picture> stage_;
   const absl::Status status_;  // Last, for Start sets the others.
 };

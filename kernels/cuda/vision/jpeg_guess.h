@@ -8,9 +8,8 @@
 
 namespace convlane::cuda {
 
-// A JpegGuesser. It sleeps meanwhile, and any thread may call it. If the GPU cannot help, the
-// stretches stay as they are.
-void GuessJpegStretches(const JpegWalk& walk);
+// Any thread may use it, and sleeps while the GPU guesses.
+const JpegGuesser& GpuJpegGuesser();
 
 struct JpegGuessParams {
   static constexpr size_t kMostWalks = 16;
