@@ -9,6 +9,9 @@ namespace convlane::cudnn {
 namespace {
 
 constexpr int kMostAxes = 3;
+// cuDNN 9.19 accepted a max pool of 326 taps and then made an illegal access, which ends the
+// process.
+constexpr int kMostPoolTaps = 32;
 
 bool Takes(const Conv& conv, const Step&) { return conv.windows.size() <= kMostAxes; }
 
@@ -20,6 +23,7 @@ bool Takes(const Pool& pool, const Step& step) {
     const bool miscounts =
         pool.kind == Pool::Kind::kAverageWithPads && window.overhang() > window.pad_after();
     return window.dilation() == 1 && !miscounts &&
+           std::max(window.taps(), window.stride()) <= kMostPoolTaps &&
            std::max(window.pad_before(), window.pad_after()) < window.taps();
   };
   return pool.kind != Pool::Kind::kMin && IsFloat(step.input().view.dtype) &&

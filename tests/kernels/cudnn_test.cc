@@ -71,5 +71,12 @@ TEST_P(ProviderTest, WhatCudnnLacksRunsInOurKernels) {
   ExpectProvider(Image(kFp32, 2).Filter({1, 3, 3}, Border::kReflect), "cuda");
 }
 
+TEST_P(ProviderTest, LongPoolsRunInOurKernels) {
+  ExpectProvider(Case()
+                     .Input(kFp16, {300, 1, 48})
+                     .Pool(Pool::Kind::kMax, {.taps = {326}, .strides = {19}, .pads = {300}}),
+                 "cuda");
+}
+
 }  // namespace
 }  // namespace convlane::test
