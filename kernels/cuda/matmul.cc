@@ -78,10 +78,36 @@ Kernel TiledKernel(std::string name, void (*kernel)(MatMulParams), int tile, Tas
   return Then(launch(params, parts), ReduceKernels({Reduction::kSum, {0}}, parts, y, task).front());
 }
 
+bool PrefersDots(const Step& step) {
+  constexpr int64_t kTile = MatMulParams::kLargeTile;
+  const View& y = step.output().view;
+  const int64_t filled = std::min(y.shape[y.rank() - 2], kTile) * std::min(y.shape.back(), kTile);
+  return 16 * filled <= kTile * kTile && step.input().view.shape.back() <= kTile / 2;
+}
+
+Kernel DotsKernel(const TaskBuilder& task) {
+  const Step& step = task.step();
+  const View& y = step.output().view;
+  View a = step.input(0).view;
+  View b = step.input(1).view;
+  DotParams params{.depth = static_cast<int>(a.shape.back()),
+                   .a_depth_stride = static_cast<int>(std::exchange(a.strides.back(), 0)),
+                   .b_depth_stride = static_cast<int>(std::exchange(b.strides[b.rank() - 2], 0))};
+  a.shape = b.shape = y.shape;
+  params.walk = MakeWalk<3>(Coalesce({y, a, b}));
+  return task.Launching("dot products", DotKernel(), task.GridFor(params.walk.count), params,
+                        [step](DotParams& bound, const Bindings& bindings) {
+                          bound.a = ArrayOf(step.input(0), bindings);
+                          bound.b = ArrayOf(step.input(1), bindings);
+                          bound.y = ArrayOf(step.output(), bindings);
+                        });
+}
+
 }  // namespace
 
 void OfferKernels(const MatMul&, TaskBuilder& task) {
   const Step& step = task.step();
+  if (PrefersDots(step)) task.Offer(DotsKernel(task));
   if (step.input(0).view.dtype == DType::kFloat16 && step.input(1).view.dtype == DType::kFloat16) {
     return task.Offer(
         TiledKernel("matmul mma 64x64", HalfMatMulKernel(), MatMulParams::kLargeTile, task));

@@ -279,7 +279,23 @@ __global__ void __launch_bounds__(kThreads) HalfMatMul(const __grid_constant__ M
   StoreTile(p, shared.sums, y_origin, tile_row, tile_column);
 }
 
+__global__ void __launch_bounds__(256) Dot(const __grid_constant__ DotParams p) {
+  const Item item = ItemOf(p.walk.count);
+  auto [y, a, b] = p.walk.At(item.number);
+
+  AwaitInputs();
+  if (item.spare) return;
+  float sum = 0;
+#pragma unroll 4
+  for (int k = 0; k < p.depth; ++k, a += p.a_depth_stride, b += p.b_depth_stride) {
+    sum = fmaf(Unpack(Fetch<1>(p.a, a), p.a.dtype)[0], Unpack(Fetch<1>(p.b, b), p.b.dtype)[0], sum);
+  }
+  StoreFloats<1>(p.y, y, {sum});
+}
+
 }  // namespace
+
+auto DotKernel() -> void (*)(DotParams) { return Dot; }
 
 auto MatMulKernel(int tile) -> void (*)(MatMulParams) {
   return tile == MatMulParams::kSmallTile ? MatMul<MatMulParams::kSmallTile>

@@ -40,6 +40,16 @@ struct MatMulParams {
   Walk<3> batch;         // y, a, b.
 };
 
+// For matrices that would leave a tile nearly empty: a thread for each result.
+struct DotParams {
+  Array a, b, y;
+  int depth = 0;
+  int a_depth_stride = 0;
+  int b_depth_stride = 0;
+  Walk<3> walk;  // y, a, b.
+};
+
+auto DotKernel() -> void (*)(DotParams);
 auto MatMulKernel(int tile) -> void (*)(MatMulParams);
 auto HalfMatMulKernel() -> void (*)(MatMulParams);
 

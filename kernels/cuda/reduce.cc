@@ -104,6 +104,15 @@ class Crew {
     return crew;
   }
 
+  // With members enough to keep a short, contiguous group in their registers.
+  Crew InOneRound() const {
+    Crew crew = *this;
+    if (teams_.interleave_bits == 0 && teams_.values.count <= 32) {
+      crew.teams_.member_bits = CeilLog2(CeilDiv(teams_.values.count, kLoadsInFlight));
+    }
+    return crew;
+  }
+
   // With a member for each value.
   Crew OneEach() const {
     Crew crew = *this;
@@ -244,7 +253,7 @@ void OfferKernels(const Softmax& op, TaskBuilder& task) {
   if (const auto crew = CrewInRegisters<2>(parts, task.target())) {
     return task.Offer(whole("softmax in registers", SoftmaxPacksKernel(), *crew));
   }
-  const Crew<2> crew(parts, /*packs=*/false, task.target());
+  const Crew<2> crew = Crew<2>(parts, /*packs=*/false, task.target()).InOneRound();
   task.Offer(WholeOrSplit(
       crew, [&] { return whole("softmax", SoftmaxKernel(crew.rounds() == 1), crew); },
       [&](const Crew<2>& split) {

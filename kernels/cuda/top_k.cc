@@ -12,11 +12,23 @@ namespace {
 
 constexpr int kWarp = 32;
 
-// Half a block's most is sorted in less than half the time, but must not cost another launch.
-int64_t SortedSpan(int64_t size) {
-  constexpr int kMost = TopKParams::kMaxThreads;
-  if (size <= kMost) return std::max<int64_t>(kWarp, std::bit_ceil(static_cast<unsigned>(size)));
-  return size <= kMost / 2 * TopKParams::kMostMerged ? kMost / 2 : kMost;
+constexpr int64_t kMostCapacity = 2048;
+// Sorting this many keys costs less than the pass of selection that it saves.
+constexpr int64_t kLeastCapacity = 64;
+
+int64_t PowerOfTwoFrom(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+// Few rows are cut into stretches for the idle multiprocessors, as many as one launch can merge.
+int64_t SortedSpan(int64_t rows, int64_t size, int64_t k, const Target& target) {
+  constexpr int64_t kLeastSpan = 512;
+  constexpr int64_t kMostSpan = 32'768;
+  if (size <= kMostCapacity) return size;
+  const int64_t lists =
+      std::clamp<int64_t>(target.multiprocessors / rows, 1, TopKParams::kMostMerged);
+  return std::clamp(CeilDiv(size, lists), kLeastSpan,
+                    k > kMostCapacity ? kMostCapacity : kMostSpan);
 }
 
 TopKParams CommonParams(const TopK& op, const Step& step) {
@@ -61,11 +73,16 @@ void OfferKernels(const TopK& op, TaskBuilder& task) {
     return launching;
   };
 
-  const int64_t span = SortedSpan(params.size);
+  const int64_t span = SortedSpan(rows, params.size, op.k, task.target());
+  const int64_t capacity =
+      std::max<int64_t>(PowerOfTwoFrom(std::min(std::max(op.k, kLeastCapacity), span)), kWarp);
+  const int64_t threads =
+      std::min<int64_t>(std::max(PowerOfTwoFrom(span) / 4, capacity), TopKParams::kMaxThreads);
+  params.capacity = static_cast<int>(capacity);
   Kernel kernel = launch("sort", SortKernel(dtype),
                          {.blocks = dim3(rows * CeilDiv(int64_t{params.size}, span)),
-                          .threads = dim3(span),
-                          .shared_bytes = static_cast<int>(span) * key_bytes},
+                          .threads = dim3(threads),
+                          .shared_bytes = params.capacity * key_bytes},
                          span);
   while (from) {
     const int lists = params.from.count.value();

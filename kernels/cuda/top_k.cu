@@ -23,6 +23,11 @@ __device__ __forceinline__ Key KeyOf(T value, int index, bool largest) {
   return Key{largest ? bits : ~bits} << 8 * sizeof(Bits) | Key{~static_cast<uint32_t>(index)};
 }
 
+template <class Key>
+__device__ __forceinline__ int IndexOf(Key key) {
+  return ~static_cast<uint32_t>(key);
+}
+
 // Puts a key at its place in one of a row's lists, or in the results if there is only one list.
 template <class Key>
 __device__ __forceinline__ void Emit(const TopKParams& p, int row, int list, int place, Key key) {
@@ -33,31 +38,63 @@ __device__ __forceinline__ void Emit(const TopKParams& p, int row, int list, int
     return;
   }
   const auto [x, y, indices] = p.rows.At(row);
-  const int64_t index = ~static_cast<uint32_t>(key);
+  const int64_t index = IndexOf(key);
   CopyWord(SizeOf(p.x.dtype), p.x, x + index * p.strides[0], p.y,
            y + int64_t{place} * p.strides[1]);
   Elements<int64_t>(p.indices)[indices + int64_t{place} * p.strides[2]] = index;
+}
+
+// Calls `use(key)` for this thread's share of the `count` values of a row from `start` on.
+template <class Key, int kInFlight, class Use>
+__device__ __forceinline__ void ForEachKey(const TopKParams& p, int64_t row, int start, int count,
+                                           Use use) {
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += kInFlight * blockDim.x) {
+    Key keys[kInFlight];
+    VisitType(p.x.dtype, [&]<class T>(T) {
+      if constexpr (std::is_same_v<T, int64_t> == std::is_same_v<Key, WideKey>) {
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+          const int index = start + min(first + i * blockDim.x, count - 1U);
+          keys[i] =
+              KeyOf<Key>(Elements<T>(p.x)[row + int64_t{index} * p.strides[0]], index, p.largest);
+        }
+      }
+    });
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * blockDim.x < count) use(keys[i]);
+    }
+  }
 }
 
 template <class Key>
 __global__ void __launch_bounds__(TopKParams::kMaxThreads)
     Sort(const __grid_constant__ TopKParams p) {
   extern __shared__ uint4 shared[];
+  __shared__ int kept;
   Key* keys = reinterpret_cast<Key*>(shared);
   const auto [row, list] = p.to.count.Divide(blockIdx.x);
-  const unsigned index = list * blockDim.x + threadIdx.x;
-  const int64_t x = p.rows.At(row)[0] + int64_t{index} * p.strides[0];
+  const int64_t x = p.rows.At(row)[0];
+  const int start = list * p.to.span;
+  const int count = min(p.to.span, p.size - start);
+  for (int i = threadIdx.x; i < p.capacity; i += blockDim.x) keys[i] = 0;
+  if (threadIdx.x == 0) kept = 0;
 
   AwaitInputs();
-  Key key = 0;
-  VisitType(p.x.dtype, [&]<class T>(T) {
-    if constexpr (std::is_same_v<T, int64_t> == std::is_same_v<Key, WideKey>) {
-      if (index < p.size) key = KeyOf<Key>(Elements<T>(p.x)[x], index, p.largest);
-    }
-  });
-  keys[threadIdx.x] = key;
-  SortFalling(keys, blockDim.x);
-  if (index < p.size) Emit(p, row, list, threadIdx.x, keys[threadIdx.x]);
+  if (count <= p.capacity) {
+    ForEachKey<Key, 1>(p, x, start, count, [&](Key key) { keys[IndexOf(key) - start] = key; });
+  } else {
+    const auto for_each_key = [&](auto use) { ForEachKey<Key, 4>(p, x, start, count, use); };
+    const Key threshold = Threshold<Key>(count, p.to.length, p.capacity, for_each_key);
+    for_each_key([&](Key key) {
+      if (key >= threshold) keys[atomicAdd(&kept, 1)] = key;
+    });
+    __syncthreads();
+  }
+  SortFalling(keys, p.capacity);
+  for (int i = threadIdx.x; i < min(count, p.to.length); i += blockDim.x)
+    Emit(p, row, list, i, keys[i]);
 }
 
 template <class Key>

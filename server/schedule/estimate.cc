@@ -119,8 +119,10 @@ Cost CostOf(const Normalize& op, const Step& step) { return TeamCost({step, op.a
 
 Cost CostOf(const TopK& top, const Step& step) {
   const Lines lines(step, {top.axis});
-  // Blocks sort stretches of a line. Each round of merging then bisects 32 lists for every key.
-  return {lines.count * Padded(lines.length, 32) * (500 + 1000 * std::log2(lines.length) / 10), 20};
+  // Blocks pass over stretches of a line and sort the best. Merging bisects 32 lists for every key.
+  const double keys = lines.count * Padded(lines.length, 32);
+  return {keys * (2000 + 500 * std::log2(static_cast<double>(top.k))),
+          std::min(lines.length, 32'768.0) / 64};
 }
 
 Cost CostOf(const Detect& op, const Step& step) {

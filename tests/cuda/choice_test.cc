@@ -265,10 +265,19 @@ TEST_P(ChoiceTest, NarrowGroupsSlide) {
 TEST_P(ChoiceTest, LongRowsAreSortedInPartsAndMerged) {
   for (const DType dtype : {kFloat32, kInt64}) {
     ExpectChoice(Case().Input(dtype, {2, 9000}).Then(TopK{.axis = 1, .k = 5000}), 1, "sort, merge");
-    for (const int k : {3, 33'000}) {
-      ExpectChoice(Case().Input(dtype, {2, 33 * 1024 + 1}).Then(TopK{1, k, false}), 1,
-                   "sort, merge, merge");
-    }
+    ExpectChoice(Case().Input(dtype, {2, 66'000}).Then(TopK{1, 65'999, false}), 1,
+                 "sort, merge, merge");
+    ExpectChoice(Case().Input(dtype, {16, 8401}).Then(TopK{1, 300}), 1, "sort, merge");
+    ExpectChoice(Case().Input(dtype, {70, 2500}).Then(TopK{1, 700}), 1, "sort");
+  }
+}
+
+TEST_P(ChoiceTest, TinyMatricesTakeAThreadForEachResult) {
+  for (const Layout& layout : {Layout{}, kDense}) {
+    Case test;
+    const Operand b = test.Input(kFloat16, {301, 7, 3}, layout).last();
+    ExpectChoice(test.Input(kFloat32, {301, 4, 7}).Then(MatMul{}, {b}, {.layout = layout}), 1,
+                 "dot products");
   }
 }
 
@@ -294,7 +303,7 @@ TEST_P(ChoiceTest, PicturesAreConvolvedFromAPatch) {
                  "patch");
   }
   ExpectChoice(Case().Input(kFloat32, {4, 3, 185, 250}).Conv({.channels = 56, .taps = {3, 3}}), 1,
-               "patch 4x8");
+               "patch");
 }
 
 TEST_P(ChoiceTest, StridedAndFlatMaximaSlide) {
@@ -340,6 +349,7 @@ TEST_P(ChoiceTest, SoftmaxStaysInRegistersOrIsSplit) {
     }
     ExpectChoice(Case().Input(kFloat32, {3, 40'001}).Then(Softmax{1, log}), 1, "powers split");
   }
+  ExpectChoice(Case().Input(kFloat16, {1, 5, 300'000}).Then(Softmax{1}), 1, "softmax");
   Tensor masked(*TensorType::Make(kFloat32, {1, 40'001}));
   std::ranges::fill(masked.mutable_values<float>().first(30'000), -INFINITY);
   std::ranges::fill(masked.mutable_values<float>().subspan(30'000), 1);

@@ -1,5 +1,7 @@
 // Launches the kernel for pictures' few channels.
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/conv/families.h"
@@ -35,34 +37,15 @@ bool Fits(const Problem& problem, int teams, const Target& target) {
   return SharedBytes(problem, teams) <= std::min(kMostSharedBytes, target.shared_bytes_per_block);
 }
 
-}  // namespace
-
-const char* PatchRefusal(const Problem& problem, const Target& target) {
-  if (problem.spatial_axes() != 2) return "it is not 2-D";
-  if (problem.groups() > kMostGroups) return "too many groups";
-  const int64_t height = problem.op.windows[0].out();
-  const int64_t width = problem.op.windows[1].out();
-  if (4 * height * width < RoundUp(height, kPatchHeight) * RoundUp(width, kPatchWidth)) {
-    return "its tiles would be mostly empty";
-  }
-  return Fits(problem, 1, target) ? nullptr : "a tile does not fit in shared memory";
-}
-
-Choices MakePatch(const Problem& problem, const Target& target) {
-  const WeightLayout layout = FloatLayout(problem, GroupSections(problem));
+// With `teams` in a block, and its cost in clocks, roughly.
+std::pair<double, Kernel> CostedKernel(const Problem& problem, const WeightLayout& layout,
+                                       int teams, const Target& target) {
   const Windows& windows = problem.op.windows;
   const int tiles_across = CeilDiv(windows[1].out(), kPatchWidth);
   const int tiles_down = CeilDiv(windows[0].out(), kPatchHeight);
   const int64_t tiles = int64_t{problem.batch()} * tiles_across * tiles_down * problem.groups();
-  const int thread_channels = ThreadChannels(problem);
-  const int shares = CeilDiv(problem.group_out_channels(), thread_channels);
-  // Teams of one block share the loading, so they join while every multiprocessor keeps two blocks.
-  int teams = static_cast<int>(std::clamp<int64_t>(tiles * shares / (2 * target.multiprocessors), 1,
-                                                   std::min(shares, kPatchMostTeams)));
-  while (!Fits(problem, teams, target)) --teams;
-  const int tiles_per_section = CeilDiv(shares, teams);
-  teams = CeilDiv(shares, tiles_per_section);
-
+  const int tiles_per_section =
+      CeilDiv(problem.group_out_channels(), teams * ThreadChannels(problem));
   const PatchParams params{.input_is_half = problem.is_half(),
                            .epilogue = EpilogueOf(problem, layout.sections),
                            .geometry = problem.geometry(),
@@ -79,9 +62,36 @@ Choices MakePatch(const Problem& problem, const Target& target) {
   const Grid grid{.blocks = dim3(tiles * tiles_per_section),
                   .threads = dim3(teams * kPatchTeamThreads),
                   .shared_bytes = static_cast<int>(SharedBytes(problem, teams))};
-  return {{PackingOf(problem, layout)},
-          {Launching(absl::StrCat("patch ", teams, "x", thread_channels),
-                     PatchKernelFor(thread_channels), grid, params, problem, layout, target)}};
+  const double loading = params.PlaneFloats() * problem.group_in_channels() / 4.0;
+  const double products = teams * (params.terms + 16.0) * (8 * ThreadChannels(problem) + 12);
+  return {
+      CeilDiv(grid.blocks.x, target.multiprocessors) * (loading + products),
+      Launching(absl::StrCat("patch ", teams, "x", ThreadChannels(problem)),
+                PatchKernelFor(ThreadChannels(problem)), grid, params, problem, layout, target)};
+}
+
+}  // namespace
+
+const char* PatchRefusal(const Problem& problem, const Target& target) {
+  if (problem.spatial_axes() != 2) return "it is not 2-D";
+  if (problem.groups() > kMostGroups) return "too many groups";
+  const int64_t height = problem.op.windows[0].out();
+  const int64_t width = problem.op.windows[1].out();
+  if (4 * height * width < RoundUp(height, kPatchHeight) * RoundUp(width, kPatchWidth)) {
+    return "its tiles would be mostly empty";
+  }
+  return Fits(problem, 1, target) ? nullptr : "a tile does not fit in shared memory";
+}
+
+Choices MakePatch(const Problem& problem, const Target& target) {
+  const WeightLayout layout = FloatLayout(problem, GroupSections(problem));
+  const int most_teams =
+      std::min(CeilDiv(problem.group_out_channels(), ThreadChannels(problem)), kPatchMostTeams);
+  std::vector<std::pair<double, Kernel>> costed;
+  for (int teams = 1; teams <= most_teams && Fits(problem, teams, target); ++teams) {
+    costed.push_back(CostedKernel(problem, layout, teams, target));
+  }
+  return {{PackingOf(problem, layout)}, Cheapest(std::move(costed), target.conv_choices)};
 }
 
 }  // namespace convlane::cuda::conv

@@ -125,36 +125,6 @@ __device__ bool GatherKeys(const Params& p, SelectShared& shared, uint64_t lowes
   return __syncthreads_or(non_finite) != 0;
 }
 
-// A key that exactly `wanted` keys reach, found a byte at a time. No two keys are equal.
-__device__ uint64_t LowestOfBest(const Params& p, SelectShared& shared, int wanted) {
-  const int thread = static_cast<int>(threadIdx.x);
-  uint64_t prefix = 0;
-#pragma unroll 1
-  for (int shift = 56; shift >= 0; shift -= 8) {
-    __syncthreads();  // The last round's reads come before this one's writes.
-    if (thread < 256) shared.histogram[thread] = 0;
-    __syncthreads();
-    ForEachKey(p, [&](uint64_t key) {
-      const uint64_t digit = (key ^ prefix) >> shift;
-      if (digit < 256) atomicAdd(&shared.histogram[digit], 1);
-    });
-    __syncthreads();
-    if (thread < 256) {
-      int above = 0;
-      for (int digit = thread + 1; digit < 256; ++digit) above += shared.histogram[digit];
-      if (above < wanted && wanted <= above + shared.histogram[thread]) {
-        shared.digit = thread;
-        shared.above_digit = above;
-      }
-    }
-    __syncthreads();
-    prefix |= static_cast<uint64_t>(shared.digit) << shift;
-    wanted -= shared.above_digit;
-    if (wanted == shared.histogram[shared.digit]) break;
-  }
-  return prefix;
-}
-
 __device__ void SortKeys(SelectShared& shared, int count) {
   const int padded = 1 << (32 - __clz(max(count, kWarp) - 1));
   for (int i = static_cast<int>(threadIdx.x); i < padded; i += kSelectThreads) {
@@ -205,7 +175,6 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
       box = p.boxes[at];
       class_index = p.classes[at];
     }
-    __syncthreads();  // These keys are read before kept ones overwrite them.
 
     int tested = 0;
     const auto test_against_kept = [&] {
@@ -220,6 +189,8 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
     };
     test_against_kept();
     const unsigned rivals = RivalsOf(p.op.suppress && alive, box, class_index, iou_threshold);
+    __syncthreads();  // These keys are read before kept ones overwrite them.
+
     for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
       if (warp >= turn) test_against_kept();
       if (warp == turn) {
@@ -253,8 +224,11 @@ __global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_co
   const int found = non_finite ? 0 : shared.count;
   int count = found;
   if (found > Detect::kMaxCandidates) {
-    GatherKeys(p, shared, LowestOfBest(p, shared, p.op.max_candidates));
-    count = p.op.max_candidates;
+    const auto for_each_key = [&](auto use) { ForEachKey(p, use); };
+    GatherKeys(
+        p, shared,
+        Threshold<uint64_t>(found, p.op.max_candidates, Detect::kMaxCandidates, for_each_key));
+    count = shared.count;
   }
   SortKeys(shared, count);
   const int survivors = Suppress(p, shared, min(count, p.op.max_candidates), iou_threshold);

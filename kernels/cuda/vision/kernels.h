@@ -71,10 +71,7 @@ struct SelectShared {
   uint64_t keys[Detect::kMaxCandidates];
   int kept_classes[Detect::kMaxDetections];
   int kept_after_warp[DetectParams::kSelectThreads / 32];
-  int histogram[256];
   int count;
-  int digit;
-  int above_digit;
 };
 
 using PrepareFrameKernel = void (*)(PrepareFrameParams);
