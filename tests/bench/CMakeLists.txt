@@ -16,4 +16,4 @@ add_executable(convlane-bench main.cc)
 target_link_libraries(convlane-bench PRIVATE convlane::bench convlane::files CLI11::CLI11)
 target_compile_options(convlane-bench PRIVATE -O0)  # Only flags are parsed here.
 
-convlane_test(bench convlane::bench)
+convlane_test(bench convlane::bench convlane::schedule)

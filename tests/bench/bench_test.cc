@@ -3,6 +3,7 @@
 #include <set>
 #include <sstream>
 
+#include "tests/bench/extremes.h"
 #include "tests/bench/networks.h"
 #include "tests/bench/operations.h"
 
@@ -58,6 +59,21 @@ TEST(OperationsTest, TimesAndChecksEachRowOnTheCpu) {
   EXPECT_TRUE(status.ok()) << out.str();
   EXPECT_NE(out.str().find("weighted sum, a batch 1 fp16"), std::string::npos);
   EXPECT_NE(out.str().find("weighted sum, b batch 4 fp32"), std::string::npos);
+}
+
+TEST(SurveyTest, HasEveryPrimitive) {
+  std::set<size_t> primitives;
+  for (const Workload& workload : Survey(1))
+    primitives.insert(workload.test.Build().steps[0].op().index());
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Op>);
+}
+
+// Only results are judged here: times depend on the machine.
+TEST(ExtremesTest, AreRightOnTheCpu) {
+  std::ostringstream out;
+  TimeExtremes({.count = 300, .most_elements = 20'000}, {.backend = "cpu"}, out).IgnoreError();
+  EXPECT_EQ(out.str().find("FAILED"), std::string::npos) << out.str();
+  EXPECT_NE(out.str().find("\nworst"), std::string::npos);
 }
 
 TEST(NetworkRunTest, TakesABatchAndAPrecisionAfterThePath) {

@@ -278,8 +278,9 @@ absl::Status TimeExtremes(const ExtremeOptions& options, const Settings& setting
       << absl::StrFormat("%5s %7s %10s %10s %9s\n", "", "ratio", "time", "estimate", "planning");
   std::map<std::string, double> worst;
   int failures = 0;
-  for (int first = 0; first < options.count; first += kCasesAtOnce) {
-    std::vector<Row> rows(std::min(kCasesAtOnce, options.count - first));
+  const int end = options.first + options.count;
+  for (int first = options.first; first < end; first += kCasesAtOnce) {
+    std::vector<Row> rows(std::min(kCasesAtOnce, end - first));
     OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) {
       rows[i] = Prepare(first + static_cast<int>(i), options, *backend);
     });
@@ -293,6 +294,8 @@ absl::Status TimeExtremes(const ExtremeOptions& options, const Settings& setting
                              trial->whole_micros(), estimate, trial->planning_micros(), name,
                              trial->kernels());
       if (!trial->status().ok()) out << "FAILED " << trial->status().message() << '\n';
+      // After a CUDA error, all else would fail too.
+      if (absl::IsInternal(trial->status())) return trial->status();
       if (!trial->status().ok() || ratio > 1) ++failures;
     }
     out.flush();

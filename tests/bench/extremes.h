@@ -10,6 +10,7 @@
 namespace convlane::bench {
 
 struct ExtremeOptions {
+  int first = 0;  // A seed's cases are numbered.
   int count = 200;
   uint64_t seed = 1;
   int64_t most_elements = 4'000'000;  // In a tensor.

@@ -97,6 +97,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
       "extremes", "Lopsided operations beside the estimate that --max-work goes by");
   AddSettings(extremes, flags);
   extremes.add_option("--count", flags.extremes.count)->check(CLI::Range(1, 100'000));
+  extremes.add_option("--first", flags.extremes.first, "The number of the first case")
+      ->check(CLI::Range(0, 100'000));
   extremes.add_option("--seed", flags.extremes.seed);
   extremes.add_option("--elements", flags.extremes.most_elements, "In a tensor")
       ->check(CLI::Range(1000, 100'000'000));
