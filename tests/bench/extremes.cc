@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <span>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -50,7 +51,15 @@ class Draws {
     Dims shape = Lopsided(2 + axes);
     const auto geometry = Sweep(shape, Lopsided(axes, UpTo(most_)), shape[1]);
     if (!geometry) return std::nullopt;
-    if (random_.OneIn(2)) return Input(test::kPixelTypes, shape).Pool(Pool::Kind::kMax, *geometry);
+    if (random_.OneIn(2)) {
+      // A window that misses the input gives minus infinity in floats, which a sampled check
+      // refuses.
+      bool may_miss = false;
+      for (int i = 0; i < axes; ++i)
+        may_miss |= geometry->dilations[i] > 1 || geometry->pads[i] >= geometry->taps[i];
+      return Input(std::span(test::kPixelTypes).subspan(may_miss ? 2 : 0), shape)
+          .Pool(Pool::Kind::kMax, *geometry);
+    }
     return Input(test::kFloats, shape).Pool(Pool::Kind::kAverage, *geometry);
   }
 
@@ -284,8 +293,7 @@ absl::Status TimeExtremes(const ExtremeOptions& options, const Settings& setting
     OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) {
       rows[i] = Prepare(first + static_cast<int>(i), options, *backend);
     });
-    // Another process may have had the core, so what comes near its estimate is timed again.
-    for (Row& row : rows) row.trial->TimeOnce(row.estimate_micros / 2);
+    for (Row& row : rows) row.trial->TimeOnce();
     OnThreads(std::ssize(rows), std::ssize(rows), [&](int64_t i) { rows[i].trial->Check(); });
     for (int index = first; const auto& [kind, name, estimate, trial] : rows) {
       const double ratio = trial->whole_micros() / estimate;

@@ -1,13 +1,13 @@
 #include "tests/bench/trial.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
+#include <ctime>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "kernels/ops/frame_row.h"
 #include "server/engine/plan.h"
 
@@ -15,6 +15,12 @@ namespace convlane::bench {
 namespace {
 
 constexpr int64_t kMostOracleOperations = 20'000'000;
+
+double CpuMicros(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return absl::ToDoubleMicroseconds(absl::DurationFromTimespec(time));
+}
 
 // A back end whose tasks have no choice of kernel.
 class Narrowed final : public Backend {
@@ -68,7 +74,9 @@ Problem::Problem(const test::Case& test) : program(test.Build()), contents(test.
 Trial::Trial(std::shared_ptr<const Problem> problem, const Backend& backend,
              std::optional<int> kernel)
     : problem_(std::move(problem)), backend_(&backend), kernel_(kernel) {
+  const double start = CpuMicros(CLOCK_THREAD_CPUTIME_ID);
   const absl::StatusOr<Compiled> compiled = backend.Compile(problem_->program);
+  planning_micros_ = CpuMicros(CLOCK_THREAD_CPUTIME_ID) - start;
   status_ = compiled.status();
   if (!status_.ok()) return;
   for (const Task& task : compiled->tasks) {
@@ -78,20 +86,20 @@ Trial::Trial(std::shared_ptr<const Problem> problem, const Backend& backend,
 }
 
 void Trial::Time(engine::Tuner* tuner) {
-  if (status_.ok()) status_ = Measure(tuner, std::nullopt);
+  if (status_.ok()) status_ = Measure(tuner, /*by_task=*/true);
 }
 
-void Trial::TimeOnce(double expected_micros) {
-  if (status_.ok()) status_ = Measure(nullptr, expected_micros);
+void Trial::TimeOnce() {
+  if (status_.ok()) status_ = Measure(nullptr, /*by_task=*/false);
 }
 
-absl::Status Trial::Measure(engine::Tuner* tuner, std::optional<double> expected_micros) {
+absl::Status Trial::Measure(engine::Tuner* tuner, bool by_task) {
   const Narrowed narrowed(*backend_, kernel_.value_or(0));
-  const absl::Time start = absl::Now();
+  const double start = CpuMicros(CLOCK_PROCESS_CPUTIME_ID);
   ASSIGN_OR_RETURN(
       const std::unique_ptr<engine::Plan> plan,
       engine::Plan::Build(problem_->program, kernel_ ? narrowed : *backend_, {.tuner = tuner}));
-  planning_micros_ = absl::ToDoubleMicroseconds(absl::Now() - start);
+  planning_micros_ += CpuMicros(CLOCK_PROCESS_CPUTIME_ID) - start;
   std::vector<std::span<const std::byte>> inputs;
   for (const Program::Port& port : problem_->program.inputs) {
     inputs.emplace_back(problem_->contents[port.operand.buffer]);
@@ -108,13 +116,14 @@ absl::Status Trial::Measure(engine::Tuner* tuner, std::optional<double> expected
   }
   RETURN_IF_ERROR(plan->Run(inputs, outputs));
   std::vector<double> times(plan->Summary().size());
-  if (!expected_micros) {
+  if (by_task) {
     ASSIGN_OR_RETURN(times, plan->TimeTasksMicros());
   } else {
-    whole_micros_ = INFINITY;
-    for (int run = 0; run < 3 && whole_micros_ > *expected_micros; ++run) {
-      ASSIGN_OR_RETURN(const double micros, plan->TimeMicros(1));
-      whole_micros_ = std::min(whole_micros_, micros);
+    const double before = CpuMicros(CLOCK_PROCESS_CPUTIME_ID);
+    ASSIGN_OR_RETURN(whole_micros_, plan->TimeMicros(1));  // After a run that is not timed.
+    // What took longer than the CPU time that it used was waiting for other processes.
+    if (backend_->device().is_host()) {
+      whole_micros_ = std::min(whole_micros_, (CpuMicros(CLOCK_PROCESS_CPUTIME_ID) - before) / 2);
     }
   }
   for (const engine::TaskSummary& task : plan->Summary()) {

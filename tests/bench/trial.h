@@ -37,18 +37,17 @@ class Trial {
 
   int most_kernels() const { return most_kernels_; }  // That any task offers.
   void Time(engine::Tuner* tuner);
-  // Untuned and as a whole. It runs again, up to twice, only if it took over `expected_micros`.
-  void TimeOnce(double expected_micros);
+  void TimeOnce();  // Untuned and as a whole, for what takes too long to repeat.
   void Check();
 
   const absl::Status& status() const { return status_; }
   const std::vector<Part>& parts() const { return parts_; }
   std::string kernels() const;
-  double whole_micros() const { return whole_micros_; }  // After TimeOnce.
-  double planning_micros() const { return planning_micros_; }
+  double whole_micros() const { return whole_micros_; }        // After TimeOnce.
+  double planning_micros() const { return planning_micros_; }  // Of CPU time, packing included.
 
  private:
-  absl::Status Measure(engine::Tuner* tuner, std::optional<double> expected_micros);
+  absl::Status Measure(engine::Tuner* tuner, bool by_task);
 
   std::shared_ptr<const Problem> problem_;
   const Backend* backend_;
