@@ -1,5 +1,6 @@
 #include "kernels/cpu/backend.h"
 
+#include <algorithm>
 #include <utility>
 #include <variant>
 
@@ -7,6 +8,7 @@
 #include "kernels/backend/staging.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/planners.h"
+#include "kernels/host/parallel.h"
 #include "kernels/host/run.h"
 
 namespace convlane::cpu {
@@ -38,6 +40,22 @@ absl::StatusOr<Task> PlanStep(Program& program, const Step& step) {
                         }});
 }
 
+bool NeedsThreads(const Step& step) {
+  if (!Is<Copy>(step)) return true;
+  const View& from = step.input(0).view;
+  const View& to = step.output(0).view;
+  return !from.IsDense() || !to.IsDense() || from.dtype != to.dtype ||
+         to.BytesNeeded() >= kCopyWorthThreads;
+}
+
+void MoveToLeader(Kernel& kernel) {
+  kernel.run = [run = std::move(kernel.run)](const Bindings& bindings) {
+    absl::Status status;
+    host::RunOnLeader([&] { status = run(bindings); });
+    return status;
+  };
+}
+
 class CpuBackend : public Backend {
  public:
   std::string_view name() const override { return "cpu"; }
@@ -50,6 +68,7 @@ class CpuBackend : public Backend {
     for (int i = 0; i < std::ssize(program.steps); ++i) {
       ASSIGN_OR_RETURN(Task task, PlanStep(program, program.steps[i]));
       task.steps = {i};
+      if (NeedsThreads(program.steps[i])) std::ranges::for_each(task.kernels, MoveToLeader);
       tasks.push_back(std::move(task));
     }
     return Compiled{std::move(program), std::move(tasks)};

@@ -30,11 +30,10 @@ struct HostRecording : Recording {
 class HostQueue : public Queue {
  public:
   absl::Status Copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    constexpr int64_t kWorthThreads = 4 << 20;
     const auto copy = [&](int64_t begin, int64_t end) {
       std::copy(from + begin, from + end, to + begin);
     };
-    if (bytes < kWorthThreads) {
+    if (bytes < kCopyWorthThreads) {
       copy(0, bytes);
     } else {
       host::RunOnLeader([&] { host::ParallelFor(bytes, bytes, copy); });
@@ -49,8 +48,11 @@ class HostQueue : public Queue {
   }
 
   absl::Status Replay(const Recording& recording) override {
+    const auto& recorded = static_cast<const HostRecording&>(recording);
+    // A launch goes to the leader by itself if it needs threads. Several go there together.
+    if (recorded.launches.size() == 1) return recorded.Run();
     absl::Status status;
-    host::RunOnLeader([&] { status = static_cast<const HostRecording&>(recording).Run(); });
+    host::RunOnLeader([&] { status = recorded.Run(); });
     return status;
   }
 

@@ -8,6 +8,9 @@
 
 namespace convlane::cpu {
 
+// Waking the threads for less gains little, and they spin for longer than the copy takes.
+inline constexpr int64_t kCopyWorthThreads = 8 << 20;
+
 std::unique_ptr<Device> MakeDevice();
 
 }  // namespace convlane::cpu

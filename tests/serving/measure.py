@@ -254,6 +254,14 @@ def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
             measure_baseline(server, arguments.seconds, arguments.network)
 
 
+def show_cpu_time(name: str, server: Server, seconds: float, flags: str) -> None:
+    server.load(0.5, flags)
+    before = server.cpu_seconds()
+    run = server.load(seconds, flags, warmup=0)
+    cpu_ms = (server.cpu_seconds() - before) * 1e3 / run["answered"]
+    show(name, run, f"CPU {cpu_ms:.3f} ms a request ")
+
+
 def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
     (scratch / "ours").mkdir()
     graph = "identity (uint8[N] x) => (uint8[N] y) { y = Identity(x) }"
@@ -264,14 +272,14 @@ def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
         convlane(scratch / "ours", "--backend=cpu") as ours,
         triton(arguments.package.resolve(), scratch) as theirs,
     ):
-        for size in (1000, 640 * 640 * 3, 1920 * 1080 * 3):
-            for name, server in (("Triton", theirs), ("convlane", ours)):
-                flags = f"identity --send tensor --shape {size} --concurrency 1"
-                server.load(0.5, flags)
-                before = server.cpu_seconds()
-                run = server.load(arguments.seconds, flags, warmup=0)
-                cpu_ms = (server.cpu_seconds() - before) * 1e3 / run["answered"]
-                show(f"{size} bytes: {name}", run, f"CPU {cpu_ms:.3f} ms a request ")
+        for width, height in ((18, 18), (640, 640), (1920, 1080)):
+            size = width * height * 3
+            flags = f"identity --send tensor --shape {size} --concurrency 1"
+            show_cpu_time(f"{size} bytes: Triton", theirs, arguments.seconds, flags)
+            show_cpu_time(f"{size} bytes: convlane", ours, arguments.seconds, flags)
+            flags = f"--op focus --size {width}x{height} --dtype uint8 --concurrency 1"
+            with serving("empty-server", size, "--our-sockets") as empty:
+                show_cpu_time(f"{size} bytes: empty call", empty, arguments.seconds, flags)
 
 
 def main() -> None:
