@@ -68,6 +68,17 @@ TEST_P(CpuTest, FiltersThatSeparateOrNearlyDo) {
   }
 }
 
+TEST_P(CpuTest, LargeFiltersOnPictures) {
+  constexpr DType kUint8 = DType::kUint8;
+  const Case colour = Case().Input(kUint8, {1, 3, 150, 211});
+  const Case planes = Case().Input(kUint8, {2, 2, 301, 230}, kDense);
+  ExpectMatch(Case(colour).Filter({1, 31, 40}, Border::kZero, {kUint8}));
+  ExpectMatch(Case(colour).Filter({3, 44, 33}, Border::kReplicate, {kUint8, kDense}));
+  ExpectMatch(Case(planes).Filter({1, 63, 63}, Border::kReflect, {kUint8}));
+  ExpectMatch(
+      Case().Input(kUint8, {1, 1, 20, 900}).Filter({1, 63, 63}, Border::kReflect, {kUint8}));
+}
+
 TEST_P(CpuTest, ConvolutionsOfFewChannels) {
   for (int seed = 0; seed < 40; ++seed) {
     Random random(seed);

@@ -77,6 +77,15 @@ def test_a_separable_filter_of_whole_numbers_is_exact(convlane, client, pixels):
     np.testing.assert_array_equal(client.run(pixels, convlane.filter(taps)), expected)
 
 
+def test_every_pixel_of_a_large_filter_beside_black(convlane, client, rng):
+    picture = np.zeros((260, 310, 1), np.uint8)
+    picture[:130, 100:] = rng.integers(0, 256, (130, 210, 1))
+    taps = np.float32(rng.normal(0, 0.1, (25, 27)))
+    expected = reference.filter_image(picture[None], taps)[0].clip(0, 255)
+    result = client.run(picture, convlane.filter(taps), result_type=np.uint8)
+    assert np.abs(result - expected).max() <= 0.505
+
+
 def test_a_reply_past_grpcs_default_limit(convlane, client):
     assert (
         client.run(np.ones((540, 960, 3), np.uint8), convlane.upsample()).sum() == 1080 * 1920 * 3
