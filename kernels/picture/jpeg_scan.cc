@@ -12,6 +12,7 @@
 
 #include "kernels/ops/arithmetic.h"
 #include "kernels/picture/jpeg_codes.h"
+#include "kernels/picture/picture.h"
 
 namespace convlane {
 namespace {
@@ -176,6 +177,17 @@ class Walker {
   std::array<HuffmanTable, 4> tables_;
 };
 
+// The segments in which libjpeg writes them.
+std::vector<std::byte> StandardTables() {
+  Tensor pixel(TensorType::Make(DType::kUint8, {1, 1, kComponents}).value());
+  std::ranges::fill(pixel.mutable_bytes(), std::byte{0});
+  const std::vector<std::byte> file = EncodePicture(pixel, PictureFormat::kJpeg).value();
+  const auto find = [&](Marker marker) {
+    return std::ranges::search(file, std::array{std::byte{0xFF}, std::byte{marker}}).begin();
+  };
+  return {find(kHuffmanTables), find(kStartOfScan)};
+}
+
 }  // namespace
 
 std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
@@ -183,6 +195,16 @@ std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std
   Bytes rest(reinterpret_cast<const uint8_t*>(file.data()), file.size());
   if (!Walker(guesser).Walk(rest)) return std::nullopt;
   return file.first(file.size() - rest.size());
+}
+
+std::vector<std::byte> WithStandardTables(std::span<const std::byte> jpeg) {
+  static const std::vector<std::byte> kTables = StandardTables();
+  std::vector<std::byte> whole;
+  whole.reserve(jpeg.size() + kTables.size());
+  for (const auto part : {jpeg.first(2), std::span(kTables), jpeg.subspan(2)}) {
+    whole.insert(whole.end(), part.begin(), part.end());
+  }
+  return whole;
 }
 
 }  // namespace convlane

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "kernels/picture/jpeg_walk.h"
 
@@ -19,5 +20,9 @@ namespace convlane {
 // only the few stretches that were guessed wrongly.
 std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
                                                              const JpegGuesser& guesser = {});
+
+// A webcam's MJPEG frame leaves out the Huffman tables, and means the standard's. This puts them
+// in.
+std::vector<std::byte> WithStandardTables(std::span<const std::byte> jpeg);
 
 }  // namespace convlane

@@ -1,5 +1,7 @@
 #include "server/models/gpu_jpeg.h"
 
+#include <vector>
+
 #include "absl/log/log.h"
 #include "kernels/cuda/vision/jpeg_decoder.h"
 #include "kernels/cuda/vision/jpeg_guess.h"
@@ -14,16 +16,23 @@ Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
   // The host is quicker with a small picture, and nvJPEG never gives back a large one's memory.
   constexpr int kLeastSide = 128;
   constexpr int64_t kMostPixels = int64_t{4096} * 2304;
+  constexpr size_t kMostBytes = 16 << 20;
   const absl::StatusOr<PictureInfo> info = ReadPictureInfo(file);
   if (!info.ok() || info->format != PictureFormat::kJpeg || info->orientation != 1 ||
-      info->width < kLeastSide || info->height < kLeastSide || info->pixels() > kMostPixels) {
+      info->width < kLeastSide || info->height < kLeastSide || info->pixels() > kMostPixels ||
+      file.size() > kMostBytes) {
     return nullptr;
   }
   if (const absl::Status status = cuda::StartJpegDecoder(); !status.ok()) {
     LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
     return nullptr;
   }
-  const auto intact = IntactBaselineJpeg(file, cuda::GpuJpegGuesser());
+  auto intact = IntactBaselineJpeg(file, cuda::GpuJpegGuesser());
+  std::vector<std::byte> completed;
+  if (!intact) {
+    completed = WithStandardTables(file);  // Refused at once if it had tables of its own.
+    intact = IntactBaselineJpeg(completed, cuda::GpuJpegGuesser());
+  }
   if (!intact) return nullptr;
 
   const absl::StatusOr<Memory> rgb = gpu.Allocate(3 * info->pixels());

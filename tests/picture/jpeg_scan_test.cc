@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdio>
@@ -37,7 +38,7 @@ Bytes Jpeg(int width, int height, int quality, const Tweak& tweak = {}, int flat
   jpeg_set_defaults(&jpeg);
   jpeg_set_quality(&jpeg, quality, TRUE);
   if (tweak) tweak(jpeg);
-  jpeg_start_compress(&jpeg, TRUE);
+  jpeg_start_compress(&jpeg, /*write_all_tables=*/FALSE);  // All that no tweak marked as sent.
   std::mt19937 random(1);
   std::vector<JSAMPLE> row(3 * width);
   for (int y = 0; y < height; ++y) {
@@ -166,6 +167,21 @@ TEST(JpegScan, AddsDcValuesUpAcrossStretches) {
     EXPECT_FALSE(Vouched(file(down, down))) << component;
     EXPECT_FALSE(Vouched(file(up, up))) << component;
   }
+}
+
+TEST(JpegScan, CompletesAWebcamsFrameAndNoOther) {
+  const Bytes webcam = Jpeg(70, 20, 60, [](jpeg_compress_struct& jpeg) {
+    Sampling(2, 1)(jpeg);
+    for (int side = 0; side < 2; ++side) {
+      jpeg.dc_huff_tbl_ptrs[side]->sent_table = jpeg.ac_huff_tbl_ptrs[side]->sent_table = TRUE;
+    }
+  });
+  EXPECT_FALSE(Vouched(webcam));
+  const Bytes completed = WithStandardTables(webcam);
+  EXPECT_TRUE(Vouched(completed));
+  EXPECT_TRUE(
+      std::ranges::equal(DecodePicture(completed)->bytes(), DecodePicture(webcam)->bytes()));
+  EXPECT_FALSE(Vouched(WithStandardTables(Jpeg(70, 20, 60, OwnCodes))));
 }
 
 TEST(JpegScan, LeavesOtherKindsAlone) {
