@@ -103,7 +103,8 @@ class OperationsExchange : public Exchange {
  private:
   absl::StatusOr<Wishes> Parse(const absl::Cord& bytes) override {
     const absl::Status read = ReadRequest(bytes, request_);
-    id_ = request_.header.id();
+    // A failed parse may leave an id that is not UTF-8, and no client could read its echo.
+    id_ = read.ok() ? request_.header.id() : Sendable(request_.header.id());
     // Even if this request is refused, the next must not run the list before it.
     const bool has_own_list = !request_.operations.empty();
     if (has_own_list || !read.ok()) {

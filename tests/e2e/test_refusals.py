@@ -141,6 +141,15 @@ def test_bytes_that_are_no_request(client, message):
     assert "not a valid" in error.details()
 
 
+def test_an_id_that_is_not_text_does_not_spoil_its_stream(client):
+    stream = client.channel.stream_stream(
+        "/convlane.v1.Operations/RunStream", None, pb.RunStreamResponse.FromString
+    )
+    bad, good = stream(iter([b"\x3a\x02a\xff", request(IMAGE, FOCUS).SerializeToString()]))
+    assert (bad.response.id, good.code) == ("a...", 0)
+    assert "not a valid" in bad.error_message
+
+
 def test_an_absent_back_end_is_an_error_not_a_fallback():
     with Server(env={"CUDA_VISIBLE_DEVICES": ""}) as server:
         assert server.backend == "cpu"
