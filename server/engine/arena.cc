@@ -52,6 +52,9 @@ class Heap {
   }
 
  private:
+  // Searching all would be quadratic where thousands of branches run side by side.
+  static constexpr size_t kMaxSearched = 512;
+
   struct Range {
     int64_t begin = 0;
     int64_t end = 0;
@@ -64,7 +67,8 @@ class Heap {
     const Range* best = nullptr;
     int64_t free_end = bytes();  // Of the run of free ranges that this one is in.
     int64_t tail = bytes();
-    for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
+    const auto last = ranges_.rbegin() + std::min(ranges_.size(), kMaxSearched);
+    for (auto range = ranges_.rbegin(); range != last; ++range) {
       if (!range->tenant->EndsBefore(tenant, order_)) {
         free_end = range->begin;
         continue;

@@ -76,9 +76,11 @@ Result PadFromInside(Call& call, Value x, int axis, int64_t before, int64_t afte
   RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(before + size + after)));
   const std::string mode = call.String("mode");
   const Border border = mode == "edge" ? Border::kReplicate : Border::kReflect;
+  const bool wraps = mode == "wrap";
   std::vector<int64_t> indices;
+  indices.reserve(before + size + after);
   for (auto i = static_cast<int>(-before); i < size + after; ++i) {
-    indices.push_back(mode == "wrap" ? (i % size + size) % size : BorderIndex(i, size, border));
+    indices.push_back(wraps ? (i % size + size) % size : BorderIndex(i, size, border));
   }
   return call.Take(x, axis, indices);
 }
