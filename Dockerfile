@@ -26,10 +26,13 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
     ./dev package \
     && ./dev run tar --extract --file build/convlane-release.tar.zst --one-top-level=/out \
     && cp --dereference .env/lib/libnvjpeg.so.13 /out/lib \
-    && mkdir /cudnn \
+    && ./dev run python scripts/licences.py /out/licences .env/lib/libnvjpeg.so.13 \
+    && mkdir -p /cudnn/lib \
     && cp --dereference .env/lib/libcudnn*.so.9 .env/lib/libcublas*.so.13 .env/lib/libnvrtc.so.13 \
-       .env/lib/libnvrtc-builtins.so.13.0 /cudnn \
-    && rm /cudnn/libcudnn_adv.so.9
+       .env/lib/libnvrtc-builtins.so.13.0 /cudnn/lib \
+    && rm /cudnn/lib/libcudnn_adv.so.9 \
+    && ./dev run python scripts/licences.py /cudnn/licences \
+       .env/lib/libcudnn.so.9 .env/lib/libcublas.so.13 .env/lib/libnvrtc.so.13
 
 FROM ${RUNTIME_BASE} AS runtime
 ENV PATH=/opt/convlane/bin:$PATH \
@@ -53,4 +56,4 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=build-cuda /out /opt/convlane
 
 FROM slim AS full
-COPY --from=build-cuda /cudnn /opt/convlane/lib
+COPY --from=build-cuda /cudnn /opt/convlane

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# bundle.sh BUILD ARCHIVE: packs the programs in BUILD as bin/ and their libraries as lib/.
+# bundle.sh BUILD ARCHIVE: packs the programs in BUILD as bin/, their libraries as lib/, and
+# those libraries' licences as licences/.
 #
 # Zstandard frames can be joined, and so can tar members. Each library is therefore compressed hard
 # once and kept, and only our own binaries are compressed on every run.
@@ -18,8 +19,9 @@ if ((${#binaries[@]} == 0)); then
   exit 1
 fi
 
+mapfile -t libraries < <("$(dirname "$0")/libraries.sh" "${binaries[@]}")
 parts=()
-while read -r library; do
+for library in "${libraries[@]}"; do
   part=$cache/${library##*/}-$(stat --dereference --format=%s-%Y "$library").zst
   if [[ ! -f $part ]]; then
     x86_64-conda-linux-gnu-strip --strip-unneeded -o "$staging/lib/${library##*/}" "$library"
@@ -30,7 +32,11 @@ while read -r library; do
     rm "$staging/lib/${library##*/}"
   fi
   parts+=("$part")
-done < <("$(dirname "$0")/libraries.sh" "${binaries[@]}")
+done
+
+# These are compiled into the programs; the last only where there is CUDA.
+built_in=("$CONDA_PREFIX"/{include/{CLI/CLI,nlohmann/json}.hpp,targets/*/lib/libcudart_static*.a})
+python "$(dirname "$0")/licences.py" "$staging/licences" "${libraries[@]}" "${built_in[@]}"
 
 for binary in "${binaries[@]}"; do
   copy=$staging/${binary#"$build"/}
@@ -39,5 +45,5 @@ for binary in "${binaries[@]}"; do
   patchelf --force-rpath --set-rpath "\$ORIGIN/../lib" "$copy"
 done
 # The long window finds the kernels that every program repeats.
-"${tar[@]}" -C "$staging" bin lib | zstd -q -9 --long -T0 | cat "${parts[@]}" - >"$archive"
+"${tar[@]}" -C "$staging" bin lib licences | zstd -q -9 --long -T0 | cat "${parts[@]}" - >"$archive"
 echo "$archive: ${#binaries[@]} binaries, ${#parts[@]} libraries, $(du -m "$archive" | cut -f1) MB"

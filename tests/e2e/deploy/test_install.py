@@ -16,6 +16,7 @@ def test_the_archive_needs_nothing_from_the_environment(tmp_path, models, monkey
     run("tar", "--extract", f"--file={BUILD / 'convlane-default.tar.zst'}", cwd=tmp_path)
     programs = sorted((tmp_path / "bin").iterdir())
     assert [path.name for path in programs] == ["convlane", "convlane-server"]
+    assert "Apache License" in (tmp_path / "licences/libgrpc/LICENSE").read_text()
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", *programs)):
