@@ -4,9 +4,13 @@ project(convlane VERSION 0.1.0 LANGUAGES C CXX)
 option(CONVLANE_CUDA "Build the cuda and cudnn back ends" ON)
 option(CONVLANE_TESTS "Build the tests and benchmarks" ON)
 option(CONVLANE_PRECOMPILE "Precompile the common headers" OFF)
+set(CONVLANE_SANITIZE "" CACHE STRING "What follows clang's -fsanitize=")
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+if(CONVLANE_SANITIZE)
+  include(cmake/sanitizers.cmake)
+endif()
 
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)

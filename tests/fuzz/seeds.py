@@ -1,0 +1,166 @@
+"""Writes a fuzzer's first inputs to seeds/, and the networks that it loads to models/."""
+
+import io
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from PIL import Image
+
+TESTS = Path(__file__).resolve().parents[1]
+sys.path += [str(TESTS / folder) for folder in ("onnx", "e2e", "e2e/clients")]
+
+import known_models  # noqa: E402
+import test_onnx_batches  # noqa: E402
+import test_onnx_operators  # noqa: E402
+from harness import request, tensor  # noqa: E402
+from small_models import model, noise  # noqa: E402
+from test_onnx_random import RandomGraph  # noqa: E402
+from tritonclient.grpc.service_pb2 import ModelInferRequest  # noqa: E402
+
+MODELS = Path("models")
+PIXELS = np.random.default_rng(1).integers(0, 256, (18, 21, 3), np.uint8)
+
+
+def npy_seeds():
+    types = ["f2", "f4", ">f4", "f8", "g", "u1", ">u2", "u4", "u8", "i1", ">i2", "i4", "i8", "?"]
+    shapes = [(), (0,), (3,), (2, 1, 3)]
+    for index, (dtype, shape, order) in enumerate(itertools.product(types, shapes, "CF")):
+        file = io.BytesIO()
+        np.lib.format.write_array(file, np.ones(shape, dtype, order), (1 + index % 3, 0))
+        yield file.getvalue()
+
+
+def picture(mode, kind, **options):
+    file = io.BytesIO()
+    Image.fromarray(PIXELS).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+def picture_seeds():
+    for orientation, order in zip((3, 6), "<>", strict=True):
+        exif = Image.Exif()
+        exif.endian = order
+        exif.update({0x010F: "maker", 0x0112: orientation})
+        yield exif.tobytes().removeprefix(b"Exif\0\0")
+        yield from (picture("RGB", kind, exif=exif) for kind in ("JPEG", "PNG"))
+    for subsampling, optimize, restart in itertools.product((0, 1, 2), (False, True), (0, 2)):
+        options = {"optimize": optimize, "restart_marker_blocks": restart}
+        yield picture("RGB", "JPEG", subsampling=subsampling, quality=30 + 60 * optimize, **options)
+    yield from (picture(mode, "JPEG", progressive=True) for mode in ("L", "RGB", "CMYK"))
+    yield from (picture(mode, "PNG") for mode in ("1", "P", "LA", "RGBA"))
+
+
+def with_typed_lists(proto):
+    """The mutator changes numbers in typed fields, but only bytes in raw data."""
+    for each in proto.graph.initializer:
+        array = onnx.numpy_helper.to_array(each)
+        if array.size <= 8:
+            each.CopyFrom(onnx.helper.make_tensor(each.name, each.data_type, array.shape, array))
+    return proto.SerializeToString()
+
+
+def onnx_seeds():
+    protos = [*test_onnx_operators.CASES.values(), *test_onnx_batches.BATCHABLE.values()]
+    protos += [RandomGraph(seed).model for seed in range(20)]
+    for kind, shape in itertools.product(
+        ("float", "float16", "uint8", "int8", "int32", "int64", "bool"),
+        ("[1,2,4,4]", "[n,2,h,w]", "[2,3]", "[4]"),
+    ):
+        protos.append(model(f"{kind}{shape} x", "y = Identity (x)", output=kind))
+    for equation in ("ij,jk", "...ij,...jk->...ik", "ab,ab->b", "ij,kl->"):
+        protos.append(model("float[2,2] x", f'y = Einsum <equation="{equation}"> (x, x)'))
+    yield from map(with_typed_lists, protos)
+
+    external = model("float[1,4] x", "y = Add (x, w)", {"w": (4,)})
+    (MODELS / "weights").write_bytes(noise(8).tobytes())
+    onnx.external_data_helper.set_external_data(external.graph.initializer[0], "weights", 4, 16)
+    external.graph.initializer[0].ClearField("raw_data")
+    yield external.SerializeToString()
+
+
+def operations_requests():
+    weights = tensor(noise(4, 2, 3, 3))
+    operations = [
+        {"convolve": {"weights": weights, "bias": tensor(noise(4)), "pads": [1], "strides": [2]}},
+        {
+            "convolve": {
+                "weights": weights,
+                "dilations": [1, 2],
+                "activation": {"kind": 2, "max": 6},
+            }
+        },
+        {"convolve": {"weights": tensor(noise(3, 3, 1, 2)), "groups": 2, "weight_layout": 1}},
+        {"filter": {"taps": tensor(noise(3, 5)), "border": 2}},
+        {"focus": {}},
+        {"upsample_nearest": {"scales": [2, 3]}},
+        {"max_pool": {"kernel": [3]}},
+        {"min_pool": {"kernel": [2, 3], "strides": [2], "auto_pad": 1}},
+    ]
+    for operation, dtype in itertools.product(operations, ("f4", "f2", "u1", "u2")):
+        yield request(PIXELS[:6, :8, :2].astype(dtype), operation, id="frame")
+    yield request(noise(2, 2, 6, 8), *operations[2:], layout=1, describe_steps=True)
+    for axes in (1, 3, 4):
+        yield request(
+            noise(*[3] * axes, 2), {"convolve": {"weights": tensor(noise(*[2] * (axes + 2)))}}
+        )
+    padded = tensor(PIXELS[:4, :4])
+    padded.shape[1], padded.row_stride_bytes = 2, 12
+    yield request(padded, {"focus": {}})
+
+
+def infer_requests():
+    def infer(name, inputs, *raw, **fields):
+        return ModelInferRequest(model_name=name, inputs=inputs, raw_input_contents=raw, **fields)
+
+    parameters = {
+        "top_k": {"int64_param": 2},
+        "score_threshold": {"double_param": 0.1},
+        "timing": {"bool_param": True},
+        "backend": {"string_param": "cpu"},
+        "timeout": {"uint64_param": 10**9},
+    }
+    frame = {"name": "frame", "datatype": "UINT8", "shape": [6, 8, 3]}
+    file = {"name": "frame", "datatype": "BYTES", "shape": [1]}
+    for name in ("colours", "boxes", "regions", "negative"):
+        yield infer(name, [frame], PIXELS[:6, :8].tobytes(), parameters=parameters)
+        yield infer(name, [frame | {"shape": [2, 1, 1, 3], "contents": {"uint_contents": [9] * 6}}])
+        png = picture("P", "PNG")
+        yield infer(name, [file], len(png).to_bytes(4, "little") + png, model_version="1")
+        yield infer(name, [file | {"contents": {"bytes_contents": [picture("RGB", "JPEG")]}}])
+    pair = [{"name": name, "datatype": "FP32", "shape": [2, 4]} for name in "ab"]
+    best = {"name": "product", "parameters": {"classification": {"int64_param": 2}}}
+    yield infer("pair", pair, bytes(32), bytes(32), outputs=[best])
+    yield infer("pair", [each | {"contents": {"fp32_contents": [1] * 8}} for each in pair])
+    yield infer("negative", [{"name": "x", "datatype": "FP32", "shape": [1, 3, 2, 2]}], bytes(48))
+
+
+def request_seeds():
+    known_models.write_all(MODELS)
+    for api, messages in enumerate((operations_requests(), infer_requests())):
+        for index, message in enumerate(messages):
+            yield bytes([(2 * index + api) * 7 % 256]) + message.SerializeToString()
+
+
+def settings_seeds():
+    known_models.write_all(MODELS)
+    triton = b"""max_batch_size: 4 input { name: "x" data_type: TYPE_FP32 dims: [3, 32, 32] }
+        output { name: "means" dims: 3 reshape { shape: 3 } label_filename: "labels.txt" }
+        dynamic_batching { max_queue_delay_microseconds: 1 } version_policy { latest {} }"""
+    others = [
+        triton,
+        b'preset: "yolox"',
+        b'\xef\xbb\xbflabel_filename: "labels.txt"\r\nclassify {}',
+    ]
+    for path in sorted(MODELS.glob("*.pbtxt")):
+        for settings in (path.read_bytes(), *others):
+            yield b"\0".join([path.stem.encode(), settings, b"red\r\ngreen\r\nblue\r\n\r\n"])
+
+
+if __name__ == "__main__":
+    for folder in (MODELS, Path("seeds")):
+        folder.mkdir(exist_ok=True)
+    for number, seed in enumerate(globals()[f"{sys.argv[1]}_seeds"]()):
+        Path("seeds", str(number)).write_bytes(seed)
