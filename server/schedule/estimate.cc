@@ -145,14 +145,16 @@ double Seconds(const Step& step) {
 // On the host, a step's time on one core is shared by as many threads as it has parts.
 namespace cpu {
 
-constexpr double kStepSeconds = 300e-6;
+constexpr double kStepSeconds = 500e-6;
 constexpr double kElementNanos = 4;  // To read or write one, in any layout and type.
 constexpr double kProductNanos = 0.1;
-constexpr double kCallNanos = 4000;  // Of oneDNN.
+constexpr double kCallSeconds = 10e-6;        // Of oneDNN.
+constexpr double kPlannedTapSeconds = 15e-6;  // oneDNN generates code for each.
 
 struct Cost {
   double nanos = 0;
   double parts = 1;
+  double serial_seconds = 0;
 };
 
 // Of an image, through the batch and all spatial axes but the last.
@@ -168,11 +170,13 @@ Cost CostOf(const Conv& conv, const Step& step) {
   const double rows = Rows(step.output());
   Cost cost{loops * ((sizes.pixels + 2 * rows) * (sizes.taps * tap_nanos + 8) + rows * 100),
             Rows(step.output()) * std::ceil(Size(step.output(), 1) / 64)};
+  cost.nanos += 2 * kElementNanos * Elements(step.output());  // It may be copied into its layout.
+  cost.serial_seconds = sizes.taps * kPlannedTapSeconds;
   if (conv.windows.size() == 4) {
     // It is summed from 3-D ones, one after another, however small they are.
     const double slabs = Size(step.output(), 0) * conv.windows[0].out();
     cost.parts /= slabs;
-    cost.nanos += slabs * conv.windows[0].taps() * kCallNanos * cost.parts;
+    cost.serial_seconds += slabs * conv.windows[0].taps() * kCallSeconds;
   }
   return cost;
 }
@@ -250,7 +254,8 @@ Cost CostOf(const auto&, const Step& step) {
 double Seconds(const Step& step) {
   const Cost cost = std::visit([&](const auto& op) { return CostOf(op, step); }, step.op());
   const double threads = std::clamp<double>(cost.parts, 1, host::TeamSize());
-  return kStepSeconds + (cost.nanos + ElementsMoved(step) * kElementNanos) / 1e9 / threads;
+  return kStepSeconds + cost.serial_seconds +
+         (cost.nanos + ElementsMoved(step) * kElementNanos) / 1e9 / threads;
 }
 
 }  // namespace cpu
