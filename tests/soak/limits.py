@@ -17,6 +17,7 @@ from pathlib import Path
 import grpc
 import models
 import numpy as np
+import onnx
 from harness import (
     INFERENCE,
     MESSAGES,
@@ -110,6 +111,21 @@ def files_past_limits(folder):
 
     sparse("huge.onnx", 1 << 31)
     yield "An ONNX file", LOAD, load("huge"), "the limit is"
+    save_model(folder / "huge.onnx", models.SCALER, factor=[1])
+    huge = onnx.load(folder / "huge.onnx")
+    for name in "abc":
+        weights = huge.graph.initializer.add(
+            name=name, data_type=onnx.TensorProto.FLOAT, dims=[1 << 30]
+        )
+        weights.data_location = onnx.TensorProto.EXTERNAL
+        weights.external_data.add(key="location", value="huge.data")
+    sparse("huge.data", 1 << 32)
+    (folder / "huge.onnx").write_bytes(huge.SerializeToString())
+    yield "External data", LOAD, load("huge"), "external data; the limit"
+    layers = " ".join(f"r{i + 1} = Relu(r{i})" for i in range(100_000))
+    save_model(folder / "huge.onnx", f"(float[1] r0) => (float[1] r100000) {{ {layers} }}")
+    yield "Nodes in a chain", LOAD, load("huge"), "more nodes than the limit"
+    (folder / "huge.onnx").unlink()
     save_model(folder / "m.onnx", models.SCALER, factor=[1])
     sparse("m.pbtxt", 17 * MIB)
     yield "A settings file", LOAD, load("m"), "16 MiB"
