@@ -63,6 +63,10 @@ class Server:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             return json.load(report)["runs"][0]
 
+    def count_boxes(self, frame: Path) -> int:
+        command = ["convlane", "infer", "--server", self.address, "yolox", frame, "--json"]
+        return len(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+
     def cpu_seconds(self) -> float:
         """With that of its children: Triton's Python back end is a process of its own."""
         ticks = 0
@@ -191,7 +195,7 @@ def measure_overload(server: Server, seconds: float, overload_seconds: float) ->
         show("overload: twice that", together(list(runs)), " ".join([*resident, "MB "]))
 
 
-def measure_baseline(server: Server, seconds: float, network: str) -> None:
+def measure_baseline(server: Server, seconds: float, network: str, scratch: Path) -> None:
     command = [sys.executable, Path(__file__).with_name("baseline.py"), f"--network={network}"]
     shared = [*command, f"--batch={BASELINE_BATCH}", f"--port={free_port()}"]
     with contextlib.ExitStack() as stack:
@@ -205,6 +209,11 @@ def measure_baseline(server: Server, seconds: float, network: str) -> None:
                 flags = f"yolox --size {frame} --send {kind} --concurrency {clients}"
                 for side, each in (("Python", baseline), ("convlane", server)):
                     show(f"baseline: {name}, {kind}, {side}", each.load(seconds, flags, warmup=0.7))
+        # The times compare only if each side's NMS had the same work.
+        frame = scratch / "frame.npy"
+        np.save(frame, np.random.default_rng(1).integers(0, 256, (640, 640, 3), np.uint8))
+        boxes = [each.count_boxes(frame) for each in (single, batching, server)]
+        print("baseline: boxes in one frame: Python {} and {}, convlane {}".format(*boxes))
 
 
 def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
@@ -251,7 +260,7 @@ def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
         if "operation" in arguments.rows:
             measure_operation(server, arguments.seconds)
         if "baseline" in arguments.rows:
-            measure_baseline(server, arguments.seconds, arguments.network)
+            measure_baseline(server, arguments.seconds, arguments.network, scratch)
 
 
 def show_cpu_time(name: str, server: Server, seconds: float, flags: str) -> None:
