@@ -45,6 +45,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   // A name with several addresses is several replicas, and each should get its share of calls.
   arguments.SetLoadBalancingPolicyName("round_robin");
+  // Otherwise a stream waits for ever on a server that has died without a word.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   const std::optional<Tls>& tls = connection.tls;
   return grpc::CreateCustomChannel(connection.address,
                                    tls ? grpc::SslCredentials({.pem_root_certs = tls->authority,

@@ -55,6 +55,8 @@ class _Connection:
             self._metadata.append(("authorization", f"Bearer {token}"))
         # A name with several addresses is several replicas, and each should get its share of calls.
         options = [("grpc.max_receive_message_length", -1), ("grpc.lb_policy_name", "round_robin")]
+        # Otherwise a stream waits for ever on a server that has died without a word.
+        options += [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
         if tls:
             pems = [Path(path).read_bytes() if path else None for path in astuple(tls)]
             credentials = grpc.ssl_channel_credentials(*pems)
