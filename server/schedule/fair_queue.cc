@@ -42,8 +42,14 @@ std::optional<Work> FairQueue::Push(Work work, Runner* runner) {
   return Dropped(*std::move(loser));
 }
 
-FairQueue::Popped FairQueue::Pop(Clock::time_point now) {
-  std::vector<Client*> clients = WaitingClients();
+bool FairQueue::HasTurn(int most_out) const {
+  return !empty() && std::ranges::any_of(clients_, [&](const auto& entry) {
+    return entry.second.HasTurn(most_out);
+  });
+}
+
+FairQueue::Popped FairQueue::Pop(Clock::time_point now, int most_out) {
+  std::vector<Client*> clients = WaitingClients(most_out);
   waiting_clients_ = std::ssize(clients);
   Client& next = *clients.front();
   fair_share_us_ = std::max(fair_share_us_, next.served_us);
@@ -61,7 +67,9 @@ FairQueue::Popped FairQueue::Pop(Clock::time_point now) {
 }
 
 void FairQueue::Charge(uint64_t client, double micros) {
-  Join(client).served_us += micros;
+  Client& charged = Join(client);
+  charged.served_us += micros;
+  --charged.out;
   fair_share_us_ += micros / static_cast<double>(std::max<int64_t>(1, waiting_clients_));
 }
 
@@ -71,13 +79,14 @@ FairQueue::Client& FairQueue::Join(uint64_t client) {
   return joined;
 }
 
-std::vector<FairQueue::Client*> FairQueue::WaitingClients() {
+std::vector<FairQueue::Client*> FairQueue::WaitingClients(int most_out) {
   std::erase_if(clients_, [&](const auto& entry) {
-    return entry.second.lines.empty() && entry.second.served_us <= fair_share_us_;
+    const Client& client = entry.second;
+    return client.lines.empty() && client.out == 0 && client.served_us <= fair_share_us_;
   });
   std::vector<Client*> waiting;
   for (auto& [id, client] : clients_) {
-    if (!client.lines.empty()) waiting.push_back(&client);
+    if (client.HasTurn(most_out)) waiting.push_back(&client);
   }
   std::ranges::sort(waiting, {}, [](const Client* client) {
     return std::pair(client->served_us, client->lines.front().works.front().sequence);
@@ -114,6 +123,7 @@ bool FairQueue::TakeOne(Client& client, Runner* runner, Clock::time_point now, i
     if (items > room && !popped.batch.empty()) return false;
     room -= items;
     client.served_us += kTurnMicros;
+    ++client.out;
     popped.batch.push_back(std::move(work));
   }
   line->works.pop_front();

@@ -1,6 +1,7 @@
 // Decides what runs next. It has no threads and no clock of its own.
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <deque>
 #include <list>
@@ -24,11 +25,14 @@ class FairQueue {
   // its place under newest_wins, with its job's status set.
   std::optional<Work> Push(Work work, Runner* runner);
 
-  // The next job, with as many of any client's as fit its batch. The queue is not empty; the batch
-  // may be, if what was next is unwanted.
-  Popped Pop(Clock::time_point now);
+  // Whether a client waits that has fewer than `most_out` jobs popped and not yet charged.
+  bool HasTurn(int most_out) const;
 
-  // Records the time that a client's job took.
+  // The next job of such a client, of which there is one, with as many of their others as fit its
+  // batch. The batch may be empty, if what was next is unwanted.
+  Popped Pop(Clock::time_point now, int most_out = INT_MAX);
+
+  // Records the time that a popped job took.
   void Charge(uint64_t client, double micros);
 
   bool empty() const { return size_ == 0; }
@@ -40,12 +44,15 @@ class FairQueue {
   };
 
   struct Client {
+    bool HasTurn(int most_out) const { return !lines.empty() && out < most_out; }
+
     double served_us = 0;
+    int out = 0;
     std::list<Line> lines;
   };
 
   Client& Join(uint64_t client);
-  std::vector<Client*> WaitingClients();
+  std::vector<Client*> WaitingClients(int most_out);
   std::optional<Work> TakeRival(Client& client, const Work& work);
   // Moves the client's next work for `runner` to `popped`, if it fits. False if there is none.
   bool TakeOne(Client& client, Runner* runner, Clock::time_point now, int& room, Popped& popped);

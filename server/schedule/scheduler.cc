@@ -122,9 +122,9 @@ bool Scheduler::BorrowThread() {
   return has_borrowed_;
 }
 
-std::vector<Work> Scheduler::Pop(Stage& stage, std::unique_lock<std::mutex>& lock) {
+std::vector<Work> Scheduler::Pop(Stage& stage, std::unique_lock<std::mutex>& lock, int most_out) {
   const Clock::time_point now = options_.now();
-  FairQueue::Popped popped = stage.queue.Pop(now);
+  FairQueue::Popped popped = stage.queue.Pop(now, most_out);
   lock.unlock();
 
   for (Work& work : popped.unwanted) work.done({});
@@ -133,32 +133,37 @@ std::vector<Work> Scheduler::Pop(Stage& stage, std::unique_lock<std::mutex>& loc
 }
 
 void Scheduler::PrepareJobs(int worker) {
+  std::unique_lock lock(mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
-    preparing_.wake.wait(lock, [&] { return preparing_.closed || !preparing_.queue.empty(); });
-    if (preparing_.queue.empty()) return;
-    std::vector<Work> taken = Pop(preparing_, lock);
-    if (taken.empty()) continue;
-    Work& work = taken.front();
-    Job& job = *work.job;
-
+    preparing_.wake.wait(
+        lock, [&] { return CanPrepare() || (preparing_.closed && preparing_.queue.empty()); });
+    if (!CanPrepare()) return preparing_.wake.notify_all();
     const Clock::time_point start = options_.now();
-    lock.lock();
     preparing_since_[worker] = start;
-    lock.unlock();
-    job.status.Update(job.Prepare());
-    const double micros = Micros(options_.now() - start);
-    job.timing.prepare_us = micros - job.timing.decode_us;
+    std::vector<Work> taken = Pop(preparing_, lock, free_workers_--);
+    for (Work& work : taken) Prepare(std::move(work), start);
+
     lock.lock();
     preparing_since_[worker].reset();
-    preparing_.queue.Charge(work.call->client, micros);
-    lock.unlock();
+    ++free_workers_;
+    // One more free worker may give several clients a turn.
+    if (CanPrepare()) preparing_.wake.notify_one();
+  }
+}
 
-    if (job.status.ok()) {
-      Enqueue(running_, std::move(work), &job.runner());
-    } else {
-      work.done({});
-    }
+void Scheduler::Prepare(Work work, Clock::time_point start) {
+  Job& job = *work.job;
+  job.status.Update(job.Prepare());
+  const double micros = Micros(options_.now() - start);
+  job.timing.prepare_us = micros - job.timing.decode_us;
+  {
+    const std::scoped_lock lock(mutex_);
+    preparing_.queue.Charge(work.call->client, micros);
+  }
+  if (job.status.ok()) {
+    Enqueue(running_, std::move(work), &job.runner());
+  } else {
+    work.done({});
   }
 }
 

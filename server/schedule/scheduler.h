@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -54,8 +55,12 @@ class Scheduler {
   void Enqueue(Stage& stage, Work work, Runner* runner);
   bool BorrowThread();  // With mutex_ held.
   // Unlocks. The batch is empty if no more of what it looked at was wanted.
-  std::vector<Work> Pop(Stage& stage, std::unique_lock<std::mutex>& lock);
+  std::vector<Work> Pop(Stage& stage, std::unique_lock<std::mutex>& lock, int most_out = INT_MAX);
+  // A client gets only as many workers as it leaves free: one plan may take a worker for seconds,
+  // and every JPEG needs one.
+  bool CanPrepare() const { return preparing_.queue.HasTurn(free_workers_); }
   void PrepareJobs(int worker);
+  void Prepare(Work work, Clock::time_point start);
   void RunBatches();
   void RunOnBorrowedThread();
   bool CanRun() const { return !running_.queue.empty() && !free_lanes_.empty(); }
@@ -73,6 +78,7 @@ class Scheduler {
   std::vector<std::optional<Clock::time_point>> busy_since_;       // By lane.
   std::vector<std::optional<Clock::time_point>> preparing_since_;  // By worker.
   std::vector<int> free_lanes_;
+  int free_workers_ = options_.workers;
   bool has_borrowed_ = false;
   absl::Status failure_;
   uint64_t next_sequence_ = 0;

@@ -297,12 +297,23 @@ TEST_F(SchedulerTest, PreparingHoldsUpNobodyElse) {
   });
   blocking_.acquire();
   EXPECT_EQ(Submit(runner_).Outcome(), StatusCode::kOk);
-  FakeJob& bad = Submit(runner_, CallOf(1), [] { return absl::InvalidArgumentError("no JPEG"); });
+  FakeJob& bad = Submit(runner_, CallOf(2), [] { return absl::InvalidArgumentError("no JPEG"); });
   EXPECT_EQ(bad.Outcome(), StatusCode::kInvalidArgument);
   EXPECT_EQ(bad.place.items, 0);
   unblock_.release();
   EXPECT_EQ(slow.Outcome(), StatusCode::kOk);
   EXPECT_EQ(slow.timing.prepare_us, 7000);
+}
+
+TEST_F(SchedulerTest, OneClientNeverTakesEveryWorker) {
+  Start();
+  constexpr int kSlowJobs = 5;
+  for (int i = 0; i < kSlowJobs; ++i) Submit(runner_, CallOf(1), [&] { return blocker_.run({}); });
+  blocking_.acquire();
+  FakeJob& other = Submit(runner_, CallOf(2), [] { return absl::OkStatus(); });
+  EXPECT_EQ(other.Outcome(), StatusCode::kOk);
+  unblock_.release(kSlowJobs);
+  for (FakeJob& job : jobs_) EXPECT_EQ(job.Outcome(), StatusCode::kOk);
 }
 
 TEST_F(SchedulerTest, OnlyAnErrorThatPersistsIsFatal) {

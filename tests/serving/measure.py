@@ -218,8 +218,10 @@ def measure_baseline(server: Server, seconds: float, network: str, scratch: Path
 
 def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
     flags = "yolox --size 640x640 --concurrency 1"
+    jpeg = "yolox --size 1920x1080 --send jpeg --concurrency 1"
     show("neighbours: none", server.load(seconds, flags))
-    neighbour = ["convlane", "load", "--server", server.address, "--duration", seconds + 5]
+    show("neighbours: none, JPEG", server.load(seconds, jpeg))
+    neighbour = ["convlane", "load", "--server", server.address, "--duration", 2 * seconds + 5]
 
     deaf = [*neighbour, "--op", "upsample --scales 100", "--size", "20x20", "--stream", "-c", 100]
     with running(deaf, stdout=subprocess.DEVNULL) as process:
@@ -234,9 +236,12 @@ def measure_neighbours(server: Server, seconds: float, scratch: Path) -> None:
     for index in range(4000):
         frame = np.zeros((8 + index // 60, 8 + index % 60, 3), np.uint8)
         np.save(scratch / f"shapes/{index}.npy", frame)
-    fickle = [*neighbour, "--op", "maxpool --kernel 3", "--input", scratch / "shapes", "-c", 4]
-    with running(fickle, stdout=subprocess.DEVNULL):
-        show("neighbours: one with ever new shapes", server.load(seconds, flags))
+    fickle = [*neighbour, "--op", "maxpool --kernel 3", "--input", scratch / "shapes"]
+    for in_flight in (4, 64):
+        with running([*fickle, "--connections", 1, "-c", in_flight], stdout=subprocess.DEVNULL):
+            name = f"neighbours: new shapes, {in_flight} at once"
+            show(name, server.load(seconds, flags))
+            show(f"{name}, JPEG", server.load(seconds, jpeg))
 
 
 def measure_operation(server: Server, seconds: float) -> None:
