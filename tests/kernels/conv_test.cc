@@ -213,6 +213,17 @@ TEST_P(EpilogueTest, ResultOfAnotherType) {
   }
 }
 
+// oneDNN's own ReLU, clip and hard sigmoid would fail this.
+TEST_P(EpilogueTest, NanPassesEveryActivation) {
+  for (const Activation& activation : kActivations) {
+    for (const int groups : {1, 24}) {
+      ExpectMatch(Case()
+                      .Input(kFp32, {1, 24, 9, 9}, {}, {.nan_share = 0.01F})
+                      .Conv({.channels = 24, .groups = groups, .activation = activation}));
+    }
+  }
+}
+
 CONVLANE_BACKEND_SUITE(ConvViewTest, ConvPaths());
 
 TEST_P(ConvViewTest, ChannelSlices) {

@@ -11,17 +11,6 @@ namespace {
 
 CONVLANE_BACKEND_SUITE(CpuTest, std::vector{Path{.name = "cpu"}});
 
-// oneDNN's own ReLU, clip and hard sigmoid would fail this.
-TEST_P(CpuTest, NanPassesEveryActivationOfAConvolution) {
-  for (const Activation& activation : kActivations) {
-    for (const int groups : {1, 24}) {
-      ExpectMatch(Case()
-                      .Input(kFp32, {1, 24, 9, 9}, {}, {.nan_share = 0.01F})
-                      .Conv({.channels = 24, .groups = groups, .activation = activation}));
-    }
-  }
-}
-
 TEST_P(CpuTest, DepthwiseWithDilationsPastTheImage) {
   for (const int channels : {3, 9, 20, 70}) {
     for (const auto residual : {kAddBefore, kAddAfter}) {
