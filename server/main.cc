@@ -7,6 +7,7 @@
 #include <iostream>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -59,10 +60,13 @@ absl::Status Serve(const Flags& flags) {
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*replace=*/0);
   Supervisor supervisor(std::chrono::seconds(flags.drain_delay_seconds + flags.grace_seconds));
   ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
+  supervisor.Watch(*runtime);
+  const absl::Cleanup unwatch = [&] { supervisor.Unwatch(); };
+  RETURN_IF_ERROR(runtime->Load());
   ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return runtime->levels(); }));
   ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, flags.server));
-  supervisor.Watch(*runtime, *server);
+  supervisor.NoteServing(*server);
   AnnounceReady(flags, *runtime, server->port(), metrics->port());
 
   Supervisor::WaitForSignal();

@@ -30,10 +30,14 @@ Supervisor::Supervisor(std::chrono::seconds stop_time) : stop_time_(stop_time) {
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
-void Supervisor::Watch(rpc::Runtime& runtime, rpc::Server& server) {
+void Supervisor::Watch(rpc::Runtime& runtime) {
+  const std::scoped_lock lock(mutex_);
+  runtime_ = &runtime;
+}
+
+void Supervisor::NoteServing(rpc::Server& server) {
   const std::scoped_lock lock(mutex_);
   has_served_ = true;
-  runtime_ = &runtime;
   server_ = &server;
 }
 
@@ -65,7 +69,7 @@ void Supervisor::CheckDevices(bool probes) {
   const absl::Status health = runtime_->health();
   if (health.ok()) return;
   LOG(ERROR) << health.message() << "; exiting";
-  server_->SetNotServing();
+  if (server_ != nullptr) server_->SetNotServing();
   // Time for the failures to be sent. Draining could wait on the device for ever.
   std::this_thread::sleep_for(1s);
   std::_Exit(EXIT_FAILURE);

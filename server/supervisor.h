@@ -14,11 +14,12 @@ namespace convlane {
 // One for the process, since it takes SIGTERM and SIGINT. Its thread never waits for a device.
 class Supervisor {
  public:
-  // The process exits with 0 at most `stop_time` after a signal, and at once before any Watch.
+  // The process exits with 0 at most `stop_time` after a signal, and at once before it serves.
   explicit Supervisor(std::chrono::seconds stop_time);
 
   // Until Unwatch, a device that fails or hangs makes the process exit with 1.
-  void Watch(rpc::Runtime& runtime, rpc::Server& server);
+  void Watch(rpc::Runtime& runtime);
+  void NoteServing(rpc::Server& server);  // Which is then told first, and outlives Unwatch.
   void Unwatch();
 
   static void WaitForSignal();

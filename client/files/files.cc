@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/files/npy.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/formulas.h"
 #include "kernels/ops/pages.h"
 
@@ -35,7 +36,7 @@ absl::Status WriteParts(const fs::path& path,
 }  // namespace
 
 absl::Status AboutFile(const fs::path& path, const absl::Status& status) {
-  return {status.code(), absl::StrCat(path.string(), ": ", status.message())};
+  return About(path.string(), status);
 }
 
 absl::StatusOr<Tensor> ReadFile(const fs::path& path) {

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/op.h"
 #include "kernels/ops/vision_rules.h"
 
@@ -18,11 +19,6 @@ using DTypes = std::initializer_list<DType>;
 
 constexpr DTypes kFloats = {DType::kFloat32, DType::kFloat16};
 constexpr DTypes kPixels = {DType::kFloat32, DType::kFloat16, DType::kUint8, DType::kUint16};
-
-template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 absl::Status CheckCount(Inputs inputs, int count) {
   if (std::ssize(inputs) == count) return absl::OkStatus();

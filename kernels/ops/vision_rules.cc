@@ -5,17 +5,12 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/frame_row.h"
 #include "kernels/ops/key.h"
 
 namespace convlane {
 namespace {
-
-absl::Status CheckRange(std::string_view what, int64_t value, int64_t least, int64_t most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(what, " is ", value, "; it must be from ", least, " to ", most));
-}
 
 absl::Status CheckTable(const TensorType& table, int classes) {
   if (table.dtype() != DType::kInt64 || table.rank() != 2 ||

@@ -110,7 +110,8 @@ absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
                      .width = static_cast<int>(jpeg.image_width),
                      .channels = jpeg.num_components == 1 ? 1 : 3,
                      .orientation = Orientation(jpeg),
-                     .cmyk = jpeg.out_color_space == JCS_CMYK};
+                     .cmyk = jpeg.out_color_space == JCS_CMYK,
+                     .has_many_scans = jpeg_has_multiple_scans(&jpeg) != FALSE};
 }
 
 absl::Status Decode(std::span<const std::byte> file, const PictureInfo& wanted, std::byte* pixels) {

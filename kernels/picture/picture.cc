@@ -94,6 +94,13 @@ absl::StatusOr<PictureInfo> ReadPictureInfo(std::span<const std::byte> file) {
   return Turned(stored);
 }
 
+int64_t DecodingBytes(const PictureInfo& info) {
+  // libjpeg then keeps every 16-bit coefficient until the last scan.
+  const int64_t samples = info.pixels() * (info.cmyk ? 4 : info.channels);
+  const int64_t coefficient_bytes = info.has_many_scans ? 2 * samples : 0;
+  return TypeOf(info).bytes() * (info.orientation == 1 ? 1 : 2) + coefficient_bytes;
+}
+
 absl::StatusOr<Tensor> DecodePicture(std::span<const std::byte> file) {
   ASSIGN_OR_RETURN(const PictureInfo info, ReadPictureInfo(file));
   Tensor pixels(TypeOf(info));

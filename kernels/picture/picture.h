@@ -30,6 +30,7 @@ struct PictureInfo {
   // How the file stores it, for decoders other than these.
   int orientation = 1;  // EXIF's 1 to 8: 1 is upright, and 5 to 8 swap the axes.
   bool cmyk = false;
+  bool has_many_scans = false;  // As a progressive JPEG has.
 
   int64_t pixels() const { return int64_t{height} * width; }
 };
@@ -39,6 +40,9 @@ std::optional<PictureFormat> DetectPictureFormat(std::span<const std::byte> file
 
 // Reads only the header.
 absl::StatusOr<PictureInfo> ReadPictureInfo(std::span<const std::byte> file);
+
+// The most memory that DecodePicture takes, with its result.
+int64_t DecodingBytes(const PictureInfo& info);
 
 // Gives the channels and the element type that ReadPictureInfo reports.
 absl::StatusOr<Tensor> DecodePicture(std::span<const std::byte> file);

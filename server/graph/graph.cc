@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/host/run.h"
+#include "kernels/ops/errors.h"
 #include "server/graph/operands.h"
 
 namespace convlane::graph {
@@ -21,11 +22,6 @@ constexpr int64_t kOperationsPerByte = 4;
 constexpr int64_t kWorkPerByte = 4;  // Of the limit on all results.
 // Arithmetic on shapes must be folded, whatever came before it.
 constexpr int64_t kFreeWork = 512;
-
-template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 absl::Status CheckAxis(int axis, const TensorType& type) {
   if (axis >= 0 && axis < type.rank()) return absl::OkStatus();

@@ -65,8 +65,7 @@ class Detector : public Answerer {
     const std::string wanted = filter == parameters.end() ? "" : TextOf(filter->second);
     question.class_bits.assign(CeilDiv(op().classes, 64), wanted.empty() ? ~uint64_t{0} : 0);
     if (wanted.empty()) return question;
-    RETURN_IF_ERROR(CheckRange("the length of parameter classes",
-                               static_cast<double>(wanted.size()), 0, 1 << 14));
+    RETURN_IF_ERROR(CheckRange("the length of parameter classes", wanted.size(), 0, 1 << 14));
     for (const std::string_view word : absl::StrSplit(wanted, ',')) {
       RETURN_IF_ERROR(Want(absl::StripAsciiWhitespace(word), question.class_bits));
     }

@@ -28,8 +28,7 @@ int CellCount(const Detect& op) {
 }
 
 absl::Status SetGrids(std::span<const int> strides, const PrepareFrame& input, Detect& op) {
-  RETURN_IF_ERROR(CheckRange("the number of strides", static_cast<double>(strides.size()), 1,
-                             Detect::kMaxGrids));
+  RETURN_IF_ERROR(CheckRange("the number of strides", strides.size(), 1, Detect::kMaxGrids));
   op.grids = {};
   op.grid_count = 0;
   for (const int stride : strides) {

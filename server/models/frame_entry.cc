@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "kernels/backend/threads.h"
 #include "kernels/ops/arithmetic.h"
 #include "kernels/ops/key.h"
 #include "server/models/errors.h"
@@ -18,6 +19,8 @@ namespace {
 
 // What a network that takes each frame's size is tried with.
 constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
+// For one request: a round of an H100's decoder.
+constexpr int kDecodingThreads = 14;
 
 // The batch of a network that takes no other.
 int FixedBatch(const onnx::Model& model) {
@@ -91,7 +94,7 @@ class FrameEntry::Job : public BatchJob {
 
   int64_t extra_bytes() const override {
     int64_t bytes = BatchJob::extra_bytes();
-    for (const Frame& frame : frames_) bytes += frame.is_encoded ? frame.format.bytes() : 0;
+    for (const Frame& frame : frames_) bytes += frame.decoding_bytes;
     return bytes;
   }
 
@@ -101,11 +104,13 @@ class FrameEntry::Job : public BatchJob {
 
   absl::Status Prepare() override {
     const auto start = std::chrono::steady_clock::now();
+    // Side by side, so that they share the rounds of a GPU's decoder.
+    std::vector<absl::Status> outcomes(frames_.size());
+    OnThreads(std::ssize(frames_), frames_[0].is_encoded ? kDecodingThreads : 1,
+              [&](int64_t i) { outcomes[i] = Decode(frames_[i], backend().device()); });
     for (size_t i = 0; i < frames_.size(); ++i) {
-      absl::Status status = Decode(frames_[i], backend().device());
-      if (status.ok()) continue;
-      if (frames_.size() == 1) return status;
-      return {status.code(), absl::StrCat("frame ", i, ": ", status.message())};
+      if (outcomes[i].ok()) continue;
+      return frames_.size() == 1 ? outcomes[i] : About(absl::StrCat("frame ", i), outcomes[i]);
     }
     timing.decode_us =
         std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();

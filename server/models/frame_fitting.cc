@@ -28,7 +28,7 @@ absl::StatusOr<int> Side(std::string_view field, int64_t network, int given, int
     return Invalid("frames' ", field, " is ", given, ", but the network takes ", network);
   }
   const int64_t side = network != onnx::kDynamic ? network : given != 0 ? given : usual;
-  RETURN_IF_ERROR(CheckRange(field, static_cast<double>(side), 0, FrameFormat::kMaxSide));
+  RETURN_IF_ERROR(CheckRange(field, side, 0, FrameFormat::kMaxSide));
   return static_cast<int>(side);
 }
 

@@ -16,12 +16,12 @@ namespace {
 constexpr int kMaxSide = FrameFormat::kMaxSide;
 
 absl::Status CheckSides(int64_t width, int64_t height) {
-  RETURN_IF_ERROR(CheckRange("the frame's width", static_cast<double>(width), 1, kMaxSide));
-  return CheckRange("the frame's height", static_cast<double>(height), 1, kMaxSide);
+  RETURN_IF_ERROR(CheckRange("the frame's width", width, 1, kMaxSide));
+  return CheckRange("the frame's height", height, 1, kMaxSide);
 }
 
 absl::Status CheckCount(int64_t count, int max_frames) {
-  return CheckRange("the number of frames", static_cast<double>(count), 1, max_frames);
+  return CheckRange("the number of frames", count, 1, max_frames);
 }
 
 std::span<const std::byte> Flattened(absl::Cord& data) {
@@ -36,7 +36,7 @@ absl::StatusOr<Frame> EncodedFrame(absl::Cord file) {
                            .pitch_bytes = info.width * info.channels * SizeOf(info.dtype),
                            .pixels = info.channels == 1 ? PixelFormat::kGrey : PixelFormat::kRgb,
                            .bits = static_cast<uint8_t>(8 * SizeOf(info.dtype))};
-  return Frame{format, std::move(file), true};
+  return Frame{format, std::move(file), true, DecodingBytes(info)};
 }
 
 absl::StatusOr<Frames> EncodedFrames(const WireTensor& input, int max_frames) {
@@ -52,7 +52,7 @@ absl::StatusOr<Frames> EncodedFrames(const WireTensor& input, int max_frames) {
   for (absl::Cord& file : files) {
     absl::StatusOr<Frame> frame = EncodedFrame(std::move(file));
     if (!frame.ok() && count == 1) return frame.status();
-    if (!frame.ok()) return Invalid("frame ", frames.list.size(), ": ", frame.status().message());
+    if (!frame.ok()) return About(absl::StrCat("frame ", frames.list.size()), frame.status());
     frames.list.push_back(*std::move(frame));
   }
   return frames;

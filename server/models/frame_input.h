@@ -18,7 +18,8 @@ struct Frame {
   FrameFormat format;  // Of the pixels, also while they are encoded.
   absl::Cord data;
   bool is_encoded = false;
-  Memory on_gpu;  // In the place of `data`, once the GPU has decoded that.
+  int64_t decoding_bytes = 0;  // What that takes of memory, the pixels included.
+  Memory on_gpu;               // In the place of `data`, once the GPU has decoded that.
 };
 
 struct Frames {

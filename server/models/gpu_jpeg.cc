@@ -1,5 +1,6 @@
 #include "server/models/gpu_jpeg.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/log/log.h"
@@ -15,11 +16,13 @@ namespace convlane::models {
 Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
   // The host is quicker with a small picture, and nvJPEG never gives back a large one's memory.
   constexpr int kLeastSide = 128;
+  constexpr int kMostSide = 16384;  // The hardware's. A refusal would cost a whole round.
   constexpr int64_t kMostPixels = int64_t{4096} * 2304;
   constexpr size_t kMostBytes = 16 << 20;
   const absl::StatusOr<PictureInfo> info = ReadPictureInfo(file);
   if (!info.ok() || info->format != PictureFormat::kJpeg || info->orientation != 1 ||
-      info->width < kLeastSide || info->height < kLeastSide || info->pixels() > kMostPixels ||
+      std::min(info->width, info->height) < kLeastSide ||
+      std::max(info->width, info->height) > kMostSide || info->pixels() > kMostPixels ||
       file.size() > kMostBytes) {
     return nullptr;
   }

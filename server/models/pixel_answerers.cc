@@ -188,8 +188,8 @@ class ImageAnswerer : public PixelAnswerer {
 
 MadeAnswerer MakeSegmenter(const Settings& settings, const Trial& trial) {
   ASSIGN_OR_RETURN(const OutputLayout layout, OutputLayout::Of(trial));
-  RETURN_IF_ERROR(CheckRange("the number of classes in a class map",
-                             static_cast<double>(layout.channels), 1, kMaxMapClasses));
+  RETURN_IF_ERROR(
+      CheckRange("the number of classes in a class map", layout.channels, 1, kMaxMapClasses));
   // A logit of 0 is a probability of one half.
   const settings::Segment& spec = settings.values.segment();
   const bool gives_logits =

@@ -49,8 +49,7 @@ absl::StatusOr<WireTensor> Classified(const std::string& name, const Tensor& res
   const int64_t rows = is_batched ? result.shape()[0] : 1;
   const int64_t classes = result.type().elements() / rows;
   k = std::min(k, classes);
-  RETURN_IF_ERROR(CheckRange("classification times the batch", static_cast<double>(k * rows), 0,
-                             kMaxClassifications));
+  RETURN_IF_ERROR(CheckRange("classification times the batch", k * rows, 0, kMaxClassifications));
   const std::vector<float> values = result.ToFloats();
   std::vector<std::string> texts;
   for (int64_t row = 0; row < rows; ++row) {

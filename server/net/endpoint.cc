@@ -22,7 +22,7 @@ using Done = absl::AnyInvocable<void(absl::Status)>;
 
 // Below this, copying a piece costs less than a transfer of its own.
 constexpr int64_t kLeastPooledBytes = 32 << 10;
-// What a client that stalls can hold of the pool.
+// Of one piece, which a client that stalls in the middle of it keeps.
 constexpr int64_t kMostPooledBytes = 2 << 20;
 constexpr int64_t kLeastPlainBytes = 4 << 10;
 constexpr int64_t kMostPlainBytes = 256 << 10;

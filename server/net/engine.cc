@@ -18,15 +18,15 @@ namespace events = grpc_event_engine::experimental;
 // Timers, names, outgoing connections and the work of other threads stay with gRPC's own engine.
 class Engine final : public EventEngine {
  public:
-  Engine(int threads, std::shared_ptr<MemoryPool> frames)
-      : poller_(threads), frames_(std::move(frames)) {}
+  Engine(int threads, std::shared_ptr<MemoryPool> frames, std::stop_token closing)
+      : poller_(threads), frames_(std::move(frames)), closing_(std::move(closing)) {}
 
   absl::StatusOr<std::unique_ptr<Listener>> CreateListener(
       Listener::AcceptCallback on_accept, absl::AnyInvocable<void(absl::Status)> on_shutdown,
       const events::EndpointConfig& /*config*/,
       std::unique_ptr<events::MemoryAllocatorFactory> allocators) override {
     return NewListener({std::move(on_accept), std::move(on_shutdown), std::move(allocators)},
-                       poller_, frames_, *stock_);
+                       poller_, frames_, *stock_, closing_);
   }
 
   void Run(Task task) override {
@@ -60,14 +60,16 @@ class Engine final : public EventEngine {
   const std::shared_ptr<EventEngine> stock_ = events::CreateEventEngine();
   Poller poller_;
   const std::shared_ptr<MemoryPool> frames_;
+  const std::stop_token closing_;
 };
 
 }  // namespace
 
-void TakeOverSockets(std::shared_ptr<MemoryPool> frames) {
+void TakeOverSockets(std::shared_ptr<MemoryPool> frames, std::stop_token closing) {
   // More than a small machine's cores, so that one that inflates a large message stalls no others.
   const int threads = std::clamp(UsableCores(), 8, 32);
-  events::SetDefaultEventEngine(std::make_shared<Engine>(threads, std::move(frames)));
+  events::SetDefaultEventEngine(
+      std::make_shared<Engine>(threads, std::move(frames), std::move(closing)));
 }
 
 }  // namespace convlane::net

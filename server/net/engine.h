@@ -5,13 +5,14 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 
 #include "kernels/backend/memory_pool.h"
 
 namespace convlane::net {
 
 // For every gRPC server that this process then starts, and for good. Called once, before gRPC is
-// used.
-void TakeOverSockets(std::shared_ptr<MemoryPool> frames);
+// used. `closing` closes the ports: gRPC keeps them open while any connection has yet to speak.
+void TakeOverSockets(std::shared_ptr<MemoryPool> frames, std::stop_token closing = {});
 
 }  // namespace convlane::net

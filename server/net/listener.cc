@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -71,11 +73,11 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
 
 class SocketListener final : public EventEngine::Listener {
  public:
-  explicit SocketListener(std::shared_ptr<Acceptor> acceptor) : acceptor_(std::move(acceptor)) {}
+  SocketListener(std::shared_ptr<Acceptor> acceptor, std::stop_token closing)
+      : acceptor_(std::move(acceptor)), closing_(std::move(closing)) {}
   ~SocketListener() override {
-    acceptor_->Stop();
-    for (const std::shared_ptr<Socket>& door : doors_) door->ShutDown();
-    for (const std::filesystem::path& path : paths_) unlink(path.c_str());
+    on_closing_.reset();
+    Close();
   }
 
   absl::StatusOr<int> Bind(const Address& address) override {
@@ -96,10 +98,17 @@ class SocketListener final : public EventEngine::Listener {
 
   absl::Status Start() override {
     for (const std::shared_ptr<Socket>& door : doors_) acceptor_->Await(door);
+    on_closing_.emplace(closing_, [this] { Close(); });
     return absl::OkStatus();
   }
 
  private:
+  void Close() {
+    acceptor_->Stop();
+    for (const std::shared_ptr<Socket>& door : std::exchange(doors_, {})) door->ShutDown();
+    for (const std::filesystem::path& path : std::exchange(paths_, {})) unlink(path.c_str());
+  }
+
   absl::StatusOr<int> BindPath(const Address& address) {
     const std::filesystem::path path = As<sockaddr_un>(address).sun_path;
     // That of a server which was killed.
@@ -130,15 +139,18 @@ class SocketListener final : public EventEngine::Listener {
   const std::shared_ptr<Acceptor> acceptor_;
   std::vector<std::shared_ptr<Socket>> doors_;
   std::vector<std::filesystem::path> paths_;
+  const std::stop_token closing_;
+  std::optional<std::stop_callback<std::function<void()>>> on_closing_;
 };
 
 }  // namespace
 
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
                                                    std::shared_ptr<MemoryPool> frames,
-                                                   EventEngine& timers) {
+                                                   EventEngine& timers, std::stop_token closing) {
   return std::make_unique<SocketListener>(
-      std::make_shared<Acceptor>(std::move(owner), poller, std::move(frames), timers));
+      std::make_shared<Acceptor>(std::move(owner), poller, std::move(frames), timers),
+      std::move(closing));
 }
 
 }  // namespace convlane::net

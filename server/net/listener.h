@@ -4,6 +4,7 @@
 #include <grpc/event_engine/event_engine.h>
 
 #include <memory>
+#include <stop_token>
 
 #include "server/net/endpoint.h"
 
@@ -19,6 +20,6 @@ struct ListenerOwner {
 // `poller` and `timers` outlive it and its connections.
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
                                                    std::shared_ptr<MemoryPool> frames,
-                                                   EventEngine& timers);
+                                                   EventEngine& timers, std::stop_token closing);
 
 }  // namespace convlane::net

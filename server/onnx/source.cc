@@ -88,8 +88,4 @@ std::string Quoted(std::string_view text) {
                       text.size() > kMaxLength ? "...\"" : "\"");
 }
 
-absl::Status About(std::string_view subject, const absl::Status& status) {
-  return {status.code(), absl::StrCat(subject, ": ", status.message())};
-}
-
 }  // namespace convlane::onnx

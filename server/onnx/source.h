@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/tensor.h"
 #include "server/onnx/model.h"
 
@@ -66,16 +67,8 @@ absl::StatusOr<DType> DTypeOf(int64_t onnx_type);
 std::string Quoted(std::string_view text);
 
 template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-template <class... Parts>
 absl::Status Unsupported(const Parts&... parts) {
   return absl::UnimplementedError(absl::StrCat(parts...));
 }
-
-// `status` with "`subject`: " before its message.
-absl::Status About(std::string_view subject, const absl::Status& status);
 
 }  // namespace convlane::onnx

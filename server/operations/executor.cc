@@ -179,6 +179,12 @@ std::shared_ptr<Pipeline> Executor::Find(const std::string& key,
   return found->pipeline;
 }
 
+void Executor::ShareWithRecent(std::vector<absl::Cord>& operations) {
+  const std::scoped_lock lock(recent_mutex_);
+  const auto found = std::ranges::find(recent_, operations, &Recent::operations);
+  if (found != recent_.end()) operations = found->operations;
+}
+
 void Executor::Remember(std::string key, const std::vector<absl::Cord>& operations,
                         std::shared_ptr<Pipeline> pipeline) {
   Recent recent{.key = std::move(key), .pipeline = std::move(pipeline)};
@@ -187,6 +193,7 @@ void Executor::Remember(std::string key, const std::vector<absl::Cord>& operatio
     recent.operations.emplace_back(std::string(operation));
     recent.bytes += static_cast<int64_t>(operation.size());
   }
+  ShareWithRecent(recent.operations);
   const std::scoped_lock lock(recent_mutex_);
   recent_bytes_ += recent.bytes;
   recent_.push_front(std::move(recent));

@@ -76,6 +76,10 @@ class Executor {
 
   engine::PlanCache& plans() { return plans_; }
 
+  // Makes `operations` share their bytes with a recent, equal list. The two then compare at once,
+  // however large their weights are.
+  void ShareWithRecent(std::vector<absl::Cord>& operations);
+
  private:
   friend class Job;
   friend class Pipeline;

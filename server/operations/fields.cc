@@ -16,11 +16,6 @@ constexpr std::array kDTypes = {DType::kFloat32, DType::kFloat16, DType::kUint8,
 
 }  // namespace
 
-absl::Status InField(std::string_view field, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat(field, ": ", status.message())};
-}
-
 absl::Status CheckEnum(std::string_view field, int value, int count) {
   if (value >= 0 && value < count) return absl::OkStatus();
   return Invalid(field, " is ", value, "; expected 0 to ", count - 1);
@@ -40,7 +35,7 @@ absl::StatusOr<TensorType> ReadType(std::string_view field, const v1::Tensor& te
   if (tensor.shape().empty()) return Invalid(field, ".shape is missing");
   ASSIGN_OR_RETURN(const DType dtype, ReadDType(absl::StrCat(field, ".dtype"), tensor.dtype()));
   auto type = TensorType::Make(dtype, Dims(tensor.shape().begin(), tensor.shape().end()));
-  RETURN_IF_ERROR(InField(absl::StrCat(field, ".shape"), type.status()));
+  RETURN_IF_ERROR(About(absl::StrCat(field, ".shape"), type.status()));
   if (type->elements() == 0) {
     return Invalid(field, ".shape is ", ToString(type->shape()), "; each size must be at least 1");
   }

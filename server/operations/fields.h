@@ -8,19 +8,12 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/activation.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/window.h"
 #include "proto/operations.pb.h"
 
 namespace convlane::operations {
-
-template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-// Puts a field's name before a status's message.
-absl::Status InField(std::string_view field, const absl::Status& status);
 
 absl::StatusOr<DType> ReadDType(std::string_view field, v1::DataType dtype);
 v1::DataType ToWire(DType dtype);

@@ -94,7 +94,7 @@ class Translator {
       }
       graph_.SetNodeName(field);
       is_last_ = index + 1 == request_.operations_size();
-      RETURN_IF_ERROR(InField(field, Apply(operation)));
+      RETURN_IF_ERROR(About(field, Apply(operation)));
     }
     ASSIGN_OR_RETURN(TensorType output, AddOutput());
     return Translation{std::move(graph_), std::move(output)};
@@ -203,7 +203,7 @@ class Translator {
                                         .pad_before = pads[axis],
                                         .pad_after = pads[spatial_axes_ + axis],
                                         .auto_pad = auto_pad});
-      RETURN_IF_ERROR(InField(absl::StrCat("spatial axis ", axis), window.status()));
+      RETURN_IF_ERROR(About(absl::StrCat("spatial axis ", axis), window.status()));
       windows.push_back(*window);
     }
     return windows;
@@ -262,9 +262,9 @@ class Translator {
     if (convolve.weight_layout() == v1::WEIGHT_LAYOUT_OIHW) return status;
     // The graph's messages show the weights as it holds them, not as they came.
     const auto& sent = convolve.weights().shape();
-    return InField(absl::StrCat("with the HWIO weights ", ToString(Dims(sent.begin(), sent.end())),
-                                " as OIHW"),
-                   status);
+    return About(absl::StrCat("with the HWIO weights ", ToString(Dims(sent.begin(), sent.end())),
+                              " as OIHW"),
+                 status);
   }
 
   bool KeepsHalf() const {

@@ -10,6 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 
 namespace convlane::rpc {
 namespace {
@@ -17,11 +18,6 @@ namespace {
 using inference::InferParameter;
 using inference::InferTensorContents;
 using ParameterMap = google::protobuf::Map<std::string, InferParameter>;
-
-template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 absl::StatusOr<models::Parameters> ReadParameters(const ParameterMap& map) {
   models::Parameters parameters;

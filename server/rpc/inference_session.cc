@@ -23,9 +23,21 @@ using inference::ModelInferResponse;
 using inference::ModelStreamInferResponse;
 
 constexpr int kRawInputs = ModelInferRequest::kRawInputContentsFieldNumber;
-// Typed contents are parsed before admission, into several times their size.
+constexpr int kInputs = ModelInferRequest::kInputsFieldNumber;
+constexpr int kContents = ModelInferRequest::InferInputTensor::kContentsFieldNumber;
 constexpr size_t kMaxTypedBytes = size_t{32} << 20;
+// Parsed, a byte of typed contents may become an INT64, and is then packed again.
+constexpr int64_t kTypedGrowth = 16;
 constexpr int64_t kLongestTimeoutMicros = int64_t{1} << 40;
+
+absl::Status CheckTypedContents(const absl::Cord& request) {
+  if (request.size() > kMaxTypedBytes) {
+    return absl::ResourceExhaustedError(absl::StrCat("outside raw_input_contents the request has ",
+                                                     request.size(), " bytes; the limit is ",
+                                                     kMaxTypedBytes, ": send large tensors raw"));
+  }
+  return HeaderBudget().SpendOutside(request, {{kInputs}, {kContents}, {1, 2, 3, 4, 5, 6, 7, 8}});
+}
 
 class InferExchange : public Exchange {
  public:
@@ -34,10 +46,10 @@ class InferExchange : public Exchange {
  private:
   absl::StatusOr<Wishes> Parse(const absl::Cord& bytes) override {
     ASSIGN_OR_RETURN(SplitMessage split, Split(bytes, {kRawInputs}));
-    if (split.rest.size() > kMaxTypedBytes) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("outside raw_input_contents the request has ", split.rest.size(),
-                       " bytes; the limit is ", kMaxTypedBytes, ": send large tensors raw"));
+    schedule::Admission::Ticket parsing(runtime().admission(), call().account);
+    if (split.rest.size() > kMaxHeaderBytes) {
+      RETURN_IF_ERROR(CheckTypedContents(split.rest));
+      RETURN_IF_ERROR(parsing.Reserve(kTypedGrowth * static_cast<int64_t>(split.rest.size())));
     }
     ModelInferRequest message;
     if (!message.ParseFromString(split.rest)) {

@@ -20,52 +20,24 @@ namespace {
 constexpr int kInput = v1::RunRequest::kInputFieldNumber;
 constexpr int kOperations = v1::RunRequest::kOperationsFieldNumber;
 constexpr int kData = v1::Tensor::kDataFieldNumber;
-constexpr size_t kMaxHeaderBytes = size_t{64} << 10;
 
-// Parsing may blow a message up many times, but for its tensors' data: so the rest is bounded.
-class HeaderBudget {
- public:
-  absl::Status Spend(size_t bytes) {
-    spent_ += bytes;
-    if (spent_ <= kMaxHeaderBytes) return absl::OkStatus();
-    return operations::Invalid("besides its tensors' data, the request has at least ", spent_,
-                               " bytes; the limit is ", kMaxHeaderBytes);
-  }
-
-  // Level 0 is an Operation, 1 its Convolve or Filter, and 2 a Tensor of that.
-  absl::Status SpendOnOperation(const absl::Cord& message, int level = 0) {
-    static_assert(v1::Operation::kConvolveFieldNumber == 1 &&
-                  v1::Operation::kFilterFieldNumber == 2);
-    static_assert(v1::Convolve::kWeightsFieldNumber == 1 && v1::Convolve::kBiasFieldNumber == 2 &&
-                  v1::Filter::kTapsFieldNumber == 1);
-    const bool is_tensor = level == 2;
-    ASSIGN_OR_RETURN(const SplitMessage split,
-                     is_tensor ? Split(message, {kData}) : Split(message, {1, 2}));
-    RETURN_IF_ERROR(Spend(split.rest.size()));
-    for (const auto& [number, parts] : split.lifted) {
-      RETURN_IF_ERROR(Spend(parts.size()));
-      if (is_tensor) continue;
-      for (const absl::Cord& part : parts) RETURN_IF_ERROR(SpendOnOperation(part, level + 1));
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  size_t spent_ = 0;
-};
+// The way from an Operation to its tensors.
+static_assert(v1::Operation::kConvolveFieldNumber == 1 && v1::Operation::kFilterFieldNumber == 2);
+static_assert(v1::Convolve::kWeightsFieldNumber == 1 && v1::Convolve::kBiasFieldNumber == 2 &&
+              v1::Filter::kTapsFieldNumber == 1);
 
 absl::Status ReadRequest(const absl::Cord& bytes, operations::Request& request) {
   HeaderBudget budget;
   const auto merge = [&](const absl::Cord& part, auto& message) -> absl::Status {
     RETURN_IF_ERROR(budget.Spend(part.size()));
     if (message.MergeFromString(part)) return absl::OkStatus();
-    return operations::Invalid("the request is not a valid RunRequest");
+    return Invalid("the request is not a valid RunRequest");
   };
   ASSIGN_OR_RETURN(SplitMessage split, Split(bytes, {kInput, kOperations}));
   request.operations = std::move(split.lifted[kOperations]);
   RETURN_IF_ERROR(merge(split.rest, request.header));
   for (const absl::Cord& operation : request.operations) {
-    RETURN_IF_ERROR(budget.SpendOnOperation(operation));
+    RETURN_IF_ERROR(budget.SpendOutside(operation, {{1, 2}, {1, 2}, {kData}}));
   }
   // As protobuf would: a message that comes twice is merged, and the last bytes count.
   for (const absl::Cord& part : split.lifted[kInput]) {
@@ -117,8 +89,10 @@ class OperationsExchange : public Exchange {
       return absl::ResourceExhaustedError(
           "--max-admitted left no room for this stream's operations; send them again");
     }
-    if (!has_own_list) request_.operations = kept_.list;
-    if (has_own_list && call().streaming) {
+    if (!has_own_list) {
+      runtime().executor().ShareWithRecent(kept_.list);
+      request_.operations = kept_.list;
+    } else if (call().streaming) {
       RETURN_IF_ERROR(KeepOperations());
     }
     return Wishes{.backend = request_.header.backend(),

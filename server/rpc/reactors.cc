@@ -15,20 +15,6 @@
 namespace convlane::rpc {
 namespace {
 
-// Empties `buffer`, so that the bytes go as soon as the request has run.
-absl::Cord TakeCord(grpc::ByteBuffer& buffer) {
-  auto slices = std::make_shared<std::vector<grpc::Slice>>();
-  // It fails only for a message with no buffer, which is an empty one.
-  static_cast<void>(buffer.Dump(slices.get()));
-  buffer.Clear();
-  absl::Cord cord;
-  for (const grpc::Slice& slice : *slices) {
-    const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()), slice.size());
-    cord.Append(absl::MakeCordFromExternal(bytes, [slices] {}));
-  }
-  return cord;
-}
-
 grpc::ByteBuffer ToBuffer(const absl::Cord& cord) {
   constexpr size_t kWorthSharing = 1024;
   std::vector<grpc::Slice> slices;
@@ -128,6 +114,19 @@ class Reactors::Bidi : public StreamReactor, Stream::Transport {
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
 };
+
+absl::Cord TakeCord(grpc::ByteBuffer& buffer) {
+  auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  // It fails only for a message with no buffer, which is an empty one.
+  static_cast<void>(buffer.Dump(slices.get()));
+  buffer.Clear();
+  absl::Cord cord;
+  for (const grpc::Slice& slice : *slices) {
+    const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    cord.Append(absl::MakeCordFromExternal(bytes, [slices] {}));
+  }
+  return cord;
+}
 
 grpc::Status ToGrpc(const absl::Status& status) {
   // Abseil's codes are gRPC's.

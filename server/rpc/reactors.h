@@ -16,6 +16,9 @@
 
 namespace convlane::rpc {
 
+// Empties `buffer`, so that the bytes go as soon as the request has run.
+absl::Cord TakeCord(grpc::ByteBuffer& buffer);
+
 grpc::Status ToGrpc(const absl::Status& status);
 
 // Thread-safe. It outlives the calls.

@@ -64,20 +64,23 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Start(const Options& options) 
                  << runtime->backends_.Get("cuda").status().message();
   }
   RETURN_IF_ERROR(runtime->SchedulerOf(runtime->default_backend_->device()).status());
-  operations::Limits limits = options.operations;
-  if (runtime->default_backend_->device().is_host()) {
-    limits.plan_cache_bytes = std::min(limits.plan_cache_bytes, options.host_plan_cache_bytes);
-  }
-  runtime->executor_ = std::make_unique<operations::Executor>(limits);
-  models::Options for_models = options.ForModels();
-  for_models.plan_cache_bytes = limits.plan_cache_bytes;
-  for_models.other_plans = &runtime->executor_->plans();
-  ASSIGN_OR_RETURN(runtime->repository_,
-                   models::Repository::Open(options.models, runtime->backends_, for_models));
-  if (!options.models.empty() && options.reload_seconds > 0) {
-    runtime->repository_->Watch(FromSeconds(options.reload_seconds));
-  }
   return runtime;
+}
+
+absl::Status Runtime::Load() {
+  operations::Limits limits = options_.operations;
+  if (default_backend_->device().is_host()) {
+    limits.plan_cache_bytes = std::min(limits.plan_cache_bytes, options_.host_plan_cache_bytes);
+  }
+  executor_ = std::make_unique<operations::Executor>(limits);
+  models::Options for_models = options_.ForModels();
+  for_models.plan_cache_bytes = limits.plan_cache_bytes;
+  for_models.other_plans = &executor_->plans();
+  ASSIGN_OR_RETURN(repository_, models::Repository::Open(options_.models, backends_, for_models));
+  if (!options_.models.empty() && options_.reload_seconds > 0) {
+    repository_->Watch(FromSeconds(options_.reload_seconds));
+  }
+  return absl::OkStatus();
 }
 
 void Runtime::WhenStarted(std::string_view backend, WithBackend then) {
@@ -113,12 +116,12 @@ absl::StatusOr<schedule::Scheduler*> Runtime::SchedulerOf(Device& device) {
   for (std::unique_ptr<Queue>& queue : queues) {
     ASSIGN_OR_RETURN(queue, device.NewQueue());
   }
-  schedule::Scheduler::Options options{.workers = std::clamp(UsableCores(), 2, 16),
-                                       .borrow_thread = net::Poller::RunLast};
-  if (!device.is_host()) {
-    options.hang_timeout = HangTimeout(options_);
-    options.workers += kWorkersThatAwaitJpegs;
-  }
+  // One client gets half of the workers, and may so use every core.
+  const int cores = std::min(UsableCores(), 16);
+  schedule::Scheduler::Options options{
+      .workers = cores + (device.is_host() ? cores : kWorkersThatAwaitJpegs),
+      .borrow_thread = net::Poller::RunLast};
+  if (!device.is_host()) options.hang_timeout = HangTimeout(options_);
   auto& scheduler = schedulers_[&device];
   scheduler = std::make_unique<schedule::Scheduler>(std::move(queues), std::move(options));
   return scheduler.get();

@@ -45,8 +45,10 @@ class Runtime {
 
   using WithBackend = absl::AnyInvocable<void(const absl::StatusOr<const Backend*>&)>;
 
-  // Returns once the default back end has started and the models are warm.
+  // Returns once the default back end has started, whose health can then be watched.
   static absl::StatusOr<std::unique_ptr<Runtime>> Start(const Options& options);
+  // Called once, before any request. Returns when the models are warm.
+  absl::Status Load();
   // Finishes the work that was admitted.
   ~Runtime();
 

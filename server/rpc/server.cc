@@ -1,25 +1,29 @@
 #include "server/rpc/server.h"
 
 #include <grpc/grpc.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/support/method_handler.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <future>
+#include <stop_token>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 #include "proto/inference.grpc.pb.h"
 #include "proto/operations.grpc.pb.h"
 #include "server/net/engine.h"
 #include "server/rpc/catalog.h"
 #include "server/rpc/reactors.h"
+#include "server/rpc/wire.h"
 
 namespace convlane::rpc {
 namespace {
@@ -50,7 +54,21 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
                              GRPCInferenceService::WithRawCallbackMethod_ModelStreamInfer<
                                  GRPCInferenceService::Service>> {
  public:
-  InferenceService(Reactors& reactors, Catalog& catalog) : reactors_(reactors), catalog_(catalog) {}
+  InferenceService(Reactors& reactors, Catalog& catalog) : reactors_(reactors), catalog_(catalog) {
+    using namespace inference;  // NOLINT(google-build-using-namespace)
+    ServeFromCatalog<ServerLiveRequest, ServerLiveResponse>("ServerLive");
+    ServeFromCatalog<ServerReadyRequest, ServerReadyResponse>("ServerReady");
+    ServeFromCatalog<ServerMetadataRequest, ServerMetadataResponse>("ServerMetadata");
+    ServeFromCatalog<ModelReadyRequest, ModelReadyResponse>("ModelReady");
+    ServeFromCatalog<ModelMetadataRequest, ModelMetadataResponse>("ModelMetadata");
+    ServeFromCatalog<ModelConfigRequest, ModelConfigResponse>("ModelConfig");
+    ServeFromCatalog<ModelStatisticsRequest, ModelStatisticsResponse>("ModelStatistics");
+    ServeFromCatalog<RepositoryIndexRequest, RepositoryIndexResponse>("RepositoryIndex");
+    ServeFromCatalog<RepositoryModelLoadRequest, RepositoryModelLoadResponse>(
+        "RepositoryModelLoad");
+    ServeFromCatalog<RepositoryModelUnloadRequest, RepositoryModelUnloadResponse>(
+        "RepositoryModelUnload");
+  }
 
  private:
   grpc::ServerUnaryReactor* ModelInfer(CallbackServerContext* context, const ByteBuffer* request,
@@ -61,27 +79,51 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
     return reactors_.ServeStream(NewInferenceSession, *context);
   }
 
-// These run on gRPC's pool for synchronous calls, so a load holds up no inference.
-#define CONVLANE_CATALOG_METHOD(Name)                                                      \
-  grpc::Status Name(grpc::ServerContext* context, const inference::Name##Request* request, \
-                    inference::Name##Response* response) override {                        \
-    const absl::Status allowed = reactors_.Authorize(*context);                            \
-    return ToGrpc(allowed.ok() ? catalog_.Answer(*request, *response) : allowed);          \
+  // On gRPC's pool for synchronous calls, so a load holds up no inference. As the generated
+  // WithStreamedUnaryMethod does, but with bytes: gRPC would parse a request of any size.
+  template <class Request, class Response>
+  void ServeFromCatalog(std::string_view name) {
+    const auto answer = [this](
+                            grpc::ServerContext& context,
+                            grpc::ServerUnaryStreamer<ByteBuffer, Response>& call) -> absl::Status {
+      RETURN_IF_ERROR(reactors_.Authorize(context));
+      ByteBuffer bytes;
+      call.Read(&bytes);
+      RETURN_IF_ERROR(HeaderBudget().Spend(bytes.Length()));
+      Request request;
+      if (!request.ParseFromString(TakeCord(bytes))) {
+        return Invalid("the request is not a valid ", request.GetTypeName());
+      }
+      Response response;
+      RETURN_IF_ERROR(catalog_.Answer(request, response));
+      call.Write(response);
+      return absl::OkStatus();
+    };
+    const auto* service = Request::descriptor()->file()->service(0);
+    MarkMethodStreamed(
+        service->FindMethodByName(name)->index(),
+        new grpc::internal::StreamedUnaryHandler<ByteBuffer, Response>(
+            [answer](auto* context, auto* call) { return ToGrpc(answer(*context, *call)); }));
   }
-  CONVLANE_CATALOG_METHOD(ServerLive)
-  CONVLANE_CATALOG_METHOD(ServerReady)
-  CONVLANE_CATALOG_METHOD(ServerMetadata)
-  CONVLANE_CATALOG_METHOD(ModelReady)
-  CONVLANE_CATALOG_METHOD(ModelMetadata)
-  CONVLANE_CATALOG_METHOD(ModelConfig)
-  CONVLANE_CATALOG_METHOD(ModelStatistics)
-  CONVLANE_CATALOG_METHOD(RepositoryIndex)
-  CONVLANE_CATALOG_METHOD(RepositoryModelLoad)
-  CONVLANE_CATALOG_METHOD(RepositoryModelUnload)
-#undef CONVLANE_CATALOG_METHOD
 
   Reactors& reactors_;
   Catalog& catalog_;
+};
+
+class ReflectionService : public grpc::CallbackGenericService {
+ public:
+  explicit ReflectionService(Reactors& reactors) : reactors_(reactors) {}
+
+ private:
+  Reactors::StreamReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
+    if (context->method() == "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo" ||
+        context->method() == "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo") {
+      return reactors_.ServeStream(NewReflectionSession, *context);
+    }
+    return CallbackGenericService::CreateReactor(context);  // UNIMPLEMENTED
+  }
+
+  Reactors& reactors_;
 };
 
 std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Server::Access& access) {
@@ -126,19 +168,21 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
 
 class GrpcServer : public Server {
  public:
-  GrpcServer(Runtime& runtime, const Options& options)
+  GrpcServer(Runtime& runtime, const Options& options, std::stop_source closing)
       : runtime_(runtime),
+        closing_(std::move(closing)),
         reactors_(runtime, options.access.token),
         catalog_(runtime.repository(), runtime.metrics(), options.model_control),
         operations_(reactors_),
-        inference_(reactors_, catalog_) {}
+        inference_(reactors_, catalog_),
+        reflection_(reactors_) {}
 
   absl::Status Listen(const Options& options) {
     grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     SetLimits(options, builder);
     builder.RegisterService(&operations_).RegisterService(&inference_);
+    builder.RegisterCallbackGenericService(&reflection_);
     const auto credentials = CredentialsOf(options.access);
     builder.AddListeningPort(options.address, credentials, &port_);
     std::string addresses = options.address;
@@ -171,11 +215,12 @@ class GrpcServer : public Server {
 
   void Drain(std::chrono::seconds grace) override {
     SetNotServing();
+    closing_.request_stop();
     reactors_.CloseStreams();
     const auto stopped = std::async(
         std::launch::async, [&] { server_->Shutdown(std::chrono::system_clock::now() + grace); });
     // Once our own calls are over, and their last bytes have had time to leave, what remains never
-    // ends by itself: health watchers and reflection streams.
+    // ends by itself: health watchers.
     for (bool over = false; stopped.wait_for(std::chrono::seconds(1)) != std::future_status::ready;
          over = !runtime_.has_calls()) {
       if (over) grpc_server_cancel_all_calls(server_->c_server());
@@ -184,10 +229,12 @@ class GrpcServer : public Server {
 
  private:
   Runtime& runtime_;
+  std::stop_source closing_;
   Reactors reactors_;
   Catalog catalog_;
   OperationsService operations_;
   InferenceService inference_;
+  ReflectionService reflection_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -198,8 +245,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Op
   const int64_t pool_bytes = options.frame_pool_bytes;
   ASSIGN_OR_RETURN(Memory pool, runtime.default_backend().device().AllocatePinned(pool_bytes));
 
-  net::TakeOverSockets(std::make_shared<MemoryPool>(std::move(pool), pool_bytes));
-  auto server = std::make_unique<GrpcServer>(runtime, options);
+  const std::stop_source closing;
+  net::TakeOverSockets(std::make_shared<MemoryPool>(std::move(pool), pool_bytes),
+                       closing.get_token());
+  auto server = std::make_unique<GrpcServer>(runtime, options, closing);
   RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

@@ -38,5 +38,6 @@ class Session {
 
 std::unique_ptr<Session> NewOperationsSession(Runtime& runtime, std::shared_ptr<const Call> call);
 std::unique_ptr<Session> NewInferenceSession(Runtime& runtime, std::shared_ptr<const Call> call);
+std::unique_ptr<Session> NewReflectionSession(Runtime& runtime, std::shared_ptr<const Call> call);
 
 }  // namespace convlane::rpc

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 
 namespace convlane::rpc {
 namespace {
@@ -66,6 +68,24 @@ absl::StatusOr<SplitMessage> Split(const absl::Cord& message, std::initializer_l
   }
   split.rest.Append(message.Subcord(kept_from, message.size() - kept_from));
   return split;
+}
+
+absl::Status HeaderBudget::Spend(size_t bytes) {
+  spent_ += bytes;
+  if (spent_ <= kMaxHeaderBytes) return absl::OkStatus();
+  return Invalid("besides its tensors' data, the request has at least ", spent_,
+                 " bytes; the limit is ", kMaxHeaderBytes);
+}
+
+absl::Status HeaderBudget::SpendOutside(const absl::Cord& message, Path data, size_t level) {
+  if (level == data.size()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const SplitMessage split, Split(message, data.begin()[level]));
+  RETURN_IF_ERROR(Spend(split.rest.size()));
+  for (const auto& [number, parts] : split.lifted) {
+    RETURN_IF_ERROR(Spend(parts.size()));
+    for (const absl::Cord& part : parts) RETURN_IF_ERROR(SpendOutside(part, data, level + 1));
+  }
+  return absl::OkStatus();
 }
 
 void AppendField(absl::Cord& message, int number, absl::Cord value) {

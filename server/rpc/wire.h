@@ -24,6 +24,22 @@ struct SplitMessage {
 // Lifts the fields with these numbers, which are bytes or messages.
 absl::StatusOr<SplitMessage> Split(const absl::Cord& message, std::initializer_list<int> numbers);
 
+// Of a request, outside its tensors' data. Parsing may blow these bytes up some fifty times.
+inline constexpr size_t kMaxHeaderBytes = size_t{64} << 10;
+
+// Holds one request to that limit.
+class HeaderBudget {
+ public:
+  // For each level of nesting, the numbers of the fields that lead on. The last hold data.
+  using Path = std::initializer_list<std::initializer_list<int>>;
+
+  absl::Status Spend(size_t bytes);
+  absl::Status SpendOutside(const absl::Cord& message, Path data, size_t level = 0);
+
+ private:
+  size_t spent_ = 0;
+};
+
 // Adds a field of bytes, or a message, to a serialised message.
 void AppendField(absl::Cord& message, int number, absl::Cord value);
 

@@ -1,5 +1,6 @@
 """Clients that vanish, stall, cancel or never read harm nobody else, and leave nothing behind."""
 
+import contextlib
 import os
 import resource
 import select
@@ -112,6 +113,21 @@ def test_sigterm_does_not_wait_for_requests_that_never_arrive():
         assert server.process.wait(PATIENCE_SECONDS) == 0
         cable.cut()
         other_cable.cut()
+
+
+def test_sigterm_closes_the_port_though_a_connection_has_yet_to_speak():
+    def is_closed():
+        with contextlib.suppress(ConnectionRefusedError), open_socket(server.address):
+            return False
+        return True
+
+    with Server("--backend=cpu", "--grace=3600") as server, open_socket(server.address):
+        cable = stall(server, LARGE_REPLY, streaming=True)
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(is_closed)
+        assert server.process.poll() is None
+        cable.cut()
+        assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_sigterm_waits_only_the_grace_for_a_reply_that_is_never_read():

@@ -183,6 +183,37 @@ def test_sigterm_while_models_load_is_a_clean_exit(gpu):
         assert process.wait(PATIENCE_SECONDS) == 0
 
 
+def test_a_gpu_that_hangs_while_models_load_ends_the_server(gpu):
+    gpu.become("hung")
+    command = [program("fake-gpu-server"), "--models", gpu.models, "--hang-timeout=1"]
+    ended = subprocess.run(
+        command, env=os.environ | gpu.env, capture_output=True, timeout=PATIENCE_SECONDS
+    )
+    assert ended.returncode == 1
+    assert b"the device hangs" in ended.stderr
+
+
+def test_a_request_expires_by_its_timeout_parameter(gpu):
+    message = infer_request("thumbnail", frame=grey(1))
+    message.parameters["timeout"].int64_param = 1
+    with gpu.serve() as server:
+        error = refusal(server.connect().call_model, message)
+        assert error.code() == StatusCode.DEADLINE_EXCEEDED
+
+
+def test_a_progressive_jpeg_is_admitted_with_its_coefficients(gpu):
+    def jpeg(**options):
+        file = io.BytesIO()
+        Image.fromarray(grey(7, side=1000)).save(file, "JPEG", **options)
+        return file.getvalue()
+
+    with gpu.serve("--max-admitted=8MiB") as server:
+        client = server.connect()
+        assert_array_equal(client.infer("thumbnail", frame=jpeg())["image"], grey(7, 8))
+        error = refusal(client.infer, "thumbnail", frame=jpeg(progressive=True))
+        assert "--max-admitted" in error.details()
+
+
 def test_requests_outlive_the_unloading_of_their_model(gpu):
     with gpu.serve("--model-control") as server:
         client = server.connect()

@@ -160,7 +160,7 @@ def test_concurrent_callers_get_their_own_results(serving, backend):
     [
         ("absent", {"x": X}, {}, "NOT_FOUND", "Request for unknown model"),
         ("../means", {"x": X}, {}, "NOT_FOUND", "Request for unknown model"),
-        ("é" * 100_000, {"x": X}, {}, "NOT_FOUND", "Request for unknown model"),
+        ("é" * 30_000, {"x": X}, {}, "NOT_FOUND", "Request for unknown model"),
         ("means", {"x": X}, {"model_version": "2"}, "NOT_FOUND", "2"),
         ("broken", {"x": X}, {}, "UNAVAILABLE", "Det"),
         ("means", {"z": X}, {}, "INVALID_ARGUMENT", "x"),

@@ -5,7 +5,7 @@ import re
 import grpc
 import numpy as np
 import pytest
-from harness import Server, pb, refusal, request, tensor
+from harness import INFERENCE, InferRequest, Server, pb, refusal, request, tensor
 
 FOCUS = {"focus": {}}
 IMAGE = np.ones((8, 8, 4), np.float32)
@@ -139,6 +139,23 @@ def test_bytes_that_are_no_request(client, message):
     error = refusal(client.call_raw, message)
     assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert "not a valid" in error.details()
+
+
+@pytest.mark.parametrize("method", ["ServerLive", "RepositoryModelLoad"])
+def test_a_large_question_is_refused_before_it_is_parsed(client, method):
+    error = refusal(client.channel.unary_unary(f"{INFERENCE}/{method}"), b"\x78\x00" * 40_000)
+    assert "the limit is 65536" in error.details()
+
+
+def test_typed_contents_are_bounded_before_they_are_parsed():
+    def refusal_of(*inputs):
+        return refusal(server.connect().call_model, InferRequest(inputs=inputs)).details()
+
+    with Server("--max-admitted=8MiB") as server:
+        assert "4096 fields" in refusal_of({"contents": {"bytes_contents": [b""] * 50_000}})
+        assert "is 65536" in refusal_of(*[{"contents": {"bytes_contents": [b""] * 4000}}] * 20)
+        assert "is 65536" in refusal_of({"shape": [1] * 70_000})
+        assert "--max-admitted" in refusal_of({"contents": {"int64_contents": [0] * (1 << 20)}})
 
 
 def test_an_id_that_is_not_text_does_not_spoil_its_stream(client):

@@ -50,10 +50,14 @@ def test_it_listens_on_loopback_and_says_so(server, client):
 def test_reflection_lists_the_services(client):
     ask = client.channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
     list_services, file_of_operations = b"\x3a\x00", b"\x22\x16convlane.v1.Operations"
-    services, file = ask(iter([list_services, file_of_operations]))
+    unknown, huge = b"\x22\x04none", b"\x78\x00" * 40_000
+    services, file, *refusals = ask(iter([list_services, file_of_operations, unknown, huge]))
     assert b"convlane.v1.Operations" in services
     assert b"inference.GRPCInferenceService" in services
     assert b"UpsampleNearest" in file
+    assert b"no such file" in refusals[0]
+    assert b"the limit is 65536" in refusals[1]
+    assert refusal(client.channel.unary_unary("/none/None"), b"").code() == StatusCode.UNIMPLEMENTED
 
 
 def test_a_port_in_use_is_an_error(server):
@@ -257,6 +261,7 @@ def test_it_serves_but_is_not_ready_during_the_drain_delay():
         client = server.connect()
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: not client.is_serving())
+        assert not client.ask("ServerReady").ready
         assert client.run(IMAGE, FOCUS).shape == (4, 4, 4)
     finally:
         server.process.kill()

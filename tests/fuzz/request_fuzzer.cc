@@ -45,7 +45,9 @@ rpc::Runtime& TheRuntime() {
     options.operations.work_seconds = 1e-3;
     options.operations.plan_cache_bytes = 1 << 22;
     options.admission.bytes = 1 << 24;
-    return rpc::Runtime::Start(options).value().release();
+    rpc::Runtime* started = rpc::Runtime::Start(options).value().release();
+    CHECK_OK(started->Load());
+    return started;
   }();
   return *runtime;
 }

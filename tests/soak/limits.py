@@ -92,6 +92,11 @@ def requests_past_limits():
     typed = infer_request("guest")
     typed.inputs.add(name="x").contents.fp32_contents.extend([0.0] * (8 * MIB))
     yield "Outside raw_input_contents", INFER, typed, "raw"
+    typed = infer_request("guest")
+    typed.inputs.add(name="x").contents.bytes_contents.extend([b""] * (8 * MIB))
+    yield "Fields in typed contents", INFER, typed, "4096"
+    question = MESSAGES["inference.RepositoryModelLoadRequest"](model_name="x" * 100 * MIB)
+    yield "A request about models", LOAD, question, "65536"
     yield "Top-level fields", RUN, request(IMAGE, *[FOCUS] * 100_000), "4096"
     yield "Frames", INFER, frame(np.zeros((33, 480, 640, 3), np.uint8)), "number of frames"
     yield "A frame's width", INFER, frame(np.zeros((8, 32769, 3), np.uint8)), "width"

@@ -114,6 +114,7 @@ def _files():
             for sampling in ["4:2:0", "4:2:2"]
         },
         "1080p.jpg": saved(scene(1920, 1080)),
+        "line-scan.jpg": saved(scene(20000, 128)),
         "misnamed.jpg": png,
         "alpha.PNG": saved(in_mode("RGBA"), "PNG"),
         "palette.png": saved(in_mode("P"), "PNG", transparency=3),
