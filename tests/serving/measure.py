@@ -89,6 +89,7 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str
             yield process
         finally:
             process.terminate()
+            process.send_signal(signal.SIGCONT)  # One that was stopped would never end.
 
 
 def when_ready(process: subprocess.Popen[str]) -> Server:
