@@ -27,6 +27,7 @@ import onnx
 
 Run = dict[str, Any]  # One run of `convlane load --json`.
 
+LATENCY_TURNS = 7
 SATURATING_CLIENTS = 128  # Three lanes of 16 frames, and as many on the wire.
 # For overload: one tester's open loop cannot send enough.
 TESTERS = 8
@@ -64,8 +65,10 @@ class Server:
             return json.load(report)["runs"][0]
 
     def count_boxes(self, frame: Path) -> int:
-        command = ["convlane", "infer", "--server", self.address, "yolox", frame, "--json"]
-        return len(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+        found = frame.with_name("found.npy")
+        command = ["convlane", "infer", "--server", self.address, "yolox", frame, "-o", found]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return len(np.load(found.with_suffix(".scores.npy")))
 
     def cpu_seconds(self) -> float:
         """With that of its children: Triton's Python back end is a process of its own."""
@@ -165,15 +168,37 @@ def measure_empty(name: str, seconds: float, reply_bytes: int, flags: str) -> No
             show(f"{name}: {kind}", empty.load(seconds, flags))
 
 
+def measure_latency(server: Server, seconds: float, flags: str) -> None:
+    """The median of several turns, since where the threads land moves a run's p50 by a fifth."""
+    with (
+        serving("empty-server", 100) as stock,
+        serving("empty-server", 100, "--our-sockets") as ours,
+    ):
+        sides = {
+            "empty call": (stock, "--op focus"),
+            "empty call on our sockets": (ours, "--op focus"),
+            "convlane": (server, "yolox"),
+        }
+        turns = [
+            [each.load(seconds / 2, f"{what} {flags}") for each, what in sides.values()]
+            for _ in range(LATENCY_TURNS)
+        ]
+    for name, runs in zip(sides, zip(*turns, strict=True), strict=True):
+        least, *_, most = ranked = sorted(runs, key=lambda run: run["latency_ms"]["p50"])
+        spread = f"p50 {least['latency_ms']['p50']:.3f} to {most['latency_ms']['p50']:.3f} "
+        show(f"latency: {name}", ranked[LATENCY_TURNS // 2], spread)
+
+
 def measure_model(server: Server, seconds: float, rows: list[str]) -> None:
     pixels = "--size 640x640"
     # The larger batches' plans are built on first use.
     server.load(3, f"yolox {pixels} --concurrency {SATURATING_CLIENTS}")
-    for name, clients in (("latency", 1), ("saturated", SATURATING_CLIENTS)):
-        if name in rows:
-            flags = f"{pixels} --concurrency {clients}"
-            measure_empty(name, seconds, 100, f"--op focus {flags}")
-            show(f"{name}: convlane", server.load(seconds, f"yolox {flags}"))
+    if "latency" in rows:
+        measure_latency(server, seconds, f"{pixels} --concurrency 1")
+    if "saturated" in rows:
+        flags = f"{pixels} --concurrency {SATURATING_CLIENTS}"
+        measure_empty("saturated", seconds, 100, f"--op focus {flags}")
+        show("saturated: convlane", server.load(seconds, f"yolox {flags}"))
     if "cameras" in rows:
         for cameras in (150, 180):
             flags = f"yolox --size 1920x1080 --send jpeg --stream --cameras {cameras}"
@@ -212,7 +237,7 @@ def measure_baseline(server: Server, seconds: float, network: str, scratch: Path
                     show(f"baseline: {name}, {kind}, {side}", each.load(seconds, flags, warmup=0.7))
         # The times compare only if each side's NMS had the same work.
         frame = scratch / "frame.npy"
-        np.save(frame, np.random.default_rng(1).integers(0, 256, (640, 640, 3), np.uint8))
+        np.save(frame, np.random.default_rng(1).integers(32, 224, (640, 640, 3), np.uint8))
         boxes = [each.count_boxes(frame) for each in (single, batching, server)]
         print("baseline: boxes in one frame: Python {} and {}, convlane {}".format(*boxes))
 
