@@ -12,6 +12,9 @@ inline void KeepFreedFrames() {
   // A thread's heap then grows in one step, not by an mprotect for each network buffer, which stops
   // every other thread's page faults.
   mallopt(M_TOP_PAD, 64 << 20);
+  // Each heap keeps the most that it has held, so with one for each of a hundred threads memory
+  // creeps up for hours. With fewer than four, threads wait for each other's locks.
+  mallopt(M_ARENA_MAX, 4);
 }
 
 }  // namespace convlane
