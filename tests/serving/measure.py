@@ -41,8 +41,9 @@ import triton_python_backend_utils as utils
 
 class TritonPythonModel:
     def execute(self, requests):
-        inputs = [utils.get_input_tensor_by_name(each, "x").as_numpy() for each in requests]
-        return [utils.InferenceResponse([utils.Tensor("y", x)]) for x in inputs]
+        # Not through NumPy: with version 2, this Triton answers with no data.
+        inputs = [utils.get_input_tensor_by_name(each, "x").to_dlpack() for each in requests]
+        return [utils.InferenceResponse([utils.Tensor.from_dlpack("y", x)]) for x in inputs]
 """
 IDENTITY_CONFIG = """
 backend: "python"
@@ -64,11 +65,13 @@ class Server:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             return json.load(report)["runs"][0]
 
-    def count_boxes(self, frame: Path) -> int:
-        found = frame.with_name("found.npy")
-        command = ["convlane", "infer", "--server", self.address, "yolox", frame, "-o", found]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return len(np.load(found.with_suffix(".scores.npy")))
+    def infer(self, model: str, x: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs by name; a lone one is "y"."""
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(Path(folder, "x.npy"), x)
+            command = ["convlane", "infer", "--server", self.address, model, "x.npy", "-o", "y.npy"]
+            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL)
+            return {file.stem.split(".")[-1]: np.load(file) for file in Path(folder).glob("y.*")}
 
     def cpu_seconds(self) -> float:
         """With that of its children: Triton's Python back end is a process of its own."""
@@ -221,7 +224,7 @@ def measure_overload(server: Server, seconds: float, overload_seconds: float) ->
         show("overload: twice that", together(list(runs)), " ".join([*resident, "MB "]))
 
 
-def measure_baseline(server: Server, seconds: float, network: str, scratch: Path) -> None:
+def measure_baseline(server: Server, seconds: float, network: str) -> None:
     command = [sys.executable, Path(__file__).with_name("baseline.py"), f"--network={network}"]
     shared = [*command, f"--batch={BASELINE_BATCH}", f"--port={free_port()}"]
     with contextlib.ExitStack() as stack:
@@ -236,9 +239,8 @@ def measure_baseline(server: Server, seconds: float, network: str, scratch: Path
                 for side, each in (("Python", baseline), ("convlane", server)):
                     show(f"baseline: {name}, {kind}, {side}", each.load(seconds, flags, warmup=0.7))
         # The times compare only if each side's NMS had the same work.
-        frame = scratch / "frame.npy"
-        np.save(frame, np.random.default_rng(1).integers(32, 224, (640, 640, 3), np.uint8))
-        boxes = [each.count_boxes(frame) for each in (single, batching, server)]
+        noise = np.random.default_rng(1).integers(32, 224, (640, 640, 3), np.uint8)
+        boxes = [len(each.infer("yolox", noise)["scores"]) for each in (single, batching, server)]
         print("baseline: boxes in one frame: Python {} and {}, convlane {}".format(*boxes))
 
 
@@ -291,7 +293,7 @@ def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
         if "operation" in arguments.rows:
             measure_operation(server, arguments.seconds)
         if "baseline" in arguments.rows:
-            measure_baseline(server, arguments.seconds, arguments.network, scratch)
+            measure_baseline(server, arguments.seconds, arguments.network)
 
 
 def show_cpu_time(name: str, server: Server, seconds: float, flags: str) -> None:
@@ -314,6 +316,9 @@ def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
     ):
         for width, height in ((18, 18), (640, 640), (1920, 1080)):
             size = width * height * 3
+            x = np.arange(size).astype(np.uint8)
+            for each in (theirs, ours):
+                np.testing.assert_array_equal(each.infer("identity", x)["y"], x)
             flags = f"identity --send tensor --shape {size} --concurrency 1"
             show_cpu_time(f"{size} bytes: Triton", theirs, arguments.seconds, flags)
             show_cpu_time(f"{size} bytes: convlane", ours, arguments.seconds, flags)
