@@ -15,7 +15,7 @@ inline constexpr int kMaxBranchDepth = 16;
 inline constexpr int kMaxListLength = 1024;
 
 // Operators turn into several primitives and constants each, and some into hundreds.
-inline constexpr int kMaxValues = 1 << 18;
+inline constexpr int kMaxValues = 1 << 16;
 // Of all the tables of indices and positions that operators work out when planning.
 inline constexpr int64_t kMaxTableEntries = int64_t{1} << 22;
 

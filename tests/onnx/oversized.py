@@ -59,7 +59,7 @@ PAST_A_LIMIT = {
         lambda: model(X, "s = ConstantOfShape (n) y = Reshape (x, s)", {"n": [2**21]}),
         '"s", has 2097152 elements; the limit is 1024',
     ),
-    "tensors": (lambda: chain(257, "Sum", *["x"] * 1023), "more tensors than the limit, 262144"),
+    "tensors": (lambda: chain(65, "Sum", *["x"] * 1023), "more tensors than the limit, 65536"),
     "one_table": (
         lambda: model(X, "y = Range (a, b, c)", {"a": [0], "b": [2**22 + 1], "c": [1]}),
         "the limit is 4194304",
