@@ -3,6 +3,10 @@
 
 #include <malloc.h>
 
+#include <algorithm>
+
+#include "kernels/backend/resources.h"
+
 namespace convlane {
 
 // By default glibc hands each frame's memory back to the system, and faults it in anew.
@@ -13,8 +17,8 @@ inline void KeepFreedFrames() {
   // every other thread's page faults.
   mallopt(M_TOP_PAD, 64 << 20);
   // Each heap keeps the most that it has held, so with one for each of a hundred threads memory
-  // creeps up for hours. With fewer than four, threads wait for each other's locks.
-  mallopt(M_ARENA_MAX, 4);
+  // creeps up for hours. With fewer than four, many cores wait for each other's locks.
+  mallopt(M_ARENA_MAX, std::clamp(UsableCores() / 2, 1, 4));
 }
 
 }  // namespace convlane
