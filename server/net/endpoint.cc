@@ -35,12 +35,12 @@ absl::Status Lost(int error) {
   return absl::UnavailableError(std::system_category().message(error));
 }
 
-grpc_slice AsSlice(std::shared_ptr<std::byte> piece, int64_t bytes) {
+Slice AsSlice(std::shared_ptr<std::byte> piece, int64_t bytes) {
   using Owner = std::shared_ptr<std::byte>;
   std::byte* data = piece.get();
-  return grpc_slice_new_with_user_data(
+  return Slice(grpc_slice_new_with_user_data(
       data, bytes, [](void* owner) { delete static_cast<Owner*>(owner); },
-      new Owner(std::move(piece)));
+      new Owner(std::move(piece))));
 }
 
 // Outlives its endpoint while a read or a write is under way. One of each may be, at once.
@@ -112,8 +112,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const int64_t bytes = std::min(expected_bytes, kMostPooledBytes);
     std::shared_ptr<std::byte> piece = bytes >= kLeastPooledBytes ? frames_->Take(bytes) : nullptr;
     room_is_pooled_ = piece != nullptr;
-    room_ = Slice(room_is_pooled_ ? AsSlice(std::move(piece), bytes)
-                                  : allocator_.MakeSlice(plain_bytes_));
+    room_ = room_is_pooled_ ? AsSlice(std::move(piece), bytes)
+                            : Slice(allocator_.MakeSlice(plain_bytes_));
   }
 
   // Removes from `data` what the socket takes.

@@ -16,6 +16,7 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 
 namespace convlane::net {
 namespace {
@@ -91,7 +92,7 @@ class SocketListener final : public EventEngine::Listener {
         return port;
       }
     }
-    if (const absl::Status status = Listen(address); !status.ok()) return status;
+    RETURN_IF_ERROR(Listen(address));
     // Both families keep it in the same place.
     return ntohs(As<sockaddr_in>(AddressOf(*doors_.back(), getsockname)).sin_port);
   }
@@ -113,7 +114,7 @@ class SocketListener final : public EventEngine::Listener {
     const std::filesystem::path path = As<sockaddr_un>(address).sun_path;
     // That of a server which was killed.
     if (std::error_code ignored; is_socket(path, ignored)) unlink(path.c_str());
-    if (const absl::Status status = Listen(address); !status.ok()) return status;
+    RETURN_IF_ERROR(Listen(address));
     paths_.push_back(path);
     return 1;  // gRPC takes port 0 for a failure.
   }

@@ -127,7 +127,7 @@ class Grower {
     }
   }
 
-  void AddAttribute(std::pair<std::string, std::string> word, AttributeProto& attribute) {
+  void AddAttribute(const std::pair<std::string, std::string>& word, AttributeProto& attribute) {
     const auto& [name, kind] = word;
     attribute.set_name(name);
     AttributeProto::AttributeType type = AttributeProto::STRING;
