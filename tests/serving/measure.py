@@ -28,7 +28,7 @@ import onnx
 Run = dict[str, Any]  # One run of `convlane load --json`.
 
 LATENCY_TURNS = 7
-SATURATING_CLIENTS = 128  # Three lanes of 16 frames, and as many on the wire.
+SATURATING_CLIENTS = 128  # Enough to fill three lanes, with as many on the wire.
 # For overload: one tester's open loop cannot send enough.
 TESTERS = 8
 CAMERAS = 16
