@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <semaphore>
 #include <utility>
 #include <vector>
 
@@ -19,8 +20,10 @@ namespace {
 
 // What a network that takes each frame's size is tried with.
 constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
-// For one request: a round of an H100's decoder.
-constexpr int kDecodingThreads = 14;
+
+// Threads that help requests of several files, shared by all: with a request's own, one round of an
+// H100's decoder. More would let one client's files crowd out the others'.
+std::counting_semaphore<> decoding_helpers{13};
 
 // The batch of a network that takes no other.
 int FixedBatch(const onnx::Model& model) {
@@ -106,8 +109,12 @@ class FrameEntry::Job : public BatchJob {
     const auto start = std::chrono::steady_clock::now();
     // Side by side, so that they share the rounds of a GPU's decoder.
     std::vector<absl::Status> outcomes(frames_.size());
-    OnThreads(std::ssize(frames_), frames_[0].is_encoded ? kDecodingThreads : 1,
+    int helpers = 0;
+    while (frames_[0].is_encoded && helpers + 1 < frames_.size() && decoding_helpers.try_acquire())
+      ++helpers;
+    OnThreads(std::ssize(frames_), 1 + helpers,
               [&](int64_t i) { outcomes[i] = Decode(frames_[i], backend().device()); });
+    if (helpers > 0) decoding_helpers.release(helpers);
     for (size_t i = 0; i < frames_.size(); ++i) {
       if (outcomes[i].ok()) continue;
       return frames_.size() == 1 ? outcomes[i] : About(absl::StrCat("frame ", i), outcomes[i]);

@@ -23,20 +23,25 @@ using inference::ModelInferResponse;
 using inference::ModelStreamInferResponse;
 
 constexpr int kRawInputs = ModelInferRequest::kRawInputContentsFieldNumber;
+constexpr int kId = ModelInferRequest::kIdFieldNumber;
 constexpr int kInputs = ModelInferRequest::kInputsFieldNumber;
 constexpr int kContents = ModelInferRequest::InferInputTensor::kContentsFieldNumber;
 constexpr size_t kMaxTypedBytes = size_t{32} << 20;
-// Parsed, a byte of typed contents may become an INT64, and is then packed again.
-constexpr int64_t kTypedGrowth = 16;
 constexpr int64_t kLongestTimeoutMicros = int64_t{1} << 40;
 
-absl::Status CheckTypedContents(const absl::Cord& request) {
+// Of a request with typed contents, which are parsed and then packed again.
+absl::StatusOr<int64_t> BytesToParse(const absl::Cord& request) {
   if (request.size() > kMaxTypedBytes) {
     return absl::ResourceExhaustedError(absl::StrCat("outside raw_input_contents the request has ",
                                                      request.size(), " bytes; the limit is ",
                                                      kMaxTypedBytes, ": send large tensors raw"));
   }
-  return HeaderBudget().SpendOutside(request, {{kInputs}, {kContents}, {1, 2, 3, 4, 5, 6, 7, 8}});
+  HeaderBudget budget;
+  RETURN_IF_ERROR(budget.SpendOutside(request, {{kInputs}, {kContents}, {1, 2, 3, 4, 5, 6, 7, 8}}));
+  auto bytes = static_cast<int64_t>(request.size());
+  // These hold integers, where one byte may stand for eight.
+  for (const int number : {2, 3, 4, 5}) bytes += 7 * budget.data_bytes(number);
+  return 2 * bytes;
 }
 
 class InferExchange : public Exchange {
@@ -48,8 +53,12 @@ class InferExchange : public Exchange {
     ASSIGN_OR_RETURN(SplitMessage split, Split(bytes, {kRawInputs}));
     schedule::Admission::Ticket parsing(runtime().admission(), call().account);
     if (split.rest.size() > kMaxHeaderBytes) {
-      RETURN_IF_ERROR(CheckTypedContents(split.rest));
-      RETURN_IF_ERROR(parsing.Reserve(kTypedGrowth * static_cast<int64_t>(split.rest.size())));
+      // A refusal on a stream must say whose it is.
+      ASSIGN_OR_RETURN(SplitMessage named, Split(split.rest, {kId}));
+      for (const absl::Cord& id : named.lifted[kId])
+        id_ = Sendable(std::string(id.Subcord(0, kMaxHeaderBytes)));
+      ASSIGN_OR_RETURN(const int64_t parsed_bytes, BytesToParse(split.rest));
+      RETURN_IF_ERROR(parsing.Reserve(parsed_bytes));
     }
     ModelInferRequest message;
     if (!message.ParseFromString(split.rest)) {

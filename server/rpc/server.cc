@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include <future>
+#include <list>
 #include <stop_token>
 
 #include "absl/status/status_macros.h"
@@ -79,33 +80,35 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
     return reactors_.ServeStream(NewInferenceSession, *context);
   }
 
-  // On gRPC's pool for synchronous calls, so a load holds up no inference. As the generated
-  // WithStreamedUnaryMethod does, but with bytes: gRPC would parse a request of any size.
+  // On gRPC's pool for synchronous calls, so a load holds up no inference. It takes the place of
+  // the generated method, which would parse a request of any size.
   template <class Request, class Response>
   void ServeFromCatalog(std::string_view name) {
-    const auto answer = [this](
-                            grpc::ServerContext& context,
-                            grpc::ServerUnaryStreamer<ByteBuffer, Response>& call) -> absl::Status {
-      RETURN_IF_ERROR(reactors_.Authorize(context));
-      ByteBuffer bytes;
-      call.Read(&bytes);
-      RETURN_IF_ERROR(HeaderBudget().Spend(bytes.Length()));
-      Request request;
-      if (!request.ParseFromString(TakeCord(bytes))) {
-        return Invalid("the request is not a valid ", request.GetTypeName());
-      }
-      Response response;
-      RETURN_IF_ERROR(catalog_.Answer(request, response));
-      call.Write(response);
-      return absl::OkStatus();
+    const auto answer = [](InferenceService* self, grpc::ServerContext* context,
+                           const ByteBuffer* bytes, Response* response) {
+      return ToGrpc(self->Answer<Request>(*context, *bytes, *response));
     };
-    const auto* service = Request::descriptor()->file()->service(0);
-    MarkMethodStreamed(
-        service->FindMethodByName(name)->index(),
-        new grpc::internal::StreamedUnaryHandler<ByteBuffer, Response>(
-            [answer](auto* context, auto* call) { return ToGrpc(answer(*context, *call)); }));
+    MarkMethodGeneric(Request::descriptor()->file()->service(0)->FindMethodByName(name)->index());
+    const std::string& path = paths_.emplace_back(
+        absl::StrCat("/", GRPCInferenceService::service_full_name(), "/", name));
+    using namespace grpc::internal;  // NOLINT(google-build-using-namespace)
+    AddMethod(new RpcServiceMethod(
+        path.c_str(), RpcMethod::NORMAL_RPC,
+        new RpcMethodHandler<InferenceService, ByteBuffer, Response>(answer, this)));
   }
 
+  template <class Request>
+  absl::Status Answer(const grpc::ServerContext& context, ByteBuffer bytes, auto& response) {
+    RETURN_IF_ERROR(reactors_.Authorize(context));
+    RETURN_IF_ERROR(HeaderBudget().Spend(bytes.Length()));
+    Request request;
+    if (!request.ParseFromString(TakeCord(bytes))) {
+      return Invalid("the request is not a valid ", request.GetTypeName());
+    }
+    return catalog_.Answer(request, response);
+  }
+
+  std::list<std::string> paths_;  // gRPC keeps only their addresses.
   Reactors& reactors_;
   Catalog& catalog_;
 };

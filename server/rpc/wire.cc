@@ -78,12 +78,17 @@ absl::Status HeaderBudget::Spend(size_t bytes) {
 }
 
 absl::Status HeaderBudget::SpendOutside(const absl::Cord& message, Path data, size_t level) {
-  if (level == data.size()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const SplitMessage split, Split(message, data.begin()[level]));
   RETURN_IF_ERROR(Spend(split.rest.size()));
   for (const auto& [number, parts] : split.lifted) {
     RETURN_IF_ERROR(Spend(parts.size()));
-    for (const absl::Cord& part : parts) RETURN_IF_ERROR(SpendOutside(part, data, level + 1));
+    for (const absl::Cord& part : parts) {
+      if (level + 1 < data.size()) {
+        RETURN_IF_ERROR(SpendOutside(part, data, level + 1));
+      } else {
+        data_bytes_[number] += static_cast<int64_t>(part.size());
+      }
+    }
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 // Protobuf itself reads and writes everything else.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <map>
 #include <string>
@@ -36,8 +37,12 @@ class HeaderBudget {
   absl::Status Spend(size_t bytes);
   absl::Status SpendOutside(const absl::Cord& message, Path data, size_t level = 0);
 
+  // Of the data that SpendOutside passed over, in fields with this number.
+  int64_t data_bytes(int number) { return data_bytes_[number]; }
+
  private:
   size_t spent_ = 0;
+  std::map<int, int64_t> data_bytes_;
 };
 
 // Adds a field of bytes, or a message, to a serialised message.

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import PATIENCE_SECONDS, Server, open_socket, request, wait_until
+from harness import INFERENCE, PATIENCE_SECONDS, Server, open_socket, request, wait_until
 
 FOCUS = {"focus": {}}
 IMAGE = np.ones((8, 8, 1), np.float32)
@@ -102,6 +102,21 @@ def test_many_connections_that_never_read_hold_a_bounded_sum():
             wait_until(lambda count=count: server.metric("convlane_requests_total") == count)
         assert 32 << 20 < server.metric("convlane_unsent_bytes") < 49 << 20
         assert server.connect().run(IMAGE, FOCUS).shape == (4, 4, 4)
+
+
+def test_questions_that_never_arrive_hold_no_threads():
+    release = threading.Event()
+    with Server("--backend=cpu") as server:
+        client, tasks = server.connect(), f"/proc/{server.process.pid}/task"
+        before = len(os.listdir(tasks))
+        ask = client.channel.stream_unary(f"{INFERENCE}/ServerLive")
+        calls = [ask.future(iter(release.wait, True)) for _ in range(200)]
+        assert client.ask("ServerLive").live  # On the same connection, and so after their headers.
+        after = len(os.listdir(tasks))
+        for call in calls:
+            call.cancel()
+        release.set()
+        assert after < before + 100
 
 
 def test_sigterm_does_not_wait_for_requests_that_never_arrive():

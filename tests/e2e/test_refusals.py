@@ -5,7 +5,7 @@ import re
 import grpc
 import numpy as np
 import pytest
-from harness import INFERENCE, InferRequest, Server, pb, refusal, request, tensor
+from harness import INFERENCE, MESSAGES, InferRequest, Server, pb, refusal, request, tensor
 
 FOCUS = {"focus": {}}
 IMAGE = np.ones((8, 8, 4), np.float32)
@@ -156,6 +156,16 @@ def test_typed_contents_are_bounded_before_they_are_parsed():
         assert "is 65536" in refusal_of(*[{"contents": {"bytes_contents": [b""] * 4000}}] * 20)
         assert "is 65536" in refusal_of({"shape": [1] * 70_000})
         assert "--max-admitted" in refusal_of({"contents": {"int64_contents": [0] * (1 << 20)}})
+        assert "unknown model" in refusal_of({"contents": {"fp32_contents": [0] * (1 << 18)}})
+
+
+def test_refused_typed_contents_keep_their_id_on_a_stream(client):
+    message = InferRequest(id="7", inputs=[{"contents": {"bytes_contents": [b""] * 50_000}}])
+    stream = client.channel.stream_stream(f"{INFERENCE}/ModelStreamInfer")
+    (reply,) = stream(iter([message.SerializeToString()]))
+    answer = MESSAGES["inference.ModelStreamInferResponse"].FromString(reply)
+    assert answer.infer_response.id == "7"
+    assert "4096 fields" in answer.error_message
 
 
 def test_an_id_that_is_not_text_does_not_spoil_its_stream(client):

@@ -191,8 +191,8 @@ TEST_F(RepositoryTest, ReadsAHubCacheAndNamesItsBrokenLinks) {
 
   for (const std::string name : {"model.onnx", "config.pbtxt", "labels.txt"}) {
     fs::remove(folder() / ".hub/blobs" / ("of-" + name));
-    EXPECT_TRUE(Says(repository().Load("m"),
-                     absl::StrCat(name, " is a symlink to ../../blobs/of-", name, ", which does not exist")));
+    EXPECT_TRUE(Says(repository().Load("m"), absl::StrCat(name, " is a symlink to ../../blobs/of-",
+                                                          name, ", which does not exist")));
     Write(".hub/blobs/of-" + name, files.at(name));
   }
   fs::create_directory_symlink("elsewhere", folder() / "m/2");
