@@ -159,6 +159,8 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_quota_bytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_streams);
+  // gRPC would hold back its refusal of a message that is too large for up to a second.
+  builder.AddChannelArgument("grpc.http.tarpit", 0);
   // Find dead peers in minutes, not hours, and let clients look for us as well.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

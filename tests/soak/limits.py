@@ -101,7 +101,9 @@ def requests_past_limits():
     yield "Frames", INFER, frame(np.zeros((33, 480, 640, 3), np.uint8)), "number of frames"
     yield "A frame's width", INFER, frame(np.zeros((8, 32769, 3), np.uint8)), "width"
     yield "A picture's pixels", INFER, frame(jpeg_that_claims(30_000, 30_000)), "pixels"
-    yield "--max-message", RUN, request(np.zeros((513, MIB), np.uint8), FOCUS), "larger than max"
+    # Below the default, at which the client's own copies of the message take over 100 ms.
+    large = request(np.zeros((33, MIB), np.uint8), FOCUS)
+    yield "--max-message", RUN, large, "larger than max", "--max-message=32MiB"
 
 
 def files_past_limits(folder):
@@ -166,16 +168,16 @@ def best_seconds(call, data, words=""):
     return min(times)
 
 
-def time_refusal(folder, name, method, message, words):
-    with Server("--models", folder, *FLAGS) as server:
+def time_refusal(folder, name, method, message, words, *flags):
+    with Server("--models", folder, *FLAGS, *flags) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
         client, data = server.connect(), message.SerializeToString()
         client.run(IMAGE, FOCUS)
         before = forget_peak(server)
         whole = best_seconds(client.channel.unary_unary(method), data, words)
         memory = server.memory("VmHWM") - before
-        # As many bytes, refused at the first of them.
-        sending = best_seconds(client.call_raw, bytes(len(data)))
+        # As many bytes as a message may have, refused at the first of them.
+        sending = best_seconds(client.call_raw, bytes(len(data) - (2 * MIB if flags else 0)))
     print(f"| {name} | {whole * 1e3:.1f} | {sending * 1e3:.1f} | {memory / MIB:.0f} |")
     return whole - sending
 
