@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/draw/canvas.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 namespace convlane::command {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/tensor.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 namespace convlane {
 

@@ -5,7 +5,7 @@
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 #include "server/models/errors.h"
 #include "server/models/gpu_jpeg.h"
 #include "server/models/wire.h"

@@ -10,8 +10,8 @@
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/vision/jpeg_decoder.h"
 #include "kernels/cuda/vision/jpeg_guess.h"
-#include "kernels/picture/jpeg_scan.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/jpeg_scan.h"
+#include "media/picture/picture.h"
 
 namespace convlane::cuda {
 namespace {

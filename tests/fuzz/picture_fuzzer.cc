@@ -1,8 +1,8 @@
 // Headers, EXIF data and the walk over a JPEG's scan, with libjpeg as the walk's judge.
 #include "absl/log/check.h"
-#include "kernels/picture/codec.h"
-#include "kernels/picture/jpeg_scan.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/codec.h"
+#include "media/picture/jpeg_scan.h"
+#include "media/picture/picture.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto file = std::as_bytes(std::span(data, size));

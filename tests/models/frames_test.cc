@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 #include "server/models/wire.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"

@@ -1,4 +1,4 @@
-#include "kernels/picture/jpeg_scan.h"
+#include "media/picture/jpeg_scan.h"
 
 #include <gtest/gtest.h>
 
@@ -15,7 +15,7 @@
 // It needs <cstdio> first.
 #include <jpeglib.h>
 
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 namespace convlane {
 namespace {

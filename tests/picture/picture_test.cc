@@ -1,5 +1,5 @@
 // tests/e2e/clients/test_pictures.py compares the kinds of file that we cannot write with Pillow.
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

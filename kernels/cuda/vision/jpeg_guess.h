@@ -4,7 +4,7 @@
 #include <array>
 #include <cstddef>
 
-#include "kernels/picture/jpeg_walk.h"
+#include "media/picture/jpeg_walk.h"
 
 namespace convlane::cuda {
 

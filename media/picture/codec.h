@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 namespace convlane {
 

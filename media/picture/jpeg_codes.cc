@@ -1,4 +1,4 @@
-#include "kernels/picture/jpeg_codes.h"
+#include "media/picture/jpeg_codes.h"
 
 #include <algorithm>
 #include <bitset>

@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "kernels/picture/codec.h"
+#include "media/picture/codec.h"
 
 namespace convlane {
 

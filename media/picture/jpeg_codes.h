@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/picture/jpeg_walk.h"
+#include "media/picture/jpeg_walk.h"
 
 namespace convlane {
 

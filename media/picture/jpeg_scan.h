@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/picture/jpeg_walk.h"
+#include "media/picture/jpeg_walk.h"
 
 namespace convlane {
 

@@ -14,7 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/picture/codec.h"
+#include "media/picture/codec.h"
 
 namespace convlane {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/picture/jpeg_scan.h"
+#include "media/picture/jpeg_scan.h"
 
 #include <immintrin.h>
 
@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "kernels/ops/arithmetic.h"
-#include "kernels/picture/jpeg_codes.h"
-#include "kernels/picture/picture.h"
+#include "media/picture/jpeg_codes.h"
+#include "media/picture/picture.h"
 
 namespace convlane {
 namespace {

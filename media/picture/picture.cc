@@ -1,4 +1,4 @@
-#include "kernels/picture/picture.h"
+#include "media/picture/picture.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/picture/codec.h"
+#include "media/picture/codec.h"
 
 namespace convlane {
 namespace {
