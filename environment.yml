@@ -20,6 +20,7 @@ dependencies:
   - cli11=2.7
   - hdrhistogram-c=0.11
   - libabseil=20260526
+  - libboost-headers=1.91
   - libgrpc=1.83
   - libjpeg-turbo=3.2
   - libonnx=1.22

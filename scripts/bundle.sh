@@ -4,7 +4,8 @@
 #
 # Zstandard frames can be joined, and so can tar members. Each library is therefore compressed hard
 # once and kept, and only our own binaries are compressed on every run.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 shopt -s nullglob
 build=$1 archive=$2
 cache=$CONDA_PREFIX/var/cache/convlane-bundle
@@ -19,7 +20,8 @@ if ((${#binaries[@]} == 0)); then
   exit 1
 fi
 
-mapfile -t libraries < <("$(dirname "$0")/libraries.sh" "${binaries[@]}")
+listing=$("$(dirname "$0")/libraries.sh" "${binaries[@]}")
+mapfile -t libraries <<<"$listing"
 parts=()
 for library in "${libraries[@]}"; do
   part=$cache/${library##*/}-$(stat --dereference --format=%s-%Y "$library").zst

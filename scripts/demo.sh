@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # demo.sh FOLDER [PICTURE]: starts a server on free ports and shows what the command can do.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 folder=$(realpath --canonicalize-missing --relative-base=. "$1")
 picture=${2:-$folder/landscape.png}
 
@@ -20,9 +21,9 @@ server=(convlane-server --models "$folder/models" --port 0 --metrics-port 0)
 show "${server[@]}"
 coproc SERVER { exec "${server[@]}" 2>"$folder/server.log"; }
 pid=$SERVER_PID
-trap 'kill "$pid" 2>/dev/null && wait "$pid"' EXIT
+trap '(($? == 0)) || cat "$folder/server.log" >&2; if kill "$pid" 2>/dev/null; then wait "$pid"; fi' EXIT
 if ! read -r ready <&"${SERVER[0]}" || [[ ! $ready =~ grpc=([^ ]+) ]]; then
-  cat "$folder/server.log" >&2
+  echo "The server did not start." >&2
   exit 1
 fi
 echo "$ready"

@@ -23,6 +23,14 @@ package_manager() {
   fi
 }
 
+# Shows a command's output only if it fails. micromamba's own --quiet hides its errors too.
+quietly() {
+  local output status=0
+  output=$("$@" 2>&1) || status=$?
+  ((status == 0)) || printf '%s\n%s failed with exit status %s\n' "$output" "$*" $status >&2
+  ((status == 0)) || exit $status
+}
+
 # packages cpu|cuda|all: prints that much of environment.yml.
 packages() {
   local without=
@@ -41,8 +49,9 @@ install_list() {
   echo "Installing packages into $prefix" >&2
   list=$(mktemp -d)/environment.yml
   echo "$text" >"$list"
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true PIP_ROOT_USER_ACTION=ignore \
-    "$manager" env "$verb" --quiet --prefix "$prefix" --file "$list" >&2
+  # Compiling needs no driver, but the solver refuses CUDA 13 if it is shown an older one.
+  CONDA_OVERRIDE_CUDA='' CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true PIP_ROOT_USER_ACTION=ignore \
+    quietly "$manager" env "$verb" --prefix "$prefix" --file "$list"
   mv "$list" "$kept"
   rmdir "${list%/*}"
 }
@@ -67,10 +76,10 @@ enter_environment() {
   [[ -n ${CONVLANE_ENV:-} ]] || install_packages "$prefix" "$1"
   [[ ${CONDA_PREFIX:-} != "$prefix" ]] || return 0
   export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH
-  set +eu # The packages' scripts read unset variables.
+  set +u # The packages' scripts read unset variables, and end with whatever status.
   for script in "$prefix"/etc/conda/activate.d/*.sh; do
     # shellcheck source=/dev/null
-    source "$script"
+    source "$script" || true
   done
-  set -eu
+  set -u
 }

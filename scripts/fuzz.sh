@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # fuzz.sh NAME SECONDS [OPTION...]: runs one fuzzer from its seeds. `./dev fuzz` calls this.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 name=$1 seconds=$2
 mkdir -p "$root/build/asan/fuzz/$name/corpus"

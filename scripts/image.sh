@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # image.sh [OPTION...]: builds the image "convlane" with those options of `buildah build`, then
 # starts its server, on loopback and a free port, and sends it frames.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The OCI format has no health check.

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # libraries.sh BINARY...: prints the environment's shared libraries that those binaries load, but
 # for NVIDIA's. The C library and the driver belong to the machine that runs them.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 ldd "$@" | sed -n 's/^.* => \(.*\) (0x.*$/\1/p' | xargs -d '\n' realpath --no-symlinks |
   grep -F "$CONDA_PREFIX/" | grep -Ev '/lib(cuda|cudnn|cublas|nvrtc|nvjpeg)[^/]*$' | sort -u

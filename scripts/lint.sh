@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # lint.sh [FILE...]: runs every linter, even after one fails. `./dev lint` calls this.
-set -euo pipefail
+# shellcheck source=scripts/strict.sh
+source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 if (($#)); then

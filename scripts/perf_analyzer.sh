@@ -5,14 +5,16 @@
 # a C library of its own.
 
 install_perf_analyzer() {
-  local home=$CONDA_PREFIX/opt/perf_analyzer launcher=$CONDA_PREFIX/bin/perf_analyzer scratch
+  local home=$CONDA_PREFIX/opt/perf_analyzer launcher=$CONDA_PREFIX/bin/perf_analyzer
+  local scratch manager
   [[ ! -x $launcher ]] || return 0
   echo "Installing perf_analyzer into $home" >&2
   python -m pip install --quiet --root-user-action=ignore --no-deps --upgrade --target "$home" \
     --platform manylinux_2_38_x86_64 perf-analyzer==2.60.0
   scratch=$(mktemp -d)
-  "$(package_manager)" create --quiet --yes --prefix "$scratch/glibc" --channel conda-forge \
-    sysroot_linux-64=2.39 >&2
+  manager=$(package_manager)
+  quietly "$manager" create --yes --prefix "$scratch/glibc" --channel conda-forge \
+    sysroot_linux-64=2.39
   cp "$scratch"/glibc/*/sysroot/lib64/{ld-linux-x86-64.so.2,lib{c,m,dl,pthread,rt}.so.?} "$home"
   rm -r "$scratch"
   chmod +x "$home/perf_analyzer/bin/perf_analyzer"
