@@ -40,19 +40,16 @@ struct AxisPlacement {
   // A coordinate c that the network gives is (c - origin) * to_frame in the frame.
   float origin = 0;
   float to_frame = 1;
+  // For antialiasing, in Pillow's precision: the centre of pixel i lies
+  // (first_centre + i - begin) * exact_step from the frame's edge.
+  double first_centre = 0.5;
+  double exact_step = 1;
 };
 
 struct Placement {
   AxisPlacement x;
   AxisPlacement y;
 };
-
-enum class Fit : uint8_t { kStretch, kLetterboxTopLeft, kLetterboxCentred, kCentreCrop, kPad };
-
-// Sizes round as they do in the code that networks are trained with: YOLOX's for
-// kLetterboxTopLeft, Ultralytics' for kLetterboxCentred and torchvision's for kCentreCrop, which
-// keeps `crop_fraction` of the shorter side. kPad puts the frame at the top left as it is.
-Placement Place(const FrameFormat& frame, Fit fit, int width, int height, double crop_fraction = 1);
 
 // A row of zeros is a frame that is all padding and has no detections: it fills a batch. After
 // each row stand the wanted classes, one bit each.

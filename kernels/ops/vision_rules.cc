@@ -1,5 +1,6 @@
 #include "kernels/ops/vision_rules.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -77,6 +78,8 @@ absl::StatusOr<TensorType> VisionResultType(const Detect& op, std::span<const Te
                                             std::optional<DType> result) {
   RETURN_IF_ERROR(CheckRange("the number of inputs", std::ssize(inputs), 2, 2));
   RETURN_IF_ERROR(CheckRange("classes", op.classes, 1, Detect::kMaxClasses));
+  RETURN_IF_ERROR(CheckRange("classes_per_anchor", op.classes_per_anchor, 1,
+                             std::min(op.score_count(), Detect::kMaxClassesPerAnchor)));
   RETURN_IF_ERROR(CheckRange("max_candidates", op.max_candidates, 1, Detect::kMaxCandidates));
   RETURN_IF_ERROR(CheckRange("max_detections", op.max_detections, 1, Detect::kMaxDetections));
   RETURN_IF_ERROR(CheckTable(inputs[0], op.classes));
@@ -105,14 +108,15 @@ std::string VisionSummary(const Detect& op) {
 }
 
 void AppendVisionKey(const PrepareFrame& op, std::string& key) {
-  const auto& [height, width, colour, pad_level, scale, bias] = op;
-  AppendToKey(key, height, width, colour, pad_level, scale, bias);
+  const auto& [height, width, colour, interpolation, pad_level, scale, bias] = op;
+  AppendToKey(key, height, width, colour, interpolation, pad_level, scale, bias);
 }
 
 void AppendVisionKey(const Detect& op, std::string& key) {
   AppendToKey(key, op.boxes, op.bins, op.grid_count, op.grids, op.objectness_at, op.scores_at,
               op.class_at, op.keypoints_at, op.classes, op.keypoints, op.keypoint_values,
-              op.suppress, op.clip, op.max_candidates, op.max_detections);
+              op.classes_per_anchor, op.root_score, op.suppress, op.class_agnostic, op.clip,
+              op.clip_keypoints, op.max_candidates, op.max_detections);
 }
 
 }  // namespace convlane

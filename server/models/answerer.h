@@ -61,6 +61,7 @@ class Answerer {
   }
   // Adds what runs on the device after the network, and the graph's outputs.
   virtual absl::Status AddOutputs(graph::Graph& graph, graph::Value table,
+                                  const PrepareFrame& input,
                                   std::span<const graph::Value> network_outputs) const = 0;
   // Those outputs, as the reply's, in the order of outputs().
   virtual absl::StatusOr<std::vector<WireTensor>> Answer(const Question& question, const Seen& seen,

@@ -180,7 +180,7 @@ absl::StatusOr<engine::PlanLease> Batcher::Acquire(int bucket, int copy) {
     return spec_.network->BuildPlan(graph, backend(), spec_.tune);
   };
   // What a model has once it is loaded, it keeps, whoever else wants the memory.
-  const bool resident = spec_.tune && bucket == 1 && copy == 0;
+  const bool resident = spec_.tune && !spec_.evictable && bucket == 1 && copy == 0;
   return spec_.network->runtime().plans().Acquire(absl::StrCat(key_prefix_, bucket, "/", copy),
                                                   build, resident);
 }

@@ -41,6 +41,7 @@ class Batcher : public schedule::Runner {
     int max_batch = 0;
     int64_t item_pixels = 1;
     bool tune = false;
+    bool evictable = false;  // Otherwise the first plan, if tuned, stays outside the plan cache.
   };
 
   explicit Batcher(Spec spec);

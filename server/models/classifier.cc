@@ -35,7 +35,7 @@ class Classifier : public Answerer {
     return Question{.top_k = std::min(k, classes_)};
   }
 
-  absl::Status AddOutputs(graph::Graph& graph, graph::Value table,
+  absl::Status AddOutputs(graph::Graph& graph, graph::Value table, const PrepareFrame& /*input*/,
                           std::span<const graph::Value> network_outputs) const override {
     const int64_t frames = graph.type(table).dim(0);
     ASSIGN_OR_RETURN(graph::Value scores, graph.Reshaped(network_outputs[0], {frames, classes_}));

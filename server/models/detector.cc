@@ -72,10 +72,10 @@ class Detector : public Answerer {
     return question;
   }
 
-  absl::Status AddOutputs(graph::Graph& graph, graph::Value table,
+  absl::Status AddOutputs(graph::Graph& graph, graph::Value table, const PrepareFrame& input,
                           std::span<const graph::Value> network_outputs) const override {
     ASSIGN_OR_RETURN(const graph::Value head, head_.Assemble(graph, network_outputs));
-    ASSIGN_OR_RETURN(const graph::Value detections, graph.Apply(op(), {table, head}));
+    ASSIGN_OR_RETURN(const graph::Value detections, graph.Apply(head_.OpFor(input), {table, head}));
     graph.AddOutput("detections", detections);
     return absl::OkStatus();
   }

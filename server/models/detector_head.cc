@@ -27,14 +27,17 @@ int CellCount(const Detect& op) {
   return cells;
 }
 
+Detect::Grid GridOf(int stride, const PrepareFrame& input) {
+  return {stride, CeilDiv(input.height, stride), CeilDiv(input.width, stride)};
+}
+
 absl::Status SetGrids(std::span<const int> strides, const PrepareFrame& input, Detect& op) {
   RETURN_IF_ERROR(CheckRange("the number of strides", strides.size(), 1, Detect::kMaxGrids));
   op.grids = {};
   op.grid_count = 0;
   for (const int stride : strides) {
     RETURN_IF_ERROR(CheckRange("a stride", stride, 2, 1024));
-    op.grids[op.grid_count++] = {stride, CeilDiv(input.height, stride),
-                                 CeilDiv(input.width, stride)};
+    op.grids[op.grid_count++] = GridOf(stride, input);
   }
   return absl::OkStatus();
 }
@@ -256,6 +259,12 @@ absl::Status ReadLayout(const Settings& settings, const Trial& trial, DetectorHe
 }
 
 }  // namespace
+
+Detect DetectorHead::OpFor(const PrepareFrame& input) const {
+  Detect sized = op;
+  for (int i = 0; i < op.grid_count; ++i) sized.grids[i] = GridOf(op.grids[i].stride, input);
+  return sized;
+}
 
 absl::StatusOr<graph::Value> DetectorHead::Assemble(graph::Graph& graph,
                                                     std::span<const graph::Value> outputs) const {

@@ -18,6 +18,7 @@ struct DetectorHead {
   std::vector<std::vector<int>> parts;
   bool channels_first = false;  // The outputs are [N, channels, anchors].
 
+  Detect OpFor(const PrepareFrame& input) const;  // With the grids of an input of that size.
   absl::StatusOr<graph::Value> Assemble(graph::Graph& graph,
                                         std::span<const graph::Value> outputs) const;
 };

@@ -18,9 +18,6 @@
 namespace convlane::models {
 namespace {
 
-// What a network that takes each frame's size is tried with.
-constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
-
 // Threads that help requests of several files, shared by all: with a request's own, one round of an
 // H100's decoder. More would let one client's files crowd out the others'.
 std::counting_semaphore<> decoding_helpers{13};
@@ -58,7 +55,7 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
                    "; its first axis must count the frames");
   }
   graph.SetNodeName(std::string(answerer.task()));
-  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, *outputs));
+  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, prepare, *outputs));
   return graph;
 }
 
@@ -74,22 +71,20 @@ MadeAnswerer MakeAnswerer(const Settings& settings, const Trial& trial) {
 class FrameEntry::Job : public BatchJob {
  public:
   Job(const FrameEntry& entry, const Backend& backend, Frames frames, Question question,
-      std::vector<int> outputs)
+      std::vector<int> outputs, const PrepareFrame& op)
       : BatchJob(
-            entry.shared_from_this(), entry.batchers_,
-            entry.BatcherFor(entry.fitting_.OpFor(frames.list[0].format), backend),
+            entry.shared_from_this(), entry.batchers_, entry.BatcherFor(op, backend),
             entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
         answerer_(*entry.answerer_),
         frames_(std::move(frames.list)),
         question_(std::move(question)),
         outputs_(std::move(outputs)) {
-    const PrepareFrame op = entry.fitting_.OpFor(frames_[0].format);
     seen_ = {.has_batch_axis = frames.has_batch_axis,
              .input_width = op.width,
              .input_height = op.height};
     for (const Frame& frame : frames_) {
       seen_.frames.push_back({.format = frame.format,
-                              .placement = entry.fitting_.PlacementOf(frame.format),
+                              .placement = entry.fitting_.PlacementOf(frame.format, op),
                               .score_threshold = question_.score_threshold,
                               .iou_threshold = question_.iou_threshold});
     }
@@ -168,7 +163,7 @@ absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
     const Backend& backend) {
   const onnx::Model& model = network->model();
   ASSIGN_OR_RETURN(const FrameFitting fitting, FrameFitting::Make(model, settings));
-  Trial trial{.prepare = fitting.OpFor(kTypicalFrame), .channels_last = fitting.channels_last()};
+  Trial trial{.prepare = fitting.TypicalOp(), .channels_last = fitting.channels_last()};
   for (const onnx::Port& output : model.outputs()) trial.names.push_back(output.name);
   ASSIGN_OR_RETURN(
       const Tensor input,
@@ -220,12 +215,14 @@ absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
     return Invalid("the frames are ", first.width, "x", first.height, " and ", frame.format.width,
                    "x", frame.format.height, "; for this model, those of a request must be equal");
   }
+  std::vector<FrameFormat> formats;
+  for (const Frame& frame : frames.list) formats.push_back(frame.format);
   return std::make_unique<Job>(*this, backend, std::move(frames), std::move(question),
-                               std::move(outputs));
+                               std::move(outputs), fitting_.OpFor(formats));
 }
 
 std::shared_ptr<Batcher> FrameEntry::TypicalBatcher(const Backend& backend) const {
-  return BatcherFor(fitting_.OpFor(kTypicalFrame), backend);
+  return BatcherFor(fitting_.TypicalOp(), backend);
 }
 
 std::shared_ptr<Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
@@ -244,7 +241,8 @@ std::shared_ptr<Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
                          .make_graph = make_graph,
                          .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
                          .item_pixels = int64_t{op.width} * op.height,
-                         .tune = fitting_.has_fixed_size()};
+                         .tune = fitting_.resizes(),
+                         .evictable = !fitting_.IsTypical(op)};
   });
 }
 

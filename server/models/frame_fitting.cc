@@ -1,10 +1,10 @@
 #include "server/models/frame_fitting.h"
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "kernels/ops/arithmetic.h"
 #include "kernels/ops/frame_formulas.h"
 #include "server/models/answerer.h"
 #include "server/models/errors.h"
@@ -16,11 +16,16 @@ namespace {
 // For networks that take any size but were trained at one.
 constexpr int kUsualDetectorSide = 640;
 constexpr int kUsualClassifierSide = 224;
+constexpr int kYunetSizeMultiple = 32;
+// What a network that takes each frame's size is tried with.
+constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
 
 static_assert(static_cast<Fit>(settings::Frames::STRETCH) == Fit::kStretch &&
               static_cast<Fit>(settings::Frames::LETTERBOX_TOP_LEFT) == Fit::kLetterboxTopLeft &&
               static_cast<Fit>(settings::Frames::LETTERBOX_CENTRED) == Fit::kLetterboxCentred &&
-              static_cast<Fit>(settings::Frames::CENTRE_CROP) == Fit::kCentreCrop);
+              static_cast<Fit>(settings::Frames::CENTRE_CROP) == Fit::kCentreCrop &&
+              static_cast<Fit>(settings::Frames::STRETCH_AND_CROP) == Fit::kStretchAndCrop &&
+              static_cast<Fit>(settings::Frames::LETTERBOX_WARPED) == Fit::kLetterboxWarped);
 
 // 0 where neither the network nor the settings decide it.
 absl::StatusOr<int> Side(std::string_view field, int64_t network, int given, int usual) {
@@ -49,6 +54,7 @@ absl::StatusOr<FrameFitting> FrameFitting::Make(const onnx::Model& model,
   FrameFitting fitting;
   fitting.channels_last_ = layout == TensorSpec::Format::kNhwc;
   RETURN_IF_ERROR(fitting.ReadSize(input.shape, settings));
+  fitting.ReadInterpolation(settings.values);
   RETURN_IF_ERROR(
       fitting.ReadLevels(settings.values.frames(), input.shape[fitting.channels_last_ ? 3 : 1]));
   return fitting;
@@ -56,22 +62,49 @@ absl::StatusOr<FrameFitting> FrameFitting::Make(const onnx::Model& model,
 
 absl::Status FrameFitting::ReadSize(const Dims& input, const Settings& settings) {
   const settings::Frames& spec = settings.values.frames();
-  int usual = 0;
-  if (settings.values.has_detect()) usual = kUsualDetectorSide;
-  if (settings.values.has_classify()) usual = kUsualClassifierSide;
   const int rows = channels_last_ ? 1 : 2;
-  ASSIGN_OR_RETURN(op_.height, Side("height", input[rows], spec.height(), usual));
-  ASSIGN_OR_RETURN(op_.width, Side("width", input[rows + 1], spec.width(), usual));
-  if ((op_.height == 0) != (op_.width == 0) || (op_.width == 0 && spec.has_fit())) {
+  const bool is_open = input[rows] == onnx::kDynamic && input[rows + 1] == onnx::kDynamic;
+  // OpenCV runs YuNet at each frame's own size.
+  const bool keeps_size = is_open && settings.values.detect().head() == settings::Detect::YUNET &&
+                          spec.width() == 0 && spec.height() == 0;
+  int usual = 0;
+  if (settings.values.has_detect() && !keeps_size) usual = kUsualDetectorSide;
+  if (settings.values.has_classify()) usual = kUsualClassifierSide;
+  ASSIGN_OR_RETURN(const int height, Side("height", input[rows], spec.height(), usual));
+  ASSIGN_OR_RETURN(const int width, Side("width", input[rows + 1], spec.width(), usual));
+  if ((height == 0) != (width == 0) || (width == 0 && spec.has_fit() && !keeps_size)) {
     return Invalid("the network takes any size, so to fit frames to one, give width and height");
   }
-  fit_ = op_.width == 0 ? Fit::kPad : static_cast<Fit>(spec.fit());
-  crop_fraction_ = spec.crop_fraction();
-  size_multiple_ = spec.size_multiple();
   RETURN_IF_ERROR(
       CheckRange("fit", spec.fit(), settings::Frames::Fit_MIN, settings::Frames::Fit_MAX));
-  RETURN_IF_ERROR(CheckRange("crop_fraction", crop_fraction_, 0.1, 1));
-  return CheckRange("size_multiple", size_multiple_, 1, 1024);
+  RETURN_IF_ERROR(CheckRange("crop_fraction", spec.crop_fraction(), 0.1, 1));
+  RETURN_IF_ERROR(CheckRange("interpolation", spec.interpolation(),
+                             settings::Frames::Interpolation_MIN,
+                             settings::Frames::Interpolation_MAX));
+  RETURN_IF_ERROR(CheckRange("size_multiple", spec.size_multiple(), 1, 1024));
+  rule_ = {.fit = width == 0 ? Fit::kPad : static_cast<Fit>(spec.fit()),
+           .target = {width, height},
+           .crop_fraction = spec.crop_fraction(),
+           .single_gain = spec.single_gain()};
+  if (keeps_size && !spec.has_size_multiple()) {
+    rule_.size_multiple = kYunetSizeMultiple;
+  } else if (width == 0 || (is_open && spec.has_size_multiple())) {
+    rule_.size_multiple = spec.size_multiple();
+  }
+  return absl::OkStatus();
+}
+
+void FrameFitting::ReadInterpolation(const settings::Model& values) {
+  using Spec = settings::Frames;
+  using enum PrepareFrame::Interpolation;
+  const Spec::Interpolation usual = values.has_detect() ? Spec::OPENCV_LINEAR : Spec::BILINEAR;
+  const Spec::Interpolation chosen =
+      values.frames().has_interpolation() ? values.frames().interpolation() : usual;
+  if (chosen == Spec::OPENCV_LINEAR || !resizes()) {
+    op_.interpolation = rule_.fit == Fit::kLetterboxWarped ? kLinearWarp : kLinear;
+  } else {
+    op_.interpolation = chosen == Spec::BICUBIC ? kBicubic : kBilinear;
+  }
 }
 
 absl::Status FrameFitting::ReadLevels(const settings::Frames& spec, int64_t channels) {
@@ -96,27 +129,54 @@ absl::Status FrameFitting::ReadLevels(const settings::Frames& spec, int64_t chan
   return absl::OkStatus();
 }
 
-PrepareFrame FrameFitting::OpFor(const FrameFormat& frame) const {
+PrepareFrame FrameFitting::WithSize(ImageSize size) const {
   PrepareFrame op = op_;
-  if (has_fixed_size()) return op;
-  op.width = RoundUp(frame.width, size_multiple_);
-  op.height = RoundUp(frame.height, size_multiple_);
+  op.width = size.width;
+  op.height = size.height;
   return op;
 }
 
-Placement FrameFitting::PlacementOf(const FrameFormat& frame) const {
-  const PrepareFrame op = OpFor(frame);
-  return Place(frame, fit_, op.width, op.height, crop_fraction_);
+PrepareFrame FrameFitting::TypicalOp() const {
+  return WithSize(resizes() ? rule_.target : InputSize(kTypicalFrame, rule_));
+}
+
+bool FrameFitting::IsTypical(const PrepareFrame& op) const {
+  const PrepareFrame typical = TypicalOp();
+  return op.width == typical.width && op.height == typical.height;
+}
+
+PrepareFrame FrameFitting::OpFor(std::span<const FrameFormat> frames) const {
+  ImageSize shared;
+  for (const FrameFormat& frame : frames) {
+    // Ultralytics trims the padding only of frames that are all of one size.
+    if (resizes() && (frame.width != frames[0].width || frame.height != frames[0].height)) {
+      return TypicalOp();
+    }
+    const ImageSize own = InputSize(frame, rule_);
+    shared = {std::max(shared.width, own.width), std::max(shared.height, own.height)};
+  }
+  return WithSize(shared);
+}
+
+Placement FrameFitting::PlacementOf(const FrameFormat& frame, const PrepareFrame& op) const {
+  return Place(frame, rule_, {op.width, op.height});
 }
 
 std::string FrameFitting::Describe() const {
   static constexpr std::string_view kColours[] = {"RGB", "BGR", "grey"};
-  static constexpr std::string_view kFits[] = {"stretched", "letterboxed at the top left",
+  static constexpr std::string_view kFits[] = {"stretched",
+                                               "letterboxed at the top left",
                                                "letterboxed in the centre",
-                                               "cropped to the centre"};
+                                               "cropped to the centre",
+                                               "stretched and cropped",
+                                               "letterboxed by a warp"};
+  static constexpr std::string_view kInterpolations[] = {"", "", ", antialiased bilinear",
+                                                         ", antialiased bicubic"};
   const std::string_view colour = kColours[static_cast<int>(op_.colour)];
-  if (!has_fixed_size()) return absl::StrCat(colour, " at the frame's size");
-  return absl::StrCat(colour, " ", op_.width, "x", op_.height, ", ", kFits[static_cast<int>(fit_)]);
+  if (!resizes()) return absl::StrCat(colour, " at the frame's size");
+  return absl::StrCat(colour, rule_.size_multiple > 0 ? " up to " : " ", rule_.target.width, "x",
+                      rule_.target.height, ", ", kFits[static_cast<int>(rule_.fit)],
+                      kInterpolations[static_cast<int>(op_.interpolation)]);
 }
 
 absl::StatusOr<Tensor> FrameFitting::TestInput(const PrepareFrame& op, DType dtype,

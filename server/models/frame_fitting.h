@@ -1,9 +1,11 @@
 // How frames become a network's input, from its `frames` settings.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/ops/frame_placement.h"
 #include "kernels/ops/frame_row.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/vision.h"
@@ -19,10 +21,14 @@ class FrameFitting {
 
   bool channels_last() const { return channels_last_; }
   // If not, the network's input takes each frame's size.
-  bool has_fixed_size() const { return fit_ != Fit::kPad; }
+  bool resizes() const { return rule_.fit != Fit::kPad; }
 
-  PrepareFrame OpFor(const FrameFormat& frame) const;
-  Placement PlacementOf(const FrameFormat& frame) const;
+  // The input that the model is tried and warmed with.
+  PrepareFrame TypicalOp() const;
+  bool IsTypical(const PrepareFrame& op) const;
+  // The input that the frames of one request share.
+  PrepareFrame OpFor(std::span<const FrameFormat> frames) const;
+  Placement PlacementOf(const FrameFormat& frame, const PrepareFrame& op) const;
   std::string Describe() const;  // "BGR 416x416, letterbox top left"
 
   // The network's input, of `dtype`, for `frames` copies of a test picture of `op`'s size.
@@ -32,12 +38,13 @@ class FrameFitting {
   FrameFitting() = default;
 
   absl::Status ReadSize(const Dims& input, const Settings& settings);
+  void ReadInterpolation(const settings::Model& values);
   absl::Status ReadLevels(const settings::Frames& spec, int64_t channels);
 
+  PrepareFrame WithSize(ImageSize size) const;
+
   PrepareFrame op_;
-  Fit fit_ = Fit::kStretch;
-  double crop_fraction_ = 1;
-  int size_multiple_ = 1;
+  FitRule rule_;
   bool channels_last_ = false;
 };
 

@@ -68,7 +68,7 @@ class PixelAnswerer : public Answerer {
 
   bool needs_equal_frames() const final { return true; }
 
-  absl::Status AddOutputs(Graph& graph, Value /*table*/,
+  absl::Status AddOutputs(Graph& graph, Value /*table*/, const PrepareFrame& /*input*/,
                           std::span<const Value> network_outputs) const final {
     ASSIGN_OR_RETURN(const Value values, layout_.ToNhwc(graph, network_outputs[0]));
     ASSIGN_OR_RETURN(const Value levels, AddLevels(graph, values));

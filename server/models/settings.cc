@@ -31,17 +31,17 @@ struct Preset {
 // Each does what its family's own inference code does.
 // clang-format off
 constexpr Preset kPresets[] = {
-    {"yolox", "frames { fit: LETTERBOX_TOP_LEFT pad: 114 colour: BGR }"
+    {"yolox", "frames { fit: LETTERBOX_TOP_LEFT pad: 114 colour: BGR single_gain: true }"
               "detect { head: YOLOX score_threshold: 0.3 }"},
     {"yolov5", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: YOLOV5 clip_boxes: true }"},
+               "detect { head: YOLOV5 }"},
     {"yolov8", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: YOLOV8 iou_threshold: 0.7 clip_boxes: true }"},
+               "detect { head: YOLOV8 iou_threshold: 0.7 }"},
     {"yolo26", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: END_TO_END clip_boxes: true }"},
+               "detect { head: END_TO_END }"},
     {"yunet", "frames { fit: LETTERBOX_TOP_LEFT colour: BGR }"
               "detect { head: YUNET }"},
-    {"nanodet", "frames { fit: LETTERBOX_TOP_LEFT colour: BGR"
+    {"nanodet", "frames { fit: LETTERBOX_TOP_LEFT colour: BGR single_gain: true"
                 "         mean: [103.53, 116.28, 123.675] std: [57.375, 57.12, 58.395] }"
                 "detect { head: NANODET score_threshold: 0.4 }"},
     {"imagenet", "frames { fit: CENTRE_CROP crop_fraction: 0.875"

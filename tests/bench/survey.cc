@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/ops/frame_placement.h"
 #include "tests/bench/workloads.h"
 #include "tests/tester/names.h"
 #include "tests/vision/table.h"
@@ -227,8 +228,9 @@ class Surveyor {
         for (const PixelFormat pixels : {PixelFormat::kRgb, PixelFormat::kNv12}) {
           const bool rgb = pixels == PixelFormat::kRgb;
           const FrameFormat format{width, height, rgb ? 3 * width : width, pixels};
-          const FrameRow row{.format = format,
-                             .placement = Place(format, Fit::kLetterboxCentred, kSide, kSide)};
+          const FrameRow row{
+              .format = format,
+              .placement = Place(format, {Fit::kLetterboxCentred, {kSide, kSide}}, {kSide, kSide})};
           // Each row of the result reads two of the frame's.
           const int64_t read =
               std::min<int64_t>(format.bytes(), format.bytes() * 2 * kSide / width);

@@ -73,7 +73,7 @@ const std::vector<Found> kYoloxFinds = {
      {"cup", "dining table"},
      {0.8984, 0.7379},
      {162.2, 16.3, 420.9, 294.2, 0.3, 0.4, 598.2, 397.9}},
-    {"chelsea", {"cat"}, {0.6210}, {-13.5, -16.4, 449.5, 300.4}}};
+    {"chelsea", {"cat"}, {0.6210}, {0, 0, 449.5, 300}}};
 
 TEST_P(PhotosTest, YoloxNano) {
   ExpectFound("yolox_nano.onnx", "preset: 'yolox'", kYoloxFinds, kScore, kPixels);
@@ -102,7 +102,7 @@ TEST_P(PhotosTest, Nanodet) {
                 {"cup", "dining table"},
                 {0.6690, 0.4874},
                 {170.5, 17.8, 422.0, 314.6, 0.7, 6.5, 546.6, 389.6}},
-               {"chelsea", {"cat"}, {0.6998}, {1.0, -1.1, 415.3, 288.8}}},
+               {"chelsea", {"cat"}, {0.6998}, {1.0, 0, 415.3, 288.8}}},
               kScore, kPixels);
 }
 

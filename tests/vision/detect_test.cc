@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/ops/frame_row.h"
+#include "kernels/ops/frame_placement.h"
 #include "tests/tester/fixture.h"
 #include "tests/vision/table.h"
 
@@ -36,8 +36,8 @@ struct Scene {
 FrameRow Frame(float score_threshold, float iou_threshold = 0.4501F) {
   static constexpr char kNeverRead = 0;
   const FrameFormat format{.width = 200, .height = 100};
-  return {&kNeverRead, format, Place(format, Fit::kLetterboxCentred, 64, 64), score_threshold,
-          iou_threshold};
+  return {&kNeverRead, format, Place(format, {Fit::kLetterboxCentred, {64, 64}}, {64, 64}),
+          score_threshold, iou_threshold};
 }
 
 // Values are exact in FP16, and scores so coarse that many are equal.

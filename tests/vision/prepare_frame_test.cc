@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/ops/frame_row.h"
+#include "kernels/ops/frame_placement.h"
 #include "tests/tester/fixture.h"
 #include "tests/vision/table.h"
 
@@ -104,7 +104,8 @@ class PrepareFrameTest : public BackendTest {
       if (source.format.width == 0) continue;
       FillWithNoise(source);
       row.format = source.format;
-      row.placement = Place(source.format, source.fit, op.width, op.height, source.crop_fraction);
+      const ImageSize input = {op.width, op.height};
+      row.placement = Place(source.format, {source.fit, input, source.crop_fraction}, input);
       if (backend() != nullptr) row.data = uploads.emplace_back(Upload(source.bytes)).get();
     }
     Case test_case;
@@ -182,8 +183,8 @@ TEST_P(PrepareFrameTest, LetterboxesAndCrops) {
                   {Format(64, 37), kLetterboxCentred, {64, 37}, {0, 5}},
                   {Format(2000, 1), kLetterboxTopLeft, {64, 1}},
                   {},
-                  {Format(200, 99), kCentreCrop, {96, 48}, {-16, 0}},
-                  {Format(90, 120), kCentreCrop, {80, 106}, {-8, -29}, 0.8},
+                  {Format(200, 99), kCentreCrop, {97, 48}, {-16, 0}},
+                  {Format(90, 120), kCentreCrop, {80, 107}, {-8, -30}, 0.8},
                   {Format(1, 3000), kCentreCrop, {64, 192000}, {0, -95976}},
                   {Format(61, 45), kPad, {61, 45}}});
 }
