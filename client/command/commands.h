@@ -61,7 +61,7 @@ struct ModelOptions {
   std::string version;
   std::optional<double> score_threshold;
   std::optional<double> iou_threshold;
-  std::string classes;
+  std::optional<std::string> classes;
   std::optional<int64_t> top_k;
   std::vector<std::string> parameters;  // KEY=VALUE
 };

@@ -197,7 +197,7 @@ absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& serve
   if (!server.backend.empty()) parameters["backend"] = server.backend;
   if (model.score_threshold) parameters["score_threshold"] = *model.score_threshold;
   if (model.iou_threshold) parameters["iou_threshold"] = *model.iou_threshold;
-  if (!model.classes.empty()) parameters["classes"] = model.classes;
+  if (model.classes) parameters["classes"] = *model.classes;
   if (model.top_k) parameters["top_k"] = *model.top_k;
   for (const std::string& assignment : model.parameters) {
     ASSIGN_OR_RETURN(const auto parameter, SplitAssignment(assignment));
@@ -209,7 +209,8 @@ absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& serve
 absl::StatusOr<NamedTensor> ReadModelInput(const std::string& path, const ModelInfo& model) {
   ASSIGN_OR_RETURN(const Tensor file, ReadFile(path));
   if (DetectPictureFormat(file.bytes())) {
-    if (!model.task.empty()) return NamedTensor::Frame(file);
+    // The server says why it takes no frames.
+    if (!model.task.empty() || !model.why_tensors_only.empty()) return NamedTensor::Frame(file);
     return AboutFile(path, absl::InvalidArgumentError(absl::StrCat(
                                "the model takes only ", ToString(model.inputs),
                                ". Send a .npy file, or give the model frame settings, such as "

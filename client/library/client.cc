@@ -183,6 +183,7 @@ absl::StatusOr<ModelInfo> Client::DescribeModel(const std::string& name,
   if (!status.ok() && !absl::IsUnimplemented(status)) return status;  // It is Triton's extension.
   auto& parameters = *response.mutable_config()->mutable_parameters();
   info.task = parameters["task"].string_value();
+  info.why_tensors_only = parameters["tensors_only"].string_value();
   info.backend = parameters["backend"].string_value();
   info.precision = parameters["precision"].string_value();
   return info;

@@ -68,6 +68,7 @@ struct ModelInfo {
   std::vector<TensorInfo> outputs;
   // Only convlane's server states these.
   std::string task;  // "detect", "classify", "segment" or "image"; empty if it takes no frames.
+  std::string why_tensors_only;  // If it takes no frames though its file names a task.
   std::string backend;
   std::string precision;
 };

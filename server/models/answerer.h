@@ -13,6 +13,7 @@
 #include "kernels/ops/vision.h"
 #include "server/graph/graph.h"
 #include "server/models/model.h"
+#include "server/models/parameters.h"
 #include "server/models/request.h"
 #include "server/models/settings.h"
 
@@ -56,7 +57,7 @@ class Answerer {
   virtual int table_classes() const { return 0; }       // As FrameRowWords takes them.
   virtual bool needs_equal_frames() const { return false; }
 
-  virtual absl::StatusOr<Question> ReadQuestion(const Parameters& /*parameters*/) const {
+  virtual absl::StatusOr<Question> ReadQuestion(ParameterReader& /*parameters*/) const {
     return Question{};
   }
   // Adds what runs on the device after the network, and the graph's outputs.

@@ -30,8 +30,8 @@ class Classifier : public Answerer {
     return {{"scores", "FP32", {-1}}, {"classes", "INT32", {-1}}, {"labels", "BYTES", {-1}}};
   }
 
-  absl::StatusOr<Question> ReadQuestion(const Parameters& parameters) const override {
-    ASSIGN_OR_RETURN(const int k, IntegerParameter(parameters, "top_k", 1, INT32_MAX, top_k_));
+  absl::StatusOr<Question> ReadQuestion(ParameterReader& parameters) const override {
+    ASSIGN_OR_RETURN(const int k, parameters.Integer("top_k", 1, INT32_MAX, top_k_));
     return Question{.top_k = std::min(k, classes_)};
   }
 

@@ -4,11 +4,9 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "kernels/ops/arithmetic.h"
 #include "server/models/answerer.h"
+#include "server/models/class_filter.h"
 #include "server/models/detector_head.h"
 #include "server/models/errors.h"
 #include "server/models/wire.h"
@@ -55,20 +53,15 @@ class Detector : public Answerer {
     return specs;
   }
 
-  absl::StatusOr<Question> ReadQuestion(const Parameters& parameters) const override {
+  absl::StatusOr<Question> ReadQuestion(ParameterReader& parameters) const override {
     Question question;
     ASSIGN_OR_RETURN(question.score_threshold,
-                     NumberParameter(parameters, "score_threshold", 0, 1, spec_.score_threshold()));
-    ASSIGN_OR_RETURN(question.iou_threshold,
-                     NumberParameter(parameters, "iou_threshold", 0, 1, spec_.iou_threshold()));
-    const auto filter = parameters.find("classes");
-    const std::string wanted = filter == parameters.end() ? "" : TextOf(filter->second);
-    question.class_bits.assign(CeilDiv(op().classes, 64), wanted.empty() ? ~uint64_t{0} : 0);
-    if (wanted.empty()) return question;
-    RETURN_IF_ERROR(CheckRange("the length of parameter classes", wanted.size(), 0, 1 << 14));
-    for (const std::string_view word : absl::StrSplit(wanted, ',')) {
-      RETURN_IF_ERROR(Want(absl::StripAsciiWhitespace(word), question.class_bits));
+                     parameters.Number("score_threshold", 0, 1, spec_.score_threshold()));
+    if (op().suppress) {
+      ASSIGN_OR_RETURN(question.iou_threshold,
+                       parameters.Number("iou_threshold", 0, 1, spec_.iou_threshold()));
     }
+    ASSIGN_OR_RETURN(question.class_bits, ReadClassFilter(parameters, op().classes, labels_));
     return question;
   }
 
@@ -121,24 +114,6 @@ class Detector : public Answerer {
 
  private:
   const Detect& op() const { return head_.op; }
-
-  // Sets the bit of the class with that number, or those of all the classes with that label.
-  absl::Status Want(std::string_view word, std::vector<uint64_t>& bits) const {
-    const auto set = [&](size_t index) { bits[index / 64] |= uint64_t{1} << index % 64; };
-    if (int index = 0; absl::SimpleAtoi(word, &index) && index >= 0 && index < op().classes) {
-      set(index);
-      return absl::OkStatus();
-    }
-    bool is_label = false;
-    for (size_t index = 0; index < labels_.size(); ++index) {
-      if (labels_[index] != word) continue;
-      set(index);
-      is_label = true;
-    }
-    if (is_label) return absl::OkStatus();
-    return Invalid("parameter classes holds ", Quoted(word),
-                   "; each must be a label, or a number below ", op().classes);
-  }
 
   settings::Detect spec_;
   DetectorHead head_;

@@ -97,7 +97,7 @@ class FrameEntry::Job : public BatchJob {
   }
 
   bool needs_preparing() const override {
-    return frames_[0].is_encoded || BatchJob::needs_preparing();
+    return NeedsDecoding(frames_[0]) || BatchJob::needs_preparing();
   }
 
   absl::Status Prepare() override {
@@ -205,9 +205,10 @@ absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
   if (std::ranges::any_of(request.outputs, &RequestedOutput::classification)) {
     return Invalid("classification is for the network's own outputs; with a frame, use top_k");
   }
-  ASSIGN_OR_RETURN(Question question, answerer_->ReadQuestion(request.parameters));
-  ASSIGN_OR_RETURN(Frames frames,
-                   ReadFrames(request.inputs.front(), request.parameters, max_frames_));
+  ParameterReader parameters(request.parameters);
+  ASSIGN_OR_RETURN(Question question, answerer_->ReadQuestion(parameters));
+  ASSIGN_OR_RETURN(Frames frames, ReadFrames(request.inputs.front(), parameters, max_frames_));
+  RETURN_IF_ERROR(parameters.RefuseOthers());
   const FrameFormat& first = frames.list.front().format;
   for (const Frame& frame : frames.list) {
     if (!answerer_->needs_equal_frames()) break;

@@ -1,5 +1,7 @@
 #include "server/models/frame_input.h"
 
+#include <algorithm>
+#include <bit>
 #include <span>
 #include <utility>
 
@@ -58,7 +60,7 @@ absl::StatusOr<Frames> EncodedFrames(const WireTensor& input, int max_frames) {
   return frames;
 }
 
-absl::Status ReadNv12(const Parameters& parameters, DType dtype, FrameFormat& format) {
+absl::Status ReadNv12(ParameterReader& parameters, DType dtype, FrameFormat& format) {
   if (dtype != DType::kUint8 || format.height % 3 != 0 || format.width % 2 != 0) {
     return Invalid("an NV12 frame is ", ToString(dtype), " with ", format.height, " rows of ",
                    format.width,
@@ -66,8 +68,8 @@ absl::Status ReadNv12(const Parameters& parameters, DType dtype, FrameFormat& fo
   }
   format.height = format.height / 3 * 2;
   // A wrong guess would shift every colour a little, and nobody would notice.
-  ASSIGN_OR_RETURN(const int matrix, ChoiceParameter(parameters, "matrix", {"bt601", "bt709"}, -1));
-  ASSIGN_OR_RETURN(const int range, ChoiceParameter(parameters, "range", {"limited", "full"}, -1));
+  ASSIGN_OR_RETURN(const int matrix, parameters.Choice("matrix", {"bt601", "bt709"}, -1));
+  ASSIGN_OR_RETURN(const int range, parameters.Choice("range", {"limited", "full"}, -1));
   if (matrix < 0 || range < 0) {
     return Invalid(
         "an NV12 frame needs the parameters matrix (bt601 or bt709) and range (limited or full)");
@@ -79,19 +81,18 @@ absl::Status ReadNv12(const Parameters& parameters, DType dtype, FrameFormat& fo
 
 // `shape` is [rows, columns, channels], or [rows, samples] for any format.
 absl::StatusOr<FrameFormat> RawFormat(std::span<const int64_t> shape, DType dtype,
-                                      const Parameters& parameters) {
+                                      ParameterReader& parameters) {
   const int64_t last = shape.size() == 3 ? shape[2] : 1;
   const PixelFormat likeliest = last == 1 ? PixelFormat::kGrey : PixelFormat::kRgb;
-  ASSIGN_OR_RETURN(const int named,
-                   ChoiceParameter(parameters, "format", {"rgb", "bgr", "grey", "nv12"},
-                                   static_cast<int>(likeliest)));
+  ASSIGN_OR_RETURN(const int named, parameters.Choice("format", {"rgb", "bgr", "grey", "nv12"},
+                                                      static_cast<int>(likeliest)));
   const auto pixels = static_cast<PixelFormat>(named);
   const int channels = pixels == PixelFormat::kRgb || pixels == PixelFormat::kBgr ? 3 : 1;
-  const bool is_padded_rows = shape.size() == 2 && parameters.contains("width");
+  const bool is_padded_rows = shape.size() == 2 && parameters.Has("width");
   if (last != channels && !is_padded_rows) {
     return Invalid("the frame has the shape ", ToString(Dims(shape.begin(), shape.end())),
                    "; it must be [height, width, ", channels, "]",
-                   parameters.contains("format") ? " in that format" : " or [height, width]");
+                   parameters.Has("format") ? " in that format" : " or [height, width]");
   }
   const int64_t samples = shape[1] * last;
   RETURN_IF_ERROR(
@@ -99,21 +100,35 @@ absl::StatusOr<FrameFormat> RawFormat(std::span<const int64_t> shape, DType dtyp
 
   FrameFormat format{.height = static_cast<int>(shape[0]),
                      .pitch_bytes = static_cast<int>(samples * SizeOf(dtype)),
-                     .pixels = pixels};
+                     .pixels = pixels,
+                     .bits = static_cast<uint8_t>(8 * SizeOf(dtype))};
   const auto stored = static_cast<int>(samples / channels);
-  ASSIGN_OR_RETURN(format.width, IntegerParameter(parameters, "width", 1, stored, stored));
+  ASSIGN_OR_RETURN(format.width, parameters.Integer("width", 1, stored, stored));
   if (pixels == PixelFormat::kNv12) {
     RETURN_IF_ERROR(ReadNv12(parameters, dtype, format));
-  } else if (dtype == DType::kUint16) {
-    ASSIGN_OR_RETURN(format.bits, IntegerParameter(parameters, "bits", 9, 16, 16));
   }
   return format;
 }
 
-}  // namespace
+absl::StatusOr<Frames> RawFrames(const WireTensor& input, const TensorType& type,
+                                 ParameterReader& parameters, int max_frames) {
+  if (type.rank() < 2 || type.rank() > 4) {
+    return Invalid("the frame has the shape ", ToString(type.shape()),
+                   "; it must be [height, width, channels], with or without a batch axis");
+  }
+  Frames frames{.has_batch_axis = type.rank() == 4};
+  const int64_t count = frames.has_batch_axis ? type.dim(0) : 1;
+  RETURN_IF_ERROR(CheckCount(count, max_frames));
+  const auto shape = std::span(type.shape()).subspan(frames.has_batch_axis ? 1 : 0);
+  ASSIGN_OR_RETURN(const FrameFormat format, RawFormat(shape, type.dtype(), parameters));
+  for (int64_t i = 0; i < count; ++i) {
+    frames.list.push_back({format, input.data.Subcord(i * format.bytes(), format.bytes())});
+  }
+  return frames;
+}
 
-absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& parameters,
-                                  int max_frames) {
+absl::StatusOr<Frames> FramesOf(const WireTensor& input, ParameterReader& parameters,
+                                int max_frames) {
   if (input.datatype == kBytes) return EncodedFrames(input, max_frames);
   if (input.datatype != "UINT8" && input.datatype != "UINT16") {
     return Invalid("the frame has the datatype ", Quoted(input.datatype),
@@ -121,27 +136,37 @@ absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& par
   }
   const DType dtype = input.datatype == "UINT8" ? DType::kUint8 : DType::kUint16;
   ASSIGN_OR_RETURN(const TensorType type, CheckedType(input, dtype));
-  Frames frames{.has_batch_axis = type.rank() == 4};
-  if (type.rank() == 1 && dtype == DType::kUint8) {
-    ASSIGN_OR_RETURN(frames.list.emplace_back(), EncodedFrame(input.data));
-    return frames;
+  if (type.rank() != 1 || dtype != DType::kUint8) {
+    return RawFrames(input, type, parameters, max_frames);
   }
-  if (type.rank() < 2 || type.rank() > 4) {
-    return Invalid("the frame has the shape ", ToString(type.shape()),
-                   "; it must be [height, width, channels], with or without a batch axis");
-  }
-  const int64_t count = frames.has_batch_axis ? type.dim(0) : 1;
-  RETURN_IF_ERROR(CheckCount(count, max_frames));
-  const auto shape = std::span(type.shape()).subspan(frames.has_batch_axis ? 1 : 0);
-  ASSIGN_OR_RETURN(const FrameFormat format, RawFormat(shape, dtype, parameters));
-  for (int64_t i = 0; i < count; ++i) {
-    frames.list.push_back({format, input.data.Subcord(i * format.bytes(), format.bytes())});
-  }
-  return frames;
+  ASSIGN_OR_RETURN(Frame file, EncodedFrame(input.data));
+  return Frames{.list = {std::move(file)}};
 }
 
-absl::Status Decode(Frame& frame, Device& device) {
-  if (!std::exchange(frame.is_encoded, false)) return absl::OkStatus();
+bool HasSpareBits(const FrameFormat& format) { return format.bits > 8 && format.bits < 16; }
+
+// The data comes in pieces at any alignment, and the rows' padding may hold anything.
+absl::Status CheckSpareBits(const Frame& frame) {
+  const FrameFormat& format = frame.format;
+  const int64_t row_bytes = format.width * (format.pixels == PixelFormat::kGrey ? 2 : 6);
+  uint8_t high_bytes = 0;
+  int64_t column = 0;
+  for (std::string_view piece : frame.data.Chunks()) {
+    while (!piece.empty()) {
+      const int64_t in_row = std::min(std::ssize(piece), format.pitch_bytes - column);
+      const int64_t shown = std::min(in_row, row_bytes - column);
+      for (int64_t i = 1 - column % 2; i < shown; i += 2) high_bytes |= piece[i];
+      piece.remove_prefix(in_row);
+      column = (column + in_row) % format.pitch_bytes;
+    }
+  }
+  const int used = 8 + std::bit_width(high_bytes);
+  if (used <= format.bits) return absl::OkStatus();
+  return Invalid("parameter bits is ", int{format.bits}, ", but the frame has samples of ", used,
+                 " bits; leave it out if the camera fills the highest bits");
+}
+
+absl::Status DecodeFile(Frame& frame, Device& device) {
   const std::span<const std::byte> file = Flattened(frame.data);
   if (!device.is_host()) frame.on_gpu = DecodeOnGpu(file, device);
   if (frame.on_gpu != nullptr) {
@@ -152,6 +177,27 @@ absl::Status Decode(Frame& frame, Device& device) {
   CHECK_EQ(pixels.type().bytes(), frame.format.bytes());
   frame.data = ToCord(pixels);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Frames> ReadFrames(const WireTensor& input, ParameterReader& parameters,
+                                  int max_frames) {
+  ASSIGN_OR_RETURN(Frames frames, FramesOf(input, parameters, max_frames));
+  for (Frame& frame : frames.list) {
+    if (frame.format.bits == 8) continue;
+    ASSIGN_OR_RETURN(frame.format.bits, parameters.Integer("bits", 9, 16, 16));
+  }
+  return frames;
+}
+
+bool NeedsDecoding(const Frame& frame) { return frame.is_encoded || HasSpareBits(frame.format); }
+
+absl::Status Decode(Frame& frame, Device& device) {
+  if (std::exchange(frame.is_encoded, false)) {
+    RETURN_IF_ERROR(DecodeFile(frame, device));
+  }
+  return HasSpareBits(frame.format) ? CheckSpareBits(frame) : absl::OkStatus();
 }
 
 }  // namespace convlane::models

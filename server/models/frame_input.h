@@ -8,6 +8,7 @@
 #include "absl/strings/cord.h"
 #include "kernels/backend/device.h"
 #include "kernels/ops/frame_row.h"
+#include "server/models/parameters.h"
 #include "server/models/request.h"
 
 namespace convlane::models {
@@ -28,10 +29,12 @@ struct Frames {
 };
 
 // Of a JPEG or a PNG it reads only the header.
-absl::StatusOr<Frames> ReadFrames(const WireTensor& input, const Parameters& parameters,
+absl::StatusOr<Frames> ReadFrames(const WireTensor& input, ParameterReader& parameters,
                                   int max_frames);
 
-// Turns a frame that is encoded into its pixels, on `device` if it can do that.
+// Turns a frame that is encoded into its pixels, on `device` if it can do that, and refuses
+// samples that have more than the format's bits.
+bool NeedsDecoding(const Frame& frame);
 absl::Status Decode(Frame& frame, Device& device);
 
 }  // namespace convlane::models

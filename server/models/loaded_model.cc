@@ -6,6 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "server/models/errors.h"
 #include "server/models/frame_input.h"
+#include "server/models/parameters.h"
+#include "server/models/suggestion.h"
 #include "server/models/wire.h"
 
 namespace convlane::models {
@@ -13,6 +15,9 @@ namespace {
 
 // Stands for an open size in the plan that --check prints. Most networks take it.
 constexpr int64_t kTypicalSize = 256;
+
+constexpr std::string_view kNeedsSettings =
+    "for frames it needs settings, such as preset: \"yolox\"";
 
 graph::Precision PrecisionOf(const settings::Model& values, const onnx::Model& model) {
   if (values.precision() == settings::Model::FP32) return graph::Precision::kFloat32;
@@ -72,6 +77,12 @@ absl::Status LoadedModel::AddEntries(const Settings& given) {
   }
 
   if (!settings.has_task()) {
+    const auto& metadata = network_->model().metadata();
+    if (const auto task = metadata.find("task"); task != metadata.end()) {
+      why_tensors_only_ =
+          absl::StrCat("the server has no answer for its metadata's task, ", Quoted(task->second),
+                       ", so a client must prepare the input and decode the outputs");
+    }
     if (!settings.values.has_frames()) return absl::OkStatus();
     return Invalid("frames needs a preset, or one of detect, classify, segment and image");
   }
@@ -82,7 +93,8 @@ absl::Status LoadedModel::AddEntries(const Settings& given) {
   } else if (!given.has_task() && !given.values.has_frames() &&
              absl::IsInvalidArgument(frames.status())) {
     // Nobody asked for frames, so the tensors are still served.
-    ignored_.push_back(absl::StrCat("the task in the metadata: ", frames.status().message()));
+    why_tensors_only_ =
+        absl::StrCat("its metadata's task does not fit it: ", frames.status().message());
   } else {
     return frames.status();
   }
@@ -94,6 +106,7 @@ void LoadedModel::AddSignatures() {
   std::map<std::string, std::string>& parameters = tensor_signature_.parameters;
   parameters["backend"] = backend_->name();
   parameters["precision"] = PrecisionName(*network_);
+  if (!why_tensors_only_.empty()) parameters["tensors_only"] = why_tensors_only_;
   if (!frames_) return;
   frame_signature_ = frames_->signature();
   parameters["task"] = frame_signature_.parameters.at("task");
@@ -102,8 +115,8 @@ void LoadedModel::AddSignatures() {
 
 absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) const {
   const Backend* backend = backend_;
-  if (const auto named = request.parameters.find("backend"); named != request.parameters.end()) {
-    ASSIGN_OR_RETURN(backend, network_->runtime().backends().Get(TextOf(named->second)));
+  if (const auto named = ParameterReader(request.parameters).Text("backend")) {
+    ASSIGN_OR_RETURN(backend, network_->runtime().backends().Get(*named));
   }
   if (request.inputs.size() == 1 && request.inputs[0].name == kFrameInput) {
     // The network's own input may have that name too.
@@ -114,8 +127,8 @@ absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) c
     if (!is_own && frames_) return frames_->NewJob(std::move(request), *backend);
     if (!is_own) {
       return Invalid("model ", Quoted(name()), " takes only its own tensors (",
-                     ListNames(tensor_signature_.inputs),
-                     "); for frames it needs settings, such as preset: \"yolox\"");
+                     ListNames(NamesOf(tensor_signature_.inputs)), "); ",
+                     why_tensors_only_.empty() ? kNeedsSettings : why_tensors_only_);
     }
   }
   return tensors_->NewJob(std::move(request), *backend);
@@ -123,7 +136,8 @@ absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) c
 
 std::string LoadedModel::Summary() const {
   return absl::StrCat(backend_->name(), ", precision ", PrecisionName(*network_), "; ",
-                      frames_ ? "frames: " + frames_->Describe() : "tensors only");
+                      frames_ ? "frames: " + frames_->Describe() : "tensors only",
+                      why_tensors_only_.empty() ? "" : ", as ", why_tensors_only_);
 }
 
 absl::StatusOr<std::string> LoadedModel::DescribePlan() const {

@@ -35,7 +35,7 @@ struct RequestedOutput {
 struct Request {
   std::vector<WireTensor> inputs;
   std::vector<RequestedOutput> outputs;  // None means all.
-  Parameters parameters;                 // Those that the model does not know are ignored.
+  Parameters parameters;
 };
 
 // It keeps its model alive.

@@ -8,6 +8,8 @@
 #include "absl/strings/str_format.h"
 #include "kernels/ops/key.h"
 #include "server/models/errors.h"
+#include "server/models/parameters.h"
+#include "server/models/suggestion.h"
 #include "server/models/wire.h"
 
 namespace convlane::models {
@@ -141,6 +143,7 @@ TensorEntry::TensorEntry(std::shared_ptr<const Network> network, Ports ports,
 absl::StatusOr<std::unique_ptr<InferJob>> TensorEntry::NewJob(Request request,
                                                               const Backend& backend) const {
   ASSIGN_OR_RETURN(std::vector<Input> inputs, CheckInputs(std::move(request.inputs)));
+  RETURN_IF_ERROR(ParameterReader(request.parameters).RefuseOthers());
   ASSIGN_OR_RETURN(const std::vector<int> indices,
                    FindOutputs(request.outputs, signature().outputs));
   std::vector<Job::Output> outputs;
@@ -185,8 +188,8 @@ absl::StatusOr<std::vector<TensorEntry::Input>> TensorEntry::CheckInputs(
   const std::vector<TensorSpec>& specs = signature().inputs;
   for (const WireTensor& input : given) {
     if (std::ranges::count(specs, input.name, &TensorSpec::name) > 0) continue;
-    return Invalid("there is no input ", Quoted(input.name), "; the network takes ",
-                   ListNames(specs));
+    return Invalid("there is no input ", Quoted(input.name), DidYouMean(input.name, NamesOf(specs)),
+                   "; the network takes ", ListNames(NamesOf(specs)));
   }
   std::vector<Input> inputs;
   for (const Ports::Link& link : ports_.inputs) {

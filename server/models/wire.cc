@@ -1,17 +1,13 @@
 #include "server/models/wire.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
-#include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "kernels/ops/formulas.h"
 #include "server/models/errors.h"
+#include "server/models/suggestion.h"
 
 namespace convlane::models {
 
@@ -80,7 +76,9 @@ absl::StatusOr<std::vector<int>> FindOutputs(std::span<const RequestedOutput> re
   for (const RequestedOutput& output : requested) {
     const auto found = std::ranges::find(specs, output.name, &TensorSpec::name);
     if (found == specs.end()) {
-      return Invalid("there is no output ", Quoted(output.name), "; there are ", ListNames(specs));
+      return Invalid("there is no output ", Quoted(output.name),
+                     DidYouMean(output.name, NamesOf(specs)), "; there are ",
+                     ListNames(NamesOf(specs)));
     }
     const auto index = static_cast<int>(found - specs.begin());
     if (std::ranges::count(indices, index) > 0) {
@@ -91,9 +89,10 @@ absl::StatusOr<std::vector<int>> FindOutputs(std::span<const RequestedOutput> re
   return indices;
 }
 
-std::string ListNames(std::span<const TensorSpec> specs) {
-  return absl::StrJoin(specs, ", ",
-                       [](std::string* out, const TensorSpec& spec) { *out += Quoted(spec.name); });
+std::vector<std::string_view> NamesOf(std::span<const TensorSpec> specs) {
+  std::vector<std::string_view> names;
+  for (const TensorSpec& spec : specs) names.push_back(spec.name);
+  return names;
 }
 
 std::vector<int> BestOf(std::span<const float> scores, int64_t k) {
@@ -105,45 +104,6 @@ std::vector<int> BestOf(std::span<const float> scores, int64_t k) {
   });
   order.resize(k);
   return order;
-}
-
-absl::StatusOr<double> NumberParameter(const Parameters& parameters, std::string_view name,
-                                       double least, double most, double otherwise) {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return otherwise;
-  double value = 0;
-  if (const auto* exact = std::get_if<double>(&found->second)) {
-    value = *exact;
-  } else if (const std::string text = TextOf(found->second); !absl::SimpleAtod(text, &value)) {
-    return Invalid("parameter ", name, " is ", Quoted(text), "; it must be a number");
-  }
-  RETURN_IF_ERROR(CheckRange(absl::StrCat("parameter ", name), value, least, most));
-  return value;
-}
-
-absl::StatusOr<int> IntegerParameter(const Parameters& parameters, std::string_view name, int least,
-                                     int most, int otherwise) {
-  ASSIGN_OR_RETURN(const double value, NumberParameter(parameters, name, least, most, otherwise));
-  if (value == std::floor(value)) return static_cast<int>(value);
-  return Invalid("parameter ", name, " is ", value, "; it must be a whole number");
-}
-
-absl::StatusOr<int> ChoiceParameter(const Parameters& parameters, std::string_view name,
-                                    std::initializer_list<std::string_view> choices,
-                                    int otherwise) {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return otherwise;
-  const std::string text = TextOf(found->second);
-  const auto* choice = std::ranges::find_if(
-      choices, [&](std::string_view known) { return absl::EqualsIgnoreCase(known, text); });
-  if (choice != choices.end()) return static_cast<int>(choice - choices.begin());
-  return Invalid("parameter ", name, " is ", Quoted(text), "; it must be one of ",
-                 absl::StrJoin(choices, ", "));
-}
-
-std::string TextOf(const Parameter& parameter) {
-  if (const bool* truth = std::get_if<bool>(&parameter)) return *truth ? "true" : "false";
-  return std::visit([](const auto& value) { return absl::StrCat(value); }, parameter);
 }
 
 }  // namespace convlane::models

@@ -1,9 +1,8 @@
-// Reads a request's tensors and parameters, and writes a reply's tensors.
+// Reads a request's tensors, and writes a reply's tensors.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,19 +37,9 @@ WireTensor ToWire(std::string name, DType dtype, Dims shape, const std::vector<T
 // The index in `specs` of each requested output, or of all if none is requested.
 absl::StatusOr<std::vector<int>> FindOutputs(std::span<const RequestedOutput> requested,
                                              std::span<const TensorSpec> specs);
-std::string ListNames(std::span<const TensorSpec> specs);  // "'a', 'b'"
+std::vector<std::string_view> NamesOf(std::span<const TensorSpec> specs);
 
 // The indices of the best `k`, in the order of TopK.
 std::vector<int> BestOf(std::span<const float> scores, int64_t k);
-
-// Each gives `otherwise` for a parameter that is absent. A number may come as a string.
-absl::StatusOr<double> NumberParameter(const Parameters& parameters, std::string_view name,
-                                       double least, double most, double otherwise);
-absl::StatusOr<int> IntegerParameter(const Parameters& parameters, std::string_view name, int least,
-                                     int most, int otherwise);
-// An index into `choices`, whose case does not matter.
-absl::StatusOr<int> ChoiceParameter(const Parameters& parameters, std::string_view name,
-                                    std::initializer_list<std::string_view> choices, int otherwise);
-std::string TextOf(const Parameter& parameter);
 
 }  // namespace convlane::models

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/ops/errors.h"
+#include "server/models/errors.h"
+#include "server/models/parameters.h"
 
 namespace convlane::rpc {
 namespace {
@@ -100,7 +100,11 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
   models::Request request;
   ASSIGN_OR_RETURN(request.parameters, ReadParameters(message.parameters()));
   for (const auto& input : message.inputs()) {
-    RETURN_IF_ERROR(ReadParameters(input.parameters()).status());
+    ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(input.parameters()));
+    if (const absl::Status status = models::ParameterReader(given).RefuseOthersOnTensor();
+        !status.ok()) {
+      return About("input " + models::Quoted(input.name()), status);
+    }
     if (input.shape_size() > kMaxRank) {
       return Invalid("input '", input.name(), "' has ", input.shape_size(), " axes; the limit is ",
                      kMaxRank);
@@ -129,32 +133,15 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
   }
 
   for (const auto& output : message.outputs()) {
-    ASSIGN_OR_RETURN(const models::Parameters parameters, ReadParameters(output.parameters()));
-    ASSIGN_OR_RETURN(const int64_t classes, IntParameter(parameters, "classification"));
+    ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(output.parameters()));
+    models::ParameterReader parameters(given);
+    ASSIGN_OR_RETURN(const int classes, parameters.Integer("classification", 0, INT32_MAX, 0));
+    if (const absl::Status status = parameters.RefuseOthersOnTensor(); !status.ok()) {
+      return About("output " + models::Quoted(output.name()), status);
+    }
     request.outputs.push_back({.name = output.name(), .classification = classes});
   }
   return request;
-}
-
-absl::StatusOr<int64_t> IntParameter(const models::Parameters& parameters, std::string_view name) {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return 0;
-  int64_t value = -1;
-  if (const auto* number = std::get_if<int64_t>(&found->second)) value = *number;
-  const auto* text = std::get_if<std::string>(&found->second);
-  if ((text == nullptr || absl::SimpleAtoi(*text, &value)) && value >= 0) return value;
-  return Invalid("parameter '", name, "' must be a whole number, 0 or more");
-}
-
-absl::StatusOr<bool> BoolParameter(const models::Parameters& parameters, std::string_view name) {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return false;
-  if (const auto* flag = std::get_if<bool>(&found->second)) return *flag;
-  if (const auto* number = std::get_if<int64_t>(&found->second)) return *number != 0;
-  bool value = false;
-  const auto* text = std::get_if<std::string>(&found->second);
-  if (text != nullptr && absl::SimpleAtob(*text, &value)) return value;
-  return Invalid("parameter '", name, "' must be true or false");
 }
 
 }  // namespace convlane::rpc

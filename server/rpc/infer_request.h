@@ -14,8 +14,4 @@ namespace convlane::rpc {
 absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequest& message,
                                                  std::vector<absl::Cord> raw);
 
-// The parameter of this name, which may also come as text; 0 and false if there is none.
-absl::StatusOr<int64_t> IntParameter(const models::Parameters& parameters, std::string_view name);
-absl::StatusOr<bool> BoolParameter(const models::Parameters& parameters, std::string_view name);
-
 }  // namespace convlane::rpc

@@ -10,6 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "proto/inference.pb.h"
+#include "server/models/parameters.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/infer_request.h"
 #include "server/rpc/session.h"
@@ -27,7 +28,7 @@ constexpr int kId = ModelInferRequest::kIdFieldNumber;
 constexpr int kInputs = ModelInferRequest::kInputsFieldNumber;
 constexpr int kContents = ModelInferRequest::InferInputTensor::kContentsFieldNumber;
 constexpr size_t kMaxTypedBytes = size_t{32} << 20;
-constexpr int64_t kLongestTimeoutMicros = int64_t{1} << 40;
+constexpr double kLongestTimeoutMicros = 0x1p40;
 
 // Of a request with typed contents, which are parsed and then packed again.
 absl::StatusOr<int64_t> BytesToParse(const absl::Cord& request) {
@@ -71,18 +72,18 @@ class InferExchange : public Exchange {
     return ReadWishes(request_.parameters);
   }
 
-  absl::StatusOr<Wishes> ReadWishes(const models::Parameters& parameters) {
+  // The model refuses parameters that neither it nor this takes.
+  absl::StatusOr<Wishes> ReadWishes(const models::Parameters& given) {
+    models::ParameterReader parameters(given);
     Wishes wishes;
-    ASSIGN_OR_RETURN(wants_timing_, BoolParameter(parameters, "timing"));
-    ASSIGN_OR_RETURN(wishes.newest_wins, BoolParameter(parameters, "newest_wins"));
-    ASSIGN_OR_RETURN(const int64_t timeout_us, IntParameter(parameters, "timeout"));
+    ASSIGN_OR_RETURN(wants_timing_, parameters.Flag("timing"));
+    ASSIGN_OR_RETURN(wishes.newest_wins, parameters.Flag("newest_wins"));
+    ASSIGN_OR_RETURN(const double timeout_us, parameters.Number("timeout", 0, INFINITY, 0));
     if (timeout_us > 0) {
-      wishes.deadline =
-          arrival() + std::chrono::microseconds(std::min(timeout_us, kLongestTimeoutMicros));
+      wishes.deadline = arrival() + std::chrono::microseconds(
+                                        std::llround(std::min(timeout_us, kLongestTimeoutMicros)));
     }
-    if (const auto found = parameters.find("backend"); found != parameters.end()) {
-      if (const auto* name = std::get_if<std::string>(&found->second)) wishes.backend = *name;
-    }
+    wishes.backend = parameters.Text("backend").value_or("");
     return wishes;
   }
 

@@ -112,7 +112,7 @@ def test_metadata_has_the_batch_axis_and_config_has_not(tritonclient):
 
 
 def test_infer(tritonclient, backend):
-    parameters = {"backend": backend, "timing": True, "unheard_of": 1.5}
+    parameters = {"backend": backend, "timing": True}
     result = tritonclient.infer(
         "means", inputs(x=X), request_id="a", priority=2, timeout=10**9, parameters=parameters
     )

@@ -116,16 +116,22 @@ def infer_requests():
         return ModelInferRequest(model_name=name, inputs=inputs, raw_input_contents=raw, **fields)
 
     parameters = {
-        "top_k": {"int64_param": 2},
-        "score_threshold": {"double_param": 0.1},
         "timing": {"bool_param": True},
         "backend": {"string_param": "cpu"},
         "timeout": {"uint64_param": 10**9},
     }
     frame = {"name": "frame", "datatype": "UINT8", "shape": [6, 8, 3]}
     file = {"name": "frame", "datatype": "BYTES", "shape": [1]}
+    own = {
+        "colours": {"top_k": {"int64_param": 2}},
+        "boxes": {
+            "score_threshold": {"double_param": 0.1},
+            "classes": {"string_param": '[0, "blue"]'},
+        },
+    }
     for name in ("colours", "boxes", "regions", "negative"):
-        yield infer(name, [frame], PIXELS[:6, :8].tobytes(), parameters=parameters)
+        given = parameters | own.get(name, {})
+        yield infer(name, [frame], PIXELS[:6, :8].tobytes(), parameters=given)
         yield infer(name, [frame | {"shape": [2, 1, 1, 3], "contents": {"uint_contents": [9] * 6}}])
         png = picture("P", "PNG")
         yield infer(name, [file], len(png).to_bytes(4, "little") + png, model_version="1")

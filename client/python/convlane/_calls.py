@@ -1,6 +1,7 @@
 """Each kind of call as bytes out and bytes in, for the blocking and the asyncio client alike."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import grpc
@@ -122,11 +123,15 @@ class Run:
         return _wire.array_of(payloads[-1], dtype.name.removeprefix("DATA_TYPE_"), output.shape)
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _parameter(value: Any) -> _wire.Message:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple | set | range):
-        value = ",".join(map(str, value))
+    value = _plain(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        # JSON tells class 60 from the label "60", and lets a label hold a comma.
+        value = json.dumps([_plain(each) for each in value], ensure_ascii=False)
     kinds = {bool: "bool_param", int: "int64_param", float: "double_param"}
     kind = kinds.get(type(value), "string_param")
     return _wire.MESSAGES["inference.InferParameter"](**{kind: value})
