@@ -202,6 +202,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   };
 
   AwaitInputs();
+  const Lanes first = Unpack(Fetch<kLanes>(p.x, member.origin()[0]), p.x.dtype);
   if (p.phase == kApply) {
     for (int split = member.rank(); split < gridDim.y; split += member.size()) {
       for_lanes([&](int i) { add(i, count_in(split), moments_of(split)[i]); });
@@ -213,12 +214,13 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
       own_count += 1;
     });
   }
+  // Means are joined as distances from the group's first value, so that a flat group's is exact.
   const float own_share = 1 / fmaxf(own_count, 1);
   Lanes mean;
-  for_lanes([&](int i) { mean[i] = own_count * origin[i] + offset[i]; });
+  for_lanes([&](int i) { mean[i] = own_count * (origin[i] - first[i]) + offset[i]; });
   mean = member.Sum(mean);
   for_lanes([&](int i) {
-    mean[i] /= p.phase == kMeasure ? count_in(blockIdx.y) : count;
+    mean[i] = first[i] + mean[i] / (p.phase == kMeasure ? count_in(blockIdx.y) : count);
     const float own_offset = offset[i] * own_share;
     const float distance = origin[i] - mean[i] + own_offset;
     spread[i] += own_count * distance * distance - offset[i] * own_offset;
@@ -263,15 +265,19 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   float sum = 0;
   for (const float value : x) sum += value;
   const float mean = member.Sum({live ? sum : 0})[0] * share;
-  float spread = 0;
+  // The deviations' own mean is what rounding left in the mean, which a flat row would magnify.
+  float2 own = {0, 0};
   for (float& value : x) {
     value -= mean;
-    spread += value * value;
+    own = {own.x + value, own.y + value * value};
   }
-  const float gain = rsqrtf(member.Sum({live ? spread : 0})[0] * share + p.epsilon);
+  const float2 sums = member.Joined(
+      live ? own : float2{0, 0}, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
+  const float drift = sums.x * share;
+  const float gain = rsqrtf(fmaxf(sums.y * share - drift * drift, 0) + p.epsilon);
   const Lanes scale = Unpack(fetched[1], p.scale.dtype);
   const Lanes bias = Unpack(fetched[2], p.bias.dtype);
-  for (int i = 0; i < kFloatLanes; ++i) x[i] = x[i] * gain * scale[i] + bias[i];
+  for (int i = 0; i < kFloatLanes; ++i) x[i] = (x[i] - drift) * gain * scale[i] + bias[i];
   if (live) StoreFloats<kFloatLanes>(p.y, at[1], x);
 }
 
