@@ -8,6 +8,7 @@
 #include "kernels/backend/staging.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/planners.h"
+#include "kernels/host/loops.h"
 #include "kernels/host/parallel.h"
 #include "kernels/host/run.h"
 
@@ -23,21 +24,35 @@ std::optional<View> RestageOperand(const Step& step, bool is_output, int index) 
   const View& view = (is_output ? step.output(index) : step.input(index)).view;
   if (Is<Conv>(step)) return RestageConv(view);
   if (Is<MatMul>(step)) return RestageMatMul(step, view);
+  if (Is<Attention>(step) && index < Attention::kBias) return RestageAttention(view);
   if (Is<Pool>(step)) return RestagePool(view);
   if (is_output && IsTranscendental(step)) return RestageTranscendental(view);
   return std::nullopt;
 }
 
-absl::StatusOr<Task> PlanStep(Program& program, const Step& step) {
-  if (Is<Conv>(step)) return PlanConv(program, step);
-  if (Is<MatMul>(step)) return PlanMatMul(program, step);
-  if (Is<Pool>(step)) return PlanPool(step);
-  if (Is<Filter>(step)) return PlanFilter(step);
+template <class Primitive>
+absl::StatusOr<Task> Plan(const Primitive&, Program& program, const Step& step) {
+  static_assert(host::HasLoop<Primitive>, "a primitive needs a host loop, or a Plan of its own");
   if (IsTranscendental(step)) return PlanTranscendental(program, step);
   return TaskFor(step, {"tiles", [step](const Bindings& bindings) {
                           host::Run(step, bindings.buffers);
                           return absl::OkStatus();
                         }});
+}
+absl::StatusOr<Task> Plan(const Conv&, Program& program, const Step& step) {
+  return PlanConv(program, step);
+}
+absl::StatusOr<Task> Plan(const MatMul&, Program& program, const Step& step) {
+  return PlanMatMul(program, step);
+}
+absl::StatusOr<Task> Plan(const Attention&, Program&, const Step& step) {
+  return PlanAttention(step);
+}
+absl::StatusOr<Task> Plan(const Pool&, Program&, const Step& step) { return PlanPool(step); }
+absl::StatusOr<Task> Plan(const Filter&, Program&, const Step& step) { return PlanFilter(step); }
+
+absl::StatusOr<Task> PlanStep(Program& program, const Step& step) {
+  return std::visit([&](const auto& op) { return Plan(op, program, step); }, step.op());
 }
 
 bool NeedsThreads(const Step& step) {

@@ -23,6 +23,10 @@ absl::StatusOr<Task> PlanTranscendental(Program& program, const Step& step);
 std::optional<View> RestageMatMul(const Step& step, const View& view);
 absl::StatusOr<Task> PlanMatMul(Program& program, const Step& step);
 
+// Not for the biases, which may lie in any way.
+std::optional<View> RestageAttention(const View& view);
+Task PlanAttention(const Step& step);
+
 std::optional<View> RestagePool(const View& view);
 Task PlanPool(const Step& step);
 

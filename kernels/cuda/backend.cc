@@ -9,6 +9,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/backend/staging.h"
+#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/conv/conv.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/tasks.h"
@@ -54,6 +56,7 @@ absl::StatusOr<std::vector<Task>> CompileFrom(Program& program, int first,
         } else if constexpr (std::is_same_v<Kind, PrepareFrame> || std::is_same_v<Kind, Detect>) {
           return PlanVision(program, first, target);
         } else {
+          static_assert(std::is_same_v<Kind, Conv>, "a primitive needs an OfferKernels");
           return absl::InternalError(absl::StrCat("no kernel took ", ToString(op)));
         }
       },
@@ -75,6 +78,7 @@ std::vector<Task> CompileSqueezeExcites(Program& program, const Target& target) 
 absl::StatusOr<std::vector<Task>> CompileTasks(Program& program, const Target& target) {
   for (const Step& step : program.steps) RETURN_IF_ERROR(CheckStrides(step));
   RETURN_IF_ERROR(StageConvs(program, target));
+  RETURN_IF_ERROR(StageOperands(program, RestageAttention));
   std::vector<Task> tasks;
   std::vector<bool> taken(program.steps.size());
   const auto add = [&](std::vector<Task> more) {

@@ -89,6 +89,15 @@ __device__ __forceinline__ void LoadBox(uint32_t to, const void* map, uint32_t b
       : "memory");
 }
 
+__device__ __forceinline__ void LoadBox(uint32_t to, const void* map, uint32_t barrier, int column,
+                                        int row, int3 batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+      "l"(map), "r"(barrier), "r"(column), "r"(row), "r"(batch.x), "r"(batch.y), "r"(batch.z)
+      : "memory");
+}
+
 // What one tap sees from a run of windows. `at` is the first window's x, y, z and image.
 __device__ __forceinline__ void LoadIm2col2d(uint32_t to, const void* map, uint32_t barrier,
                                              int channel, int4 at, ushort3 tap) {
@@ -107,6 +116,11 @@ __device__ __forceinline__ void LoadIm2col3d(uint32_t to, const void* map, uint3
       "l"(map), "r"(barrier), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(tap.x),
       "h"(tap.y), "h"(tap.z)
       : "memory");
+}
+
+// __syncthreads for some of a block's warps. Barrier 0 is that function's own.
+__device__ __forceinline__ void SyncThreadsAt(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // Orders nothing but what PublishBarriers published.
@@ -182,8 +196,8 @@ __device__ __forceinline__ SharedMatrix Unswizzled(uint32_t first, int rows) {
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define CONVLANE_SLOTS_48 CONVLANE_SLOTS_32 \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define CONVLANE_SLOTS_64 CONVLANE_SLOTS_48 \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CONVLANE_SLOTS_56 CONVLANE_SLOTS_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define CONVLANE_SLOTS_64 CONVLANE_SLOTS_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define CONVLANE_SLOTS_128 CONVLANE_SLOTS_64 \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
@@ -194,34 +208,40 @@ __device__ __forceinline__ SharedMatrix Unswizzled(uint32_t first, int rows) {
   CONVLANE_SUMS_4(i), CONVLANE_SUMS_4((i) + 4), CONVLANE_SUMS_4((i) + 8), CONVLANE_SUMS_4((i) + 12)
 #define CONVLANE_SUMS_32(i) CONVLANE_SUMS_16(i), CONVLANE_SUMS_16((i) + 16)
 #define CONVLANE_SUMS_48(i) CONVLANE_SUMS_32(i), CONVLANE_SUMS_16((i) + 32)
+#define CONVLANE_SUMS_56(i) CONVLANE_SUMS_48(i), CONVLANE_SUMS_4((i) + 48), CONVLANE_SUMS_4((i) + 52)
 #define CONVLANE_SUMS_64(i) CONVLANE_SUMS_32(i), CONVLANE_SUMS_32((i) + 32)
 #define CONVLANE_SUMS_128(i) CONVLANE_SUMS_64(i), CONVLANE_SUMS_64((i) + 64)
 
-// sum[64 x n] += a[64 x 16] * b[n x 16]', FP16 into FP32.
+// sum[64 x n] = a[64 x 16] * b[n x 16]' + (kAdd ? sum : 0), FP16 into FP32.
 #define CONVLANE_MULTIPLY_HALF(n, count, operands)                                               \
+  template <bool kAdd = true>                                                                    \
   __device__ __forceinline__ void GroupMultiply(float (&sum)[count], SharedMatrix a,             \
                                                 SharedMatrix b) {                                \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {"                      \
-                 CONVLANE_SLOTS_##count "}, " operands ", 1, 1, 1, 0, 0;"                        \
-                 : CONVLANE_SUMS_##count(0) : "l"(a.Descriptor()), "l"(b.Descriptor()));         \
-  }
-CONVLANE_MULTIPLY_HALF(32, 16, "%16, %17")
-CONVLANE_MULTIPLY_HALF(64, 32, "%32, %33")
-CONVLANE_MULTIPLY_HALF(96, 48, "%48, %49")
-CONVLANE_MULTIPLY_HALF(128, 64, "%64, %65")
-CONVLANE_MULTIPLY_HALF(256, 128, "%128, %129")
-
-// The same, with a in registers.
-#define CONVLANE_MULTIPLY_HELD(n, count, operands)                                               \
-  __device__ __forceinline__ void GroupMultiplyHeld(float (&sum)[count], const uint32_t (&a)[4], \
-                                                SharedMatrix b) {                                \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {"                      \
-                 CONVLANE_SLOTS_##count "}, " operands ", 1, 1, 1, 0;"                           \
+                 CONVLANE_SLOTS_##count "}, " operands ", 1, 1, 0, 0;"                           \
                  : CONVLANE_SUMS_##count(0)                                                      \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.Descriptor()));             \
+                 : "l"(a.Descriptor()), "l"(b.Descriptor()), "n"(int{kAdd}));                    \
   }
-CONVLANE_MULTIPLY_HELD(32, 16, "{%16, %17, %18, %19}, %20")
-CONVLANE_MULTIPLY_HELD(64, 32, "{%32, %33, %34, %35}, %36")
+CONVLANE_MULTIPLY_HALF(32, 16, "%16, %17, %18")
+CONVLANE_MULTIPLY_HALF(64, 32, "%32, %33, %34")
+CONVLANE_MULTIPLY_HALF(96, 48, "%48, %49, %50")
+CONVLANE_MULTIPLY_HALF(112, 56, "%56, %57, %58")
+CONVLANE_MULTIPLY_HALF(128, 64, "%64, %65, %66")
+CONVLANE_MULTIPLY_HALF(256, 128, "%128, %129, %130")
+
+// sum += a * b', with a in registers. With kTransposed, b lies as [16 x n].
+#define CONVLANE_MULTIPLY_HELD(n, count, operands)                                               \
+  template <bool kTransposed = false>                                                            \
+  __device__ __forceinline__ void GroupMultiplyHeld(float (&sum)[count], const uint32_t (&a)[4], \
+                                                    SharedMatrix b) {                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {"                      \
+                 CONVLANE_SLOTS_##count "}, " operands ";"                                       \
+                 : CONVLANE_SUMS_##count(0)                                                      \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.Descriptor()),              \
+                   "n"(int{kTransposed}));                                                       \
+  }
+CONVLANE_MULTIPLY_HELD(32, 16, "{%16, %17, %18, %19}, %20, 1, 1, 1, %21")
+CONVLANE_MULTIPLY_HELD(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, %37")
 
 // sum[64 x n] = a[64 x 8] * b[n x 8]' + (kAdd ? sum : 0), TF32 into FP32, with a in registers.
 #define CONVLANE_MULTIPLY_TF32(n, count, operands)                                               \

@@ -111,6 +111,13 @@ __device__ __forceinline__ float ApproximateTanh(float x) {
   return result;
 }
 
+// Within 2 units in the last place; subnormal results are 0.
+__device__ __forceinline__ float Exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // Keeps the compiler from moving work on `value` across this point.
 __device__ __forceinline__ void Pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ __forceinline__ void Pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }

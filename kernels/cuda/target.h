@@ -20,4 +20,8 @@ struct Target {
   int conv_choices = 10;
 };
 
+inline bool HasWgmma(const Target& target) {
+  return target.conv_path == ConvPath::kWgmma && target.capability == 90;
+}
+
 }  // namespace convlane::cuda

@@ -84,6 +84,7 @@ std::vector<Kernel> ReduceKernels(const Reduce& op, const Operand& x, const Oper
                                   TaskBuilder& task);
 
 // `op` is that of the task's first step.
+void OfferKernels(const Attention& op, TaskBuilder& task);
 void OfferKernels(const Copy& op, TaskBuilder& task);
 void OfferKernels(const Elementwise& op, TaskBuilder& task);
 void OfferKernels(const Filter& op, TaskBuilder& task);

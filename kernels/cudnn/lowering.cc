@@ -13,7 +13,9 @@ constexpr int kMostAxes = 3;
 // process.
 constexpr int kMostPoolTaps = 32;
 
-bool Takes(const Conv& conv, const Step&) { return conv.windows.size() <= kMostAxes; }
+bool Takes(const Conv& conv, const Step&) {
+  return conv.windows.size() <= kMostAxes && conv.weight_exponent == 0;
+}
 
 bool Takes(const Filter& filter, const Step&) { return filter.border == Border::kZero; }
 

@@ -22,6 +22,9 @@ void Compute(const Reduce& op, Arrays inputs, Arrays outputs);
 void Compute(const Softmax& op, Arrays inputs, Arrays outputs);
 void Compute(const TopK& op, Arrays inputs, Arrays outputs);
 
+template <class T>
+concept HasLoop = requires(const T& op, Arrays arrays) { Compute(op, arrays, arrays); };
+
 // Reduce's kArgMax, or kArgMin unless `largest`.
 void FindBest(const Array& x, int axis, bool largest, const Array& indices);
 

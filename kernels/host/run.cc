@@ -9,9 +9,6 @@
 namespace convlane::host {
 namespace {
 
-template <class T>
-concept HasLoop = requires(const T& op, Arrays arrays) { Compute(op, arrays, arrays); };
-
 std::vector<Array> Bind(const std::vector<Operand>& operands, std::span<std::byte* const> buffers) {
   std::vector<Array> arrays;
   arrays.reserve(operands.size());

@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/ops/primitive.h"
+
 namespace convlane {
 
 // table -> [N, 1 or 3, height, width], FP32 or FP16: each frame resized, padded and normalised.
@@ -86,5 +88,8 @@ struct Detect {
   constexpr int score_count() const { return class_at == kAbsent ? classes : 1; }
   constexpr int columns() const { return kKeypoints + keypoints * keypoint_values; }
 };
+
+const Rules<PrepareFrame>& RulesOf(const PrepareFrame&);
+const Rules<Detect>& RulesOf(const Detect&);
 
 }  // namespace convlane

@@ -1,5 +1,4 @@
-#include "kernels/ops/vision_rules.h"
-
+// The rules of PrepareFrame and Detect.
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
@@ -9,6 +8,8 @@
 #include "kernels/ops/errors.h"
 #include "kernels/ops/frame_row.h"
 #include "kernels/ops/key.h"
+#include "kernels/ops/rules.h"
+#include "kernels/ops/vision.h"
 
 namespace convlane {
 namespace {
@@ -57,11 +58,7 @@ absl::Status CheckChannels(const Detect& op, int64_t channels) {
   return fits("the keypoints", op.keypoints_at, int64_t{op.keypoints} * op.keypoint_values);
 }
 
-}  // namespace
-
-absl::StatusOr<TensorType> VisionResultType(const PrepareFrame& op,
-                                            std::span<const TensorType> inputs,
-                                            std::optional<DType> result) {
+Results Check(const PrepareFrame& op, Inputs inputs, Wanted result) {
   RETURN_IF_ERROR(CheckRange("the number of inputs", std::ssize(inputs), 1, 1));
   RETURN_IF_ERROR(CheckTable(inputs[0], 0));
   RETURN_IF_ERROR(CheckRange("height", op.height, 1, FrameFormat::kMaxSide));
@@ -71,11 +68,12 @@ absl::StatusOr<TensorType> VisionResultType(const PrepareFrame& op,
     return absl::InvalidArgumentError(
         absl::StrCat("a prepared frame is FP32 or FP16, not ", ToString(dtype)));
   }
-  return TensorType::Make(dtype, {inputs[0].dim(0), op.channels(), op.height, op.width});
+  ASSIGN_OR_RETURN(const TensorType type,
+                   TensorType::Make(dtype, {inputs[0].dim(0), op.channels(), op.height, op.width}));
+  return std::vector{type};
 }
 
-absl::StatusOr<TensorType> VisionResultType(const Detect& op, std::span<const TensorType> inputs,
-                                            std::optional<DType> result) {
+Results Check(const Detect& op, Inputs inputs, Wanted result) {
   RETURN_IF_ERROR(CheckRange("the number of inputs", std::ssize(inputs), 2, 2));
   RETURN_IF_ERROR(CheckRange("classes", op.classes, 1, Detect::kMaxClasses));
   RETURN_IF_ERROR(CheckRange("classes_per_anchor", op.classes_per_anchor, 1,
@@ -95,28 +93,56 @@ absl::StatusOr<TensorType> VisionResultType(const Detect& op, std::span<const Te
   if (result.value_or(DType::kFloat32) != DType::kFloat32) {
     return absl::InvalidArgumentError(absl::StrCat("detections are FP32, not ", ToString(*result)));
   }
-  return TensorType::Make(DType::kFloat32, {frames, 1 + op.max_detections, op.columns()});
+  ASSIGN_OR_RETURN(
+      const TensorType type,
+      TensorType::Make(DType::kFloat32, {frames, 1 + op.max_detections, op.columns()}));
+  return std::vector{type};
 }
 
-std::string VisionSummary(const PrepareFrame& op) {
+std::string Describe(const PrepareFrame& op) {
   return absl::StrCat("prepare frame ", op.width, "x", op.height);
 }
 
-std::string VisionSummary(const Detect& op) {
+std::string Describe(const Detect& op) {
   return absl::StrCat("detect ", op.classes, op.classes == 1 ? " class" : " classes",
                       op.suppress ? " nms" : "");
 }
 
-void AppendVisionKey(const PrepareFrame& op, std::string& key) {
+void AppendFields(const PrepareFrame& op, std::string& key) {
   const auto& [height, width, colour, interpolation, pad_level, scale, bias] = op;
   AppendToKey(key, height, width, colour, interpolation, pad_level, scale, bias);
 }
 
-void AppendVisionKey(const Detect& op, std::string& key) {
+void AppendFields(const Detect& op, std::string& key) {
   AppendToKey(key, op.boxes, op.bins, op.grid_count, op.grids, op.objectness_at, op.scores_at,
               op.class_at, op.keypoints_at, op.classes, op.keypoints, op.keypoint_values,
               op.classes_per_anchor, op.root_score, op.suppress, op.class_agnostic, op.clip,
               op.clip_keypoints, op.max_candidates, op.max_detections);
 }
+
+Traits Declare(const PrepareFrame&) {
+  return {Batching::kImages,
+          ResultRange::kMayGrow,
+          Arrangement::kLikeFirstInput,
+          {{InputRole::kValues}}};
+}
+
+Traits Declare(const Detect&) {
+  return {Batching::kImages, ResultRange::kMayGrow, Arrangement::kLikeFirstInput,
+          Traits::Inputs(2, {InputRole::kValues})};
+}
+
+template <class Primitive>
+constexpr Rules<Primitive> kRules = {.check = Check,
+                                     .traits = Declare,
+                                     .operations = OneForEachElement<Primitive>,
+                                     .describe = Describe,
+                                     .append_key = AppendFields,
+                                     .shift_axes = NoAxisFields<Primitive>};
+
+}  // namespace
+
+const Rules<PrepareFrame>& RulesOf(const PrepareFrame&) { return kRules<PrepareFrame>; }
+const Rules<Detect>& RulesOf(const Detect&) { return kRules<Detect>; }
 
 }  // namespace convlane

@@ -11,11 +11,12 @@ namespace convlane::graph {
 namespace {
 
 // A request's graph is compiled on every call, and is mostly one operation between Transposes.
-struct Census {
-  explicit Census(const Graph& graph) {
+struct NodeCounts {
+  explicit NodeCounts(const Graph& graph) {
     int others = 0;
     for (const Node& node : graph.nodes()) {
-      products += As<Conv>(node.action) || As<MatMul>(node.action);
+      const std::optional<Traits> traits = TraitsOfAction(node.action);
+      products += traits && traits->range == ResultRange::kProduct;
       others += !As<Transpose>(node.action);
       worth_rewriting |= others > 1 || As<MatMul>(node.action);
     }
@@ -45,8 +46,8 @@ absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
                                 const CompileOptions& options) {
   std::optional<Graph> rewritten;
   const auto current = [&]() -> const Graph& { return rewritten ? *rewritten : graph; };
-  const Census census(graph);
-  if (options.rewrites && census.worth_rewriting) {
+  const NodeCounts counts(graph);
+  if (options.rewrites && counts.worth_rewriting) {
     ASSIGN_OR_RETURN(rewritten, RecogniseIdioms(current()));
     ASSIGN_OR_RETURN(rewritten, SinkViews(current()));
     ASSIGN_OR_RETURN(rewritten, Fuse(current()));
@@ -54,7 +55,10 @@ absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
   if (const std::optional<DType> storage = StorageFor(current(), rules, options.precision)) {
     ASSIGN_OR_RETURN(rewritten, AssignPrecision(current(), *storage));
   }
-  if (options.rewrites && rules.channel_slices && census.products > 1) {
+  if (rules.half_storage && counts.products > 0 && HasHalves(current())) {
+    ASSIGN_OR_RETURN(rewritten, ScaleWeights(current()));
+  }
+  if (options.rewrites && rules.channel_slices && counts.products > 1) {
     ASSIGN_OR_RETURN(rewritten, MergeSiblings(current(), rules));
   }
   return Lower(current(), rules);

@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/host/run.h"
+#include "kernels/ops/checks.h"
 #include "kernels/ops/errors.h"
 #include "server/graph/operands.h"
 
@@ -22,12 +23,6 @@ constexpr int64_t kOperationsPerByte = 4;
 constexpr int64_t kWorkPerByte = 4;  // Of the limit on all results.
 // Arithmetic on shapes must be folded, whatever came before it.
 constexpr int64_t kFreeWork = 512;
-
-absl::Status CheckAxis(int axis, const TensorType& type) {
-  if (axis >= 0 && axis < type.rank()) return absl::OkStatus();
-  return Invalid("axis is ", axis, "; the input ", ToString(type.shape()), " has ", type.rank(),
-                 " axes");
-}
 
 int64_t BytesOf(std::span<const TensorType> types) {
   int64_t bytes = 0;

@@ -46,6 +46,12 @@ const T* As(const Action& action) {
   }
 }
 
+// Nothing for a rearrangement.
+inline std::optional<Traits> TraitsOfAction(const Action& action) {
+  const Op* op = As<Op>(action);
+  return op ? std::optional(TraitsOf(*op)) : std::nullopt;
+}
+
 struct Node {
   Action action;
   std::vector<Value> inputs;
@@ -75,8 +81,8 @@ class Graph {
   // Names the nodes added from now on.
   void SetNodeName(std::string name);
 
-  // `result` is as in ResultTypes. An Elementwise's inputs are broadcast by NumPy's rule, as are a
-  // MatMul's batch axes and a Normalize's scale and bias. Weights of any type become FP32.
+  // `result` is as in ResultTypes. Inputs are broadcast as the operation's Batching says. Weights
+  // of any type become FP32.
   absl::StatusOr<Value> Apply(Op op, std::vector<Value> inputs,
                               std::optional<DType> result = std::nullopt);
   absl::StatusOr<std::vector<Value>> ApplyAll(Op op, std::vector<Value> inputs,

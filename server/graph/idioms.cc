@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/graph/activations.h"
+#include "server/graph/attention.h"
 #include "server/graph/passes.h"
 #include "server/graph/rewriter.h"
 #include "server/graph/strides.h"
@@ -117,7 +118,10 @@ Maybe AsSpaceToDepth(Rewriter& rewriter, const Draft& draft) {
 }
 
 Maybe Recognise(Rewriter& rewriter, Draft& draft) {
-  if (draft.as<MatMul>()) return AsConvolution(rewriter, draft);
+  if (draft.as<MatMul>()) {
+    const Maybe attention = AsAttention(rewriter, draft);
+    return attention ? attention : AsConvolution(rewriter, draft);
+  }
   if (draft.as<Concat>()) return AsSpaceToDepth(rewriter, draft);
   const auto* op = draft.as<Elementwise>();
   if (!op) return std::nullopt;

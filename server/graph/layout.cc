@@ -81,16 +81,25 @@ class Placer {
     if (IsView(node)) {
       if (std::optional<View> view = NaturalView(node)) return *std::move(view);
     }
-    if (As<Conv>(node.action)) return PixelLayout(type, rules_);
-    if (placements_[output].wanted) return *placements_[output].wanted;
+    const Arrangement arrangement = ArrangementOf(node);
+    if (arrangement == Arrangement::kPixels) return PixelLayout(type, rules_);
+    const std::optional<View>& wanted = placements_[output].wanted;
+    if (wanted && (arrangement != Arrangement::kRows || wanted->strides.back() == 1))
+      return *wanted;
     const View& first = placements_[node.inputs[0]].natural;
     if (As<Reshape>(node.action)) return ArrangedForReshape(first, type);
     if (As<Concat>(node.action)) return ArrangedLike(LargestInput(node), type);
-    if (As<Elementwise>(node.action)) {
+    if (arrangement == Arrangement::kLikeLargestInput) {
       return ArrangedLike(LargestInput(node).BroadcastTo(type.shape()), type);
     }
-    if (As<MatMul>(node.action) || first.rank() != type.rank()) return View::Dense(type);
-    return ArrangedLike(first, type);
+    const bool follows_input = arrangement != Arrangement::kMatrices &&
+                               arrangement != Arrangement::kRows && first.rank() == type.rank();
+    return follows_input ? ArrangedLike(first, type) : View::Dense(type);
+  }
+
+  static Arrangement ArrangementOf(const Node& node) {
+    const std::optional<Traits> traits = TraitsOfAction(node.action);
+    return traits ? traits->arrangement : Arrangement::kLikeFirstInput;
   }
 
   const View& LargestInput(const Node& node) const {
@@ -108,14 +117,19 @@ class Placer {
   }
 
   bool CanWrite(const Node& node, const View& natural, const View& view) const {
-    if (As<Conv>(node.action)) {
-      if (rules_.channel_slices) return view.Sliced(0, 0, 1).PixelStride().has_value();
-      return ServesLike(natural, view, 1) || ServesLike(View::ChannelsLast(view.type()), view, 1);
-    }
-    if (As<Pool>(node.action) || As<Filter>(node.action)) return ServesLike(natural, view, 1);
-    if (As<MatMul>(node.action)) {
-      const int last = view.rank() - 1;
-      return view.strides[last] == 1 || view.strides[last - 1] == 1;
+    switch (ArrangementOf(node)) {
+      case Arrangement::kPixels:
+        if (rules_.channel_slices) return view.Sliced(0, 0, 1).PixelStride().has_value();
+        return ServesLike(natural, view, 1) || ServesLike(View::ChannelsLast(view.type()), view, 1);
+      case Arrangement::kLikeImage:
+        return ServesLike(natural, view, 1);
+      case Arrangement::kMatrices:
+        return view.strides.back() == 1 || view.strides.end()[-2] == 1;
+      case Arrangement::kRows:
+        return view.strides.back() == 1;
+      case Arrangement::kLikeFirstInput:
+      case Arrangement::kLikeLargestInput:
+        break;
     }
     return !As<Slice>(node.action) && !As<Broadcast>(node.action);
   }
@@ -229,7 +243,8 @@ View PixelLayout(const TensorType& type, const LayoutRules& rules) {
 }
 
 bool ReadsPixels(const Node& node, int index) {
-  return As<Conv>(node.action) && (index == Conv::kX || index == Conv::kResidual);
+  const std::optional<Traits> traits = TraitsOfAction(node.action);
+  return traits && traits->inputs[index].role == InputRole::kPixels;
 }
 
 }  // namespace convlane::graph

@@ -11,10 +11,9 @@ namespace convlane::graph {
 
 absl::StatusOr<std::vector<TensorType>> BroadcastTypes(const Op& op,
                                                        std::vector<TensorType> types) {
-  const bool is_product = std::holds_alternative<MatMul>(op);
-  const bool is_normalize = std::holds_alternative<Normalize>(op);
-  if (!is_product && !is_normalize && !std::holds_alternative<Elementwise>(op)) return types;
-  const int own_axes = is_product ? 2 : 0;
+  const Batching batching = TraitsOf(op).batching;
+  if (batching == Batching::kImages || batching == Batching::kEqualShapes) return types;
+  const int own_axes = batching == Batching::kBroadcastMatrices ? 2 : 0;
   if (std::ranges::any_of(types, [&](const TensorType& type) { return type.rank() < own_axes; })) {
     return types;  // For ResultTypes to refuse.
   }
@@ -31,8 +30,7 @@ absl::StatusOr<std::vector<TensorType>> BroadcastTypes(const Op& op,
           "the shape ", ToString(type.shape()), " does not broadcast with ", ToString(common)));
     }
   }
-  // A Normalize's x keeps its shape.
-  for (size_t i = is_normalize ? 1 : 0; i < types.size(); ++i) {
+  for (size_t i = batching == Batching::kBroadcastToFirst ? 1 : 0; i < types.size(); ++i) {
     Dims shape = common;
     shape.insert(shape.end(), types[i].shape().end() - own_axes, types[i].shape().end());
     ASSIGN_OR_RETURN(types[i], TensorType::Make(types[i].dtype(), std::move(shape)));

@@ -8,7 +8,8 @@
 namespace convlane::graph {
 
 // Replaces what exporters spell out with the primitive that means the same: activations, layer
-// normalisation, Focus as slices, and a product with a constant matrix as a 1x1 convolution.
+// normalisation, attention, Focus as slices, and a product with a constant matrix as a 1x1
+// convolution.
 absl::StatusOr<Graph> RecogniseIdioms(const Graph& graph);
 
 // Moves Transposes and Reshapes after the element-wise operations that follow them, where they
@@ -21,6 +22,9 @@ absl::StatusOr<Graph> Fuse(const Graph& graph);
 
 // Stores floats as `dtype` around convolutions and matrix products, and as FP32 elsewhere.
 absl::StatusOr<Graph> AssignPrecision(const Graph& graph, DType dtype);
+
+// Gives a weight_exponent to each FP16 convolution whose weights FP16 cannot hold as they are.
+absl::StatusOr<Graph> ScaleWeights(const Graph& graph);
 
 // Stacks the weights of convolutions that differ in nothing else, where that needs no Copy.
 absl::StatusOr<Graph> MergeSiblings(const Graph& graph, const LayoutRules& rules);

@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "server/graph/layout.h"
 #include "server/graph/passes.h"
 #include "server/graph/rewriter.h"
 #include "server/graph/uses.h"
@@ -13,29 +11,36 @@ namespace {
 constexpr int64_t kBoxSides = 4;
 constexpr int kMaxViews = 8;  // To look through; with no limit, long chains would be quadratic.
 
-// What lies downstream of a value. A product is a convolution or a matrix product.
+// What lies downstream of a value. A product is what has ResultRange::kProduct.
 struct Future {
   bool reaches_product = false;
-  bool feeds_product = false;  // With no change of type on the way.
-  bool feeds_statistic = false;
+  bool feeds_product = false;    // With no change of type on the way.
+  bool needs_fp32 = false;       // It feeds a statistic, or an input that is read as FP32.
   bool feeds_operation = false;  // If not, it only goes to output ports.
 };
 
-// Whether the result stays near the range of the inputs, as a square or an exponential does not.
-bool StaysInRange(const Node& node) {
-  using enum Function;
-  const auto* op = As<Elementwise>(node.action);
-  if (!op) return As<Interpolate>(node.action) || As<Concat>(node.action);
-  if (op->function == kMul || op->function == kMulAdd) return node.inputs[0] != node.inputs[1];
-  constexpr std::array kTame = {kIdentity, kAbs, kNeg, kErf, kSoftplus, kMish,
-                                kAdd,      kSub, kMax, kMin, kPrelu,    kElu};
-  return std::ranges::count(kTame, op->function) > 0;
+// A concatenation keeps its inputs' values, and views are not asked.
+ResultRange RangeOf(const Action& action) {
+  const std::optional<Traits> traits = TraitsOfAction(action);
+  return traits ? traits->range : ResultRange::kNearInputs;
 }
 
-// The operation's result has the type of its first input.
-bool KeepsType(const Action& action) {
-  return As<Pool>(action) || As<Gather>(action) || As<Reduce>(action) || As<TopK>(action);
+InputRole RoleOf(const Node& node, int input) {
+  const std::optional<Traits> traits = TraitsOfAction(node.action);
+  return traits ? traits->inputs[input].role : InputRole::kValues;
 }
+
+bool IsSquare(const Node& node) {
+  const auto* op = As<Elementwise>(node.action);
+  return op && (op->function == Function::kMul || op->function == Function::kMulAdd) &&
+         node.inputs[0] == node.inputs[1];
+}
+
+bool StaysInRange(const Node& node) {
+  return RangeOf(node.action) == ResultRange::kNearInputs && !IsSquare(node);
+}
+
+bool KeepsType(const Action& action) { return RangeOf(action) == ResultRange::kSameType; }
 
 class Assigner {
  public:
@@ -71,11 +76,12 @@ class Assigner {
 
     if (IsFloat(draft.type.dtype())) draft.type = draft.type.WithDType(StoredAs(rewriter, draft));
     for (int i = 0; i < std::ssize(draft.inputs); ++i) {
+      const InputRole role = RoleOf(node, i);
       if (draft.as<Concat>()) {
         convert(i, draft.type.dtype());
-      } else if (ReadsPixels(node, i) || draft.as<MatMul>()) {
+      } else if (role == InputRole::kPixels || role == InputRole::kMatrix) {
         convert(i, IsProduct(node) ? dtype_ : DType::kFloat32);
-      } else if (rewriter.constant(draft.inputs[i])) {
+      } else if (role == InputRole::kExact || rewriter.constant(draft.inputs[i])) {
         convert(i, DType::kFloat32);
       }
     }
@@ -91,7 +97,7 @@ class Assigner {
   // Two kinds of convolution only decode boxes: a last one that mixes a few coordinates, and one
   // that takes the expected value of a softmax.
   bool IsProduct(const Node& node) const {
-    if (!As<Conv>(node.action)) return As<MatMul>(node.action);
+    if (!As<Conv>(node.action)) return RangeOf(node.action) == ResultRange::kProduct;
     const TensorType& weights = graph_.type(node.inputs[Conv::kWeights]);
     if (weights.dim(1) <= kBoxSides && weights.elements() <= kBoxSides * kBoxSides) {
       return futures_[node.outputs[0]].reaches_product;
@@ -121,11 +127,12 @@ class Assigner {
     const bool is_statistic = IsStatistic(node);
     const bool passes_type =
         !is_op || IsFloatConversion(node) || (KeepsType(node.action) && !is_statistic);
-    for (const Value input : node.inputs) {
-      Future& future = futures_[input];
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      Future& future = futures_[node.inputs[i]];
+      const bool is_exact = RoleOf(node, i) == InputRole::kExact;
       future.reaches_product |= is_product || result.reaches_product;
-      future.feeds_product |= is_product || (passes_type && result.feeds_product);
-      future.feeds_statistic |= is_statistic || (passes_type && result.feeds_statistic);
+      future.feeds_product |= (is_product && !is_exact) || (passes_type && result.feeds_product);
+      future.needs_fp32 |= is_statistic || is_exact || (passes_type && result.needs_fp32);
       future.feeds_operation |= is_op || result.feeds_operation;
     }
   }
@@ -134,7 +141,7 @@ class Assigner {
     const Future& future = futures_[draft.source.outputs[0]];
     if (!future.feeds_operation) return draft.type.dtype();
     if (future.feeds_product) return dtype_;
-    if (!future.reaches_product || future.feeds_statistic) return DType::kFloat32;
+    if (!future.reaches_product || future.needs_fp32) return DType::kFloat32;
     if (IsProduct(draft.source)) return dtype_;
     const bool reads_dtype = std::ranges::all_of(draft.inputs, [&](Value input) {
       return rewriter.constant(input) || rewriter.type(input).dtype() == dtype_;

@@ -13,20 +13,21 @@ namespace {
 using graph::As;
 using graph::Graph;
 
-// These take any number of images along axis 0 of their first input; the rest are constants.
-bool TakesImages(const graph::Action& action) {
-  return As<Conv>(action) || As<Pool>(action) || As<Interpolate>(action);
+bool HasBatching(const graph::Action& action, Batching batching) {
+  const std::optional<Traits> traits = graph::TraitsOfAction(action);
+  return traits && traits->batching == batching;
 }
 
-// Calls `visit` with each number in `action` that names an axis it works along.
-template <class Visitor>
-void VisitAxes(graph::Action& action, Visitor visit) {
-  const auto visit_fields = [&](auto& each) {
-    if constexpr (requires { each.axis; }) visit(each.axis);
-    if constexpr (requires { each.axes; }) std::ranges::for_each(each.axes, visit);
-  };
-  std::visit(visit_fields, action);
-  if (Op* op = std::get_if<Op>(&action)) std::visit(visit_fields, *op);
+// The same action on inputs that have gained a first axis.
+graph::Action Stacked(graph::Action action) {
+  if (Op* op = std::get_if<Op>(&action)) return OnNewFirstAxis(std::move(*op));
+  if (auto* slice = std::get_if<graph::Slice>(&action)) ++slice->axis;
+  if (auto* concat = std::get_if<graph::Concat>(&action)) ++concat->axis;
+  if (auto* transpose = std::get_if<graph::Transpose>(&action)) {
+    for (int64_t& axis : transpose->order) ++axis;
+    transpose->order.insert(transpose->order.begin(), 0);
+  }
+  return action;
 }
 
 class Batcher {
@@ -88,7 +89,7 @@ class Batcher {
     if (std::ranges::none_of(node.inputs, [&](Value x) { return twins_[x].varies; })) {
       return Form::kShared;
     }
-    if (TakesImages(node.action)) return Form::kMerged;
+    if (HasBatching(node.action, Batching::kImages)) return Form::kMerged;
     const TensorType& result = single_.type(node.outputs[0]);
     const auto* transpose = As<graph::Transpose>(node.action);
     bool merges =
@@ -105,7 +106,8 @@ class Batcher {
     const Form form = FormOf(node);
     const TensorType& result = single_.type(node.outputs[0]);
     // The others broadcast their inputs themselves.
-    const bool needs_every_frame = As<graph::Concat>(node.action) || As<Gather>(node.action);
+    const bool needs_every_frame =
+        As<graph::Concat>(node.action) || HasBatching(node.action, Batching::kEqualShapes);
     std::vector<Value> inputs;
     for (const Value x : node.inputs) {
       if (As<graph::Reshape>(node.action) || (!twins_[x].varies && !needs_every_frame)) {
@@ -117,14 +119,7 @@ class Batcher {
       ASSIGN_OR_RETURN(inputs.emplace_back(), InForm(x, form, shape));
     }
 
-    graph::Action action = node.action;
-    if (form == Form::kStacked) {
-      VisitAxes(action, [](auto& axis) { ++axis; });
-      if (auto* transpose = std::get_if<graph::Transpose>(&action)) {
-        for (int64_t& axis : transpose->order) ++axis;
-        transpose->order.insert(transpose->order.begin(), 0);
-      }
-    }
+    const graph::Action action = form == Form::kStacked ? Stacked(node.action) : node.action;
     std::vector<Value> outputs;
     if (const Op* op = As<Op>(action)) {
       ASSIGN_OR_RETURN(outputs, builder_.graph().ApplyAll(*op, inputs, result.dtype()));
@@ -159,12 +154,13 @@ class Batcher {
 
 }  // namespace
 
-bool WorksAlong(graph::Action action, size_t input, int axis, int rank) {
-  if (TakesImages(action)) return axis > 0;
-  if (As<MatMul>(action)) return axis == (input == 0 ? rank - 1 : rank - 2);
-  bool named = false;
-  VisitAxes(action, [&](int64_t each) { named = named || each == axis; });
-  return named;
+bool WorksAlong(const graph::Action& action, size_t input, int axis, int rank) {
+  if (const auto* slice = As<graph::Slice>(action)) return axis == slice->axis;
+  if (const auto* concat = As<graph::Concat>(action)) return axis == concat->axis;
+  const std::optional<Traits> traits = graph::TraitsOfAction(action);
+  if (!traits) return false;
+  if (traits->batching == Batching::kImages) return axis > 0;
+  return traits->inputs[input].axes.Has(axis, rank);
 }
 
 absl::StatusOr<std::vector<Value>> AddBatched(const Graph& single, int64_t frames, Graph& graph,

@@ -22,6 +22,6 @@ absl::StatusOr<std::vector<graph::Value>> AddBatched(const graph::Graph& single,
 
 // Whether a node combines, picks or moves the elements along `axis` of its input number `input`.
 // Axes are counted as those of its output, which has `rank`.
-bool WorksAlong(graph::Action action, size_t input, int axis, int rank);
+bool WorksAlong(const graph::Action& action, size_t input, int axis, int rank);
 
 }  // namespace convlane::onnx

@@ -105,6 +105,14 @@ Cost CostOf(const MatMul&, const Step& step) {
   return {2 * matrices * Padded(rows, 64) * Padded(columns, 64) * Padded(depth, 64), depth / 16};
 }
 
+Cost CostOf(const Attention&, const Step& step) {
+  const double queries = Size(step.output(), -2);
+  const double heads = Elements(step.output()) / queries / Size(step.output(), -1);
+  const double keys = Padded(Size(step.input(Attention::kKeys), -2), 64);
+  const double size = Padded(std::max(Size(step.input(), -1), Size(step.output(), -1)), 32);
+  return {4 * heads * Padded(queries, 64) * keys * size, keys};
+}
+
 // A block takes 2,048 values a round, from as many as 32 lines.
 Cost TeamCost(const Lines& lines, double passes) {
   return {0, passes * lines.length * std::min(lines.count, 32.0) / 2048};
@@ -218,6 +226,12 @@ Cost CostOf(const MatMul&, const Step& step) {
   return {rows * Padded(columns, 16) * Size(step.input(), -1) * kProductNanos +
               rows / Size(step.output(), -2) * 200,
           Elements(step.output()) / 1024};
+}
+
+Cost CostOf(const Attention&, const Step& step) {
+  const double queries = Elements(step.output()) / Size(step.output(), -1);
+  const double sizes = Size(step.input(), -1) + Size(step.output(), -1);
+  return {queries * Size(step.input(Attention::kKeys), -2) * (sizes * kProductNanos + 2), queries};
 }
 
 Cost LineCost(const Lines& lines, double nanos_each) {

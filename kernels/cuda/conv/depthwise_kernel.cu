@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/conv/depthwise_kernel.h"
 #include "kernels/cuda/conv/elements.cuh"
-#include "kernels/cuda/conv/kernel_table.cuh"
+#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/ptx.cuh"
 
 namespace convlane::cuda::conv {

@@ -150,7 +150,8 @@ class WarpTile {
         }
         if constexpr (kEnding == Ending::kAddThenClip || kEnding == Ending::kSiluThenAdd) {
           const float2 added = UnpackHalves(residual[pair]);
-          x += added.x, y += added.y;
+          const float scale = kEnding == Ending::kAddThenClip ? epilogue_.scale : 1;
+          x = x * scale + added.x, y = y * scale + added.y;
         }
         __half2 result = __floats2half2_rn(x, y);
         // Rounding keeps order, so clipping can follow it, two values at a time.
@@ -209,6 +210,8 @@ class WarpTile {
     const auto add_residual = [&] {
       epilogue_.residual.is_half ? add_residual_of(__half{}) : add_residual_of(float{});
     };
+#pragma unroll
+    for (float& x : values) x *= epilogue_.scale;
     if (epilogue_.residual_before) add_residual();
     if (kFromHalf && epilogue_.activation.kind == Activation::Kind::kSigmoid) {
       // Errs by far less than the FP16 input does. Detectors end with it, on many values.

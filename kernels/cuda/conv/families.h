@@ -15,10 +15,6 @@
 
 namespace convlane::cuda::conv {
 
-inline bool HasWgmma(const Target& target) {
-  return target.conv_path == ConvPath::kWgmma && target.capability == 90;
-}
-
 // Packed constants, and the kernels that read them, the expected fastest first.
 struct Choices {
   std::vector<Packing> packings;

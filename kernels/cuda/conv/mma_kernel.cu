@@ -9,8 +9,8 @@
 #include <array>
 
 #include "kernels/cuda/conv/epilogue.cuh"
-#include "kernels/cuda/conv/kernel_table.cuh"
 #include "kernels/cuda/conv/mma_kernel.h"
+#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/ptx.cuh"
 
 namespace convlane::cuda::conv {

@@ -106,6 +106,7 @@ struct Epilogue {
   PixelRows residual;
   const float* bias = nullptr;  // See BiasOfRow.
   Activation activation;        // No activation and ReLU are given as clips.
+  float scale = 1;  // Of the sums, bias included. Only kAddThenClip and the slow endings take one.
   bool residual_before = false;
   bool residual_after = false;
   Ending ending = Ending::kScattered;

@@ -1,6 +1,7 @@
 #include "kernels/cuda/conv/problem.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 #include <variant>
@@ -48,6 +49,7 @@ Ending EndingInHalf(const Epilogue& epilogue) {
   using enum Activation::Kind;
   const Activation::Kind kind = epilogue.activation.kind;
   if (epilogue.residual_before) return kind == kClip ? Ending::kAddThenClip : Ending::kVectors;
+  if (epilogue.scale != 1) return Ending::kVectors;
   if (epilogue.residual_after) return kind == kSilu ? Ending::kSiluThenAdd : Ending::kVectors;
   if (kind == kClip) return Ending::kClip;
   if (kind == kSilu) return Ending::kSilu;
@@ -64,6 +66,7 @@ Problem::Problem(const Step& step)
       weights(step.input(Conv::kWeights).buffer),
       bias(step.input(Conv::kBias).buffer) {
   if (op.residual != Conv::Residual::kNone) residual = step.input(Conv::kResidual);
+  if (!is_half()) op.weight_exponent = 0;
 }
 
 Geometry Problem::geometry() const {
@@ -135,6 +138,7 @@ Sections SideBySideSections(const Problem& problem) {
 Epilogue EpilogueOf(const Problem& problem, const Sections& sections) {
   Epilogue epilogue{.output = PixelRowsOf(problem.output.view),
                     .activation = AsClipIfPossible(problem.op.activation),
+                    .scale = std::ldexp(1.0F, -problem.op.weight_exponent),
                     .residual_before = problem.op.residual == Conv::Residual::kBeforeActivation,
                     .residual_after = problem.op.residual == Conv::Residual::kAfterActivation};
   if (problem.op.activation.kind == Activation::Kind::kNone && epilogue.residual_after) {

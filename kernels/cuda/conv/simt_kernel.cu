@@ -6,8 +6,8 @@
 #include <array>
 
 #include "kernels/cuda/conv/elements.cuh"
-#include "kernels/cuda/conv/kernel_table.cuh"
 #include "kernels/cuda/conv/simt_kernel.h"
+#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/ptx.cuh"
 
 namespace convlane::cuda::conv {

@@ -51,9 +51,9 @@ std::vector<int64_t> TermOffsets(const WeightLayout& layout) {
   return offsets;
 }
 
-// Writes the weights, and adds to the bias.
-void Pack(const WeightLayout& layout, int groups, int first_channel, const Tensor& weights,
-          const Tensor& bias, std::span<std::byte> packed) {
+// Writes the weights, and adds to the bias. `gain` is 1 but for FP16.
+void Pack(const WeightLayout& layout, int groups, int first_channel, float gain,
+          const Tensor& weights, const Tensor& bias, std::span<std::byte> packed) {
   const Sections& sections = layout.sections;
   const std::vector<int64_t> offsets = TermOffsets(layout);
   const int64_t group_in_channels = weights.shape()[1];
@@ -65,7 +65,7 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, const Tenso
   for (int channel = 0; channel < sections.all_out_channels; ++channel) {
     int64_t row = int64_t{channel / sections.out_channels} * sections.packed_rows +
                   channel % sections.out_channels;
-    const float channel_bias = bias.values<float>()[channel];
+    const float channel_bias = bias.values<float>()[channel] * gain;
     if (layout.kind == WeightLayout::Kind::kFloat) {
       biases[row] += channel_bias;
     } else {
@@ -80,7 +80,7 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, const Tenso
     float* floats = reinterpret_cast<float*>(matrix) + row * layout.step_elements;
     for (int64_t i = 0; i < terms; ++i) {
       if (layout.kind == WeightLayout::Kind::kHalf) {
-        halves[to[i]] = static_cast<Half>(from[i]);
+        halves[to[i]] = static_cast<Half>(from[i] * gain);
       } else if (layout.planes() == 1) {
         floats[to[i]] = from[i];
       } else {
@@ -116,13 +116,14 @@ WeightLayout FloatLayout(const Problem& problem, const Sections& sections) {
 
 Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
   const Sections& sections = layout.sections;
+  const int exponent = layout.kind == WeightLayout::Kind::kHalf ? problem.op.weight_exponent : 0;
   Packing packing{
       .format = absl::StrCat(
           "cuda conv ",
           absl::StrJoin({static_cast<int>(layout.kind), problem.groups(), sections.in_channels,
                          sections.out_channels, sections.packed_rows, layout.slab_channels,
                          layout.step_elements, layout.first_channel, layout.first_shortcut_channel,
-                         static_cast<int>(layout.follows_product)},
+                         static_cast<int>(layout.follows_product), exponent},
                         " ")),
       .constants = {problem.weights, problem.bias},
       .bytes =
@@ -131,12 +132,12 @@ Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
     packing.constants.insert(packing.constants.end(),
                              {problem.shortcut->weights, problem.shortcut->bias});
   }
-  packing.pack = [layout, groups = problem.groups()](std::span<const Tensor> constants,
-                                                     std::span<std::byte> packed) {
+  packing.pack = [layout, groups = problem.groups(), gain = std::ldexp(1.0F, exponent)](
+                     std::span<const Tensor> constants, std::span<std::byte> packed) {
     std::ranges::fill(packed, std::byte{0});
-    Pack(layout, groups, layout.first_channel, constants[0], constants[1], packed);
+    Pack(layout, groups, layout.first_channel, gain, constants[0], constants[1], packed);
     if (constants.size() > 2) {
-      Pack(layout, groups, layout.first_shortcut_channel, constants[2], constants[3], packed);
+      Pack(layout, groups, layout.first_shortcut_channel, gain, constants[2], constants[3], packed);
     }
     return absl::OkStatus();
   };

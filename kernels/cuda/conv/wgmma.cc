@@ -4,9 +4,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/conv/families.h"
-#include "kernels/cuda/conv/tensor_map.h"
 #include "kernels/cuda/conv/wgmma_schedule.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/tensor_map.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda::conv {
@@ -134,6 +134,7 @@ const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut) {
   if (!problem.IsPointwise() || !shortcut.IsPointwise()) return "they are not both pointwise";
   if (problem.spatial_axes() != 2) return "they are not 2-D";
   if (problem.is_half() != shortcut.is_half()) return "their inputs differ in type";
+  if (problem.op.weight_exponent != shortcut.op.weight_exponent) return "their scales differ";
   if (PossibleLoads(problem) != std::vector{Load::kRows}) return "the first input is not a matrix";
   if (shortcut.residual || shortcut.op.activation.kind != Activation::Kind::kNone) {
     return "the shortcut does more than a product";

@@ -1,8 +1,8 @@
 // The Hopper kernel for each tile and ending.
 #include <array>
 
-#include "kernels/cuda/conv/kernel_table.cuh"
 #include "kernels/cuda/conv/wgmma_kernel.cuh"
+#include "kernels/cuda/kernel_table.cuh"
 
 namespace convlane::cuda::conv {
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/conv/params.h"
+#include "kernels/cuda/swizzle.h"
 
 namespace convlane::cuda::conv {
 
@@ -24,12 +25,6 @@ struct Burst {
 inline constexpr Burst kBursts[] = {{1, 128}, {1, 32},  {3, 32},  {9, 32},  {1, 64},  {3, 64},
                                     {9, 64},  {5, 128}, {3, 128}, {2, 128}, {4, 128}, {9, 128}};
 inline constexpr int kBurstCount = sizeof(kBursts) / sizeof(Burst);
-
-// The upper word of a descriptor, for swizzled rows in groups of 8.
-constexpr uint32_t DescriptorLayout(int row_bytes, int group_pitch) {
-  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  return swizzle << 30 | group_pitch >> 4;
-}
 
 // What one computing warpgroup holds.
 struct WgmmaTile {

@@ -1,8 +1,8 @@
 // The Hopper kernel with a tail, in a file of its own so that the two compile side by side.
 #include <array>
 
-#include "kernels/cuda/conv/kernel_table.cuh"
 #include "kernels/cuda/conv/wgmma_kernel.cuh"
+#include "kernels/cuda/kernel_table.cuh"
 
 namespace convlane::cuda::conv {
 

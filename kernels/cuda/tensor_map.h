@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace convlane::cuda::conv {
+namespace convlane::cuda {
 
 struct TensorMapSpec {
   // An axis beyond the innermost.
@@ -31,4 +31,4 @@ struct TensorMapSpec {
 // Elements beyond the tensor read as zero.
 absl::StatusOr<CUtensorMap> EncodeTensorMap(const TensorMapSpec& spec, const void* address);
 
-}  // namespace convlane::cuda::conv
+}  // namespace convlane::cuda

@@ -1,4 +1,4 @@
-#include "kernels/cuda/conv/tensor_map.h"
+#include "kernels/cuda/tensor_map.h"
 
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
@@ -10,7 +10,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/ops/arithmetic.h"
 
-namespace convlane::cuda::conv {
+namespace convlane::cuda {
 namespace {
 
 // Looked up at run time, so that programs start where there is no driver to link with.
@@ -87,4 +87,4 @@ absl::StatusOr<CUtensorMap> EncodeTensorMap(const TensorMapSpec& spec, const voi
   return map;
 }
 
-}  // namespace convlane::cuda::conv
+}  // namespace convlane::cuda

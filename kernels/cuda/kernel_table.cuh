@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <utility>
 
-namespace convlane::cuda::conv {
+namespace convlane::cuda {
 
 // Returns `kernel_of(std::integral_constant<int, index>())`.
 template <size_t kRows, class KernelOf>
@@ -15,4 +15,4 @@ auto KernelInRow(int index, KernelOf kernel_of) {
   }(std::make_integer_sequence<int, kRows>());
 }
 
-}  // namespace convlane::cuda::conv
+}  // namespace convlane::cuda
