@@ -30,8 +30,10 @@ absl::Status Run(const std::string& path) {
   }
   convlane::graph::Graph graph;
   ASSIGN_OR_RETURN(const auto pooled, graph.Apply(pool, {graph.AddInput("frame", type)}));
-  ASSIGN_OR_RETURN(const auto outputs, model.AddTo(graph, {&pooled, 1}));
+  std::vector<convlane::onnx::Check> checks;  // Such as for an index that is out of range.
+  ASSIGN_OR_RETURN(const auto outputs, model.AddTo(graph, {&pooled, 1}, &checks));
   graph.AddOutput("result", outputs[0]);
+  convlane::onnx::AddCheckOutputs(graph, checks);
 
   // Build a plan once, and run it for every frame.
   convlane::engine::Backends backends;
@@ -43,6 +45,9 @@ absl::Status Run(const std::string& path) {
   std::ranges::fill(frame.mutable_values<float>(), 0.0F);
   frame.mutable_values<float>()[0] = 256;
   ASSIGN_OR_RETURN(const std::vector<Tensor> results, plan->Run({&frame, 1}));
+  for (size_t i = 0; i < results.size(); ++i) {
+    RETURN_IF_ERROR(convlane::onnx::OutcomeOfCheck(plan->outputs()[i].name, results[i]));
+  }
   for (const float value : results[0].ToFloats()) std::cout << value << '\n';
   return absl::OkStatus();
 }

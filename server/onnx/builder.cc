@@ -224,15 +224,11 @@ Result Builder::Take(const Result& data, int axis, const Result& indices) {
   ASSIGN_OR_RETURN(const Value x, data);
   RETURN_IF_ERROR(indices.status());
   const Dims to = Joined({Part(shape(x), 0, axis), shape(*indices), Part(shape(x), axis + 1)});
-  if (IsFloat(dtype(*indices))) return Invalid("the indices are floats; they must be integers");
   if (constant(*indices) == nullptr) return Reshape(GatherAlong(x, axis, indices), to);
   RETURN_IF_ERROR(tables_->Spend(TableBudget::kPlainEntry * elements(*indices)));
   std::vector<int64_t> known = constant(*indices)->ToInts();
   const int64_t size = dim(x, axis);
   for (int64_t& index : known) {
-    if (index < -size || index >= size) {
-      return Invalid("an index is ", index, "; the axis has ", size, " elements");
-    }
     if (index < 0) index += size;
   }
   return Reshape(Take(x, axis, std::span<const int64_t>(known)), to);

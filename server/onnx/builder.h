@@ -69,7 +69,8 @@ class Builder {
   Result Transpose(const Result& x, const Dims& order);
   Result Slice(const Result& x, int axis, int64_t start, int64_t count, int64_t step = 1);
   Result Concat(const std::vector<Result>& parts, int axis);
-  // `data` with `axis` replaced by the axes of `indices`, as NumPy's take.
+  // `data` with `axis` replaced by the axes of `indices`, as NumPy's take. The caller has required
+  // them to be in range.
   Result Take(const Result& data, int axis, const Result& indices);
   // The same for known indices, each within the axis. A few even runs of them become slices.
   Result Take(const Result& x, int axis, std::span<const int64_t> indices);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/operator.h"
+#include "server/onnx/stand_ins.h"
 
 namespace convlane::onnx {
 namespace {
@@ -138,53 +139,77 @@ class SupportReport {
 class Lowering {
  public:
   Lowering(graph::Graph& graph, int opset)
-      : graph_(graph), opset_(opset), first_value_(graph.value_count()) {}
+      : graph_(graph),
+        opset_(opset),
+        first_value_(graph.value_count()),
+        guards_(graph),
+        stand_ins_(graph, tables_, guards_) {}
 
-  void Define(const std::string& name, Value value) { values_[name] = value; }
+  Guards& guards() { return guards_; }
+  StandIns& stand_ins() { return stand_ins_; }
+  void Define(const std::string& name, Operand operand) { values_[name] = std::move(operand); }
 
-  absl::StatusOr<std::vector<Value>> Add(const Body& body) {
+  absl::StatusOr<Operands> Add(const Body& body) {
     for (const std::string& name : body.free_names) {
       if (!values_.contains(name)) return Invalid("nothing defines the value ", Quoted(name));
     }
-    for (const auto& [name, tensor] : body.initializers) Define(name, graph_.AddConstant(*tensor));
-    for (const Node& node : body.nodes) {
-      const absl::Status status = Add(node);
-      if (status.ok()) continue;
-      return About(absl::StrCat(node.op, " (node ", Quoted(node.name), ")"), status);
+    for (const auto& [name, tensor] : body.initializers) {
+      Define(name, StandIns::Stored(graph_.AddConstant(*tensor), body.initializer_types.at(name)));
     }
-    std::vector<Value> outputs;
-    for (const std::string& name : body.outputs) outputs.push_back(values_.at(name));
+    for (const Node& node : body.nodes) {
+      const std::string subject = absl::StrCat(node.op, " (node ", Quoted(node.name), ")");
+      guards_.SetSubject(subject);
+      RETURN_IF_ERROR(About(subject, Add(node)));
+    }
+    Operands outputs;
+    for (const std::string& name : body.outputs) outputs.emplace_back(values_.at(name));
     return outputs;
   }
 
  private:
   absl::Status Add(const Node& node) {
     const Operator& row = *FindOperator(node.op);
-    std::vector<std::optional<Value>> inputs(node.inputs.size());
+    Operands inputs(node.inputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (node.inputs[index].empty()) continue;
       inputs[index] = values_.at(node.inputs[index]);
-      if (const absl::Status fits = CheckRole(RoleOf(row, index), *inputs[index]); !fits.ok()) {
+      if (const absl::Status fits = CheckRole(RoleOf(row, index), inputs[index]->value);
+          !fits.ok()) {
         return {fits.code(), absl::StrCat("input ", index, ", ", Quoted(node.inputs[index]), ", ",
                                           fits.message())};
       }
     }
 
     graph_.SetNodeName(node.name);
-    Call call(graph_, tables_, node, opset_, std::move(inputs));
-    if (&row == &kIf) {
-      RETURN_IF_ERROR(AddBranch(call));
-    } else {
-      ASSIGN_OR_RETURN(const Value first, row.lower(call));
-      call.SetOutput(0, first);
-    }
-    for (int index = 0; index < call.output_count(); ++index) {
-      if (!call.wants(index)) continue;
-      if (index >= std::ssize(call.outputs())) return Invalid("it has no output ", index);
-      ASSIGN_OR_RETURN(values_[node.outputs[index]], call.outputs()[index]);
+    const auto as_is = [&](const Operands& operands) { return AddAsIs(row, node, operands); };
+    ASSIGN_OR_RETURN(const Operands outputs, &row == &kIf ? AddBranch(CallOf(node, inputs))
+                                                          : stand_ins_.Lower(node, inputs, as_is));
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      if (node.outputs[index].empty()) continue;
+      if (index >= outputs.size() || !outputs[index]) return Invalid("it has no output ", index);
+      Define(node.outputs[index], *outputs[index]);
     }
     if (graph_.value_count() - first_value_ <= kMaxValues) return absl::OkStatus();
     return Invalid("by here, the model has more tensors than the limit, ", kMaxValues);
+  }
+
+  Call CallOf(const Node& node, const Operands& inputs) {
+    std::vector<std::optional<Value>> values;
+    for (const auto& input : inputs)
+      values.push_back(input ? std::optional(input->value) : std::nullopt);
+    return {graph_, tables_, guards_, node, opset_, std::move(values)};
+  }
+
+  absl::StatusOr<Operands> AddAsIs(const Operator& row, const Node& node, const Operands& inputs) {
+    Call call = CallOf(node, inputs);
+    ASSIGN_OR_RETURN(const Value first, row.lower(call));
+    call.SetOutput(0, first);
+    Operands outputs(call.outputs().size());
+    for (int index = 0; index < std::ssize(outputs); ++index) {
+      if (!call.wants(index)) continue;
+      ASSIGN_OR_RETURN(outputs[index].emplace().value, call.outputs()[index]);
+    }
+    return outputs;
   }
 
   absl::Status CheckRole(char role, Value input) const {
@@ -196,30 +221,31 @@ class Lowering {
     return Invalid("has ", elements, " elements; the limit is ", kMaxListLength);
   }
 
-  absl::Status AddBranch(Call& call) {
+  absl::StatusOr<Operands> AddBranch(const Call& call) {
     const Dims condition = call.InputInts(0);
     if (condition.size() != 1) return Invalid("the condition must be one value");
     const auto* branch = call.Find<Branch>(condition[0] != 0 ? "then_branch" : "else_branch");
     if (branch == nullptr) return Invalid("a branch is missing");
     // A branch's names end with it, and may hide others until then.
-    std::vector<std::pair<std::string, Value>> hidden;
+    std::vector<std::pair<std::string, Operand>> hidden;
     const auto keep = [&](const std::string& name) {
       if (const auto found = values_.find(name); found != values_.end())
         hidden.emplace_back(*found);
     };
     for (const auto& [name, tensor] : (*branch)->initializers) keep(name);
     for (const Node& node : (*branch)->nodes) std::ranges::for_each(node.outputs, keep);
-    ASSIGN_OR_RETURN(const std::vector<Value> outputs, Add(**branch));
-    for (const auto& [name, value] : hidden) Define(name, value);
-    for (int index = 0; index < std::ssize(outputs); ++index) call.SetOutput(index, outputs[index]);
-    return absl::OkStatus();
+    ASSIGN_OR_RETURN(Operands outputs, Add(**branch));
+    for (const auto& [name, operand] : hidden) Define(name, operand);
+    return outputs;
   }
 
   graph::Graph& graph_;
   int opset_;
   int first_value_;
   TableBudget tables_;
-  std::unordered_map<std::string, Value> values_;
+  Guards guards_;
+  StandIns stand_ins_;
+  std::unordered_map<std::string, Operand> values_;
 };
 
 void AddNeededConstants(const Body& body, std::set<std::string>& needed) {
@@ -252,14 +278,24 @@ std::set<std::string> NeededConstants(const Source& source) {
 }
 
 absl::StatusOr<std::vector<Value>> Lower(const Source& source, graph::Graph& graph,
-                                         std::span<const Value> inputs) {
+                                         std::span<const Value> inputs,
+                                         std::vector<Check>* checks) {
   Lowering lowering(graph, source.opset);
   for (size_t index = 0; index < inputs.size(); ++index) {
     const TensorType type = graph.type(inputs[index]);
     lowering.Define(source.inputs[index].name,
-                    type.elements() == 0 ? graph.AddConstant(Tensor(type)) : inputs[index]);
+                    {type.elements() == 0 ? graph.AddConstant(Tensor(type)) : inputs[index]});
   }
-  ASSIGN_OR_RETURN(std::vector<Value> outputs, lowering.Add(source.body));
+  ASSIGN_OR_RETURN(const Operands operands, lowering.Add(source.body));
+  std::vector<Value> outputs;
+  for (const std::optional<Operand>& operand : operands) {
+    // An output whose type the file does not state may be a DOUBLE.
+    ASSIGN_OR_RETURN(const Operand plain, lowering.stand_ins().Rounded(*operand));
+    outputs.push_back(plain.value);
+  }
+  if (checks != nullptr) {
+    ASSIGN_OR_RETURN(*checks, lowering.guards().AddChecks());
+  }
   // Constants and stand-in inputs may have changed a float's width on the way.
   Builder builder(graph);
   for (size_t index = 0; index < outputs.size(); ++index) {

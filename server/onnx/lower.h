@@ -20,7 +20,9 @@ absl::Status CheckSupport(const Source& source);
 std::set<std::string> NeededConstants(const Source& source);
 
 // Adds the nodes to `graph`, for one value for each of source.inputs, and returns the outputs.
+// Without `checks`, it adds none.
 absl::StatusOr<std::vector<graph::Value>> Lower(const Source& source, graph::Graph& graph,
-                                                std::span<const graph::Value> inputs);
+                                                std::span<const graph::Value> inputs,
+                                                std::vector<Check>* checks);
 
 }  // namespace convlane::onnx

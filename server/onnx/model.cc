@@ -28,15 +28,17 @@ std::string Describe(const Port& port) {
   return absl::StrCat(ToString(port.dtype), " [", absl::StrJoin(port.shape, ", ", size), "]");
 }
 
-// The model alone, in a graph of its own.
-absl::StatusOr<Graph> Alone(const Source& source, std::span<const TensorType> types) {
+// The model alone, in a graph of its own. Any `checks` are its last outputs.
+absl::StatusOr<Graph> Alone(const Source& source, std::span<const TensorType> types,
+                            std::vector<Check>* checks = nullptr) {
   Graph graph;
   std::vector<Value> inputs;
   for (size_t i = 0; i < types.size(); ++i) {
     inputs.push_back(graph.AddInput(source.inputs[i].name, types[i]));
   }
-  ASSIGN_OR_RETURN(const std::vector<Value> outputs, Lower(source, graph, inputs));
+  ASSIGN_OR_RETURN(const std::vector<Value> outputs, Lower(source, graph, inputs, checks));
   for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(source.outputs[i].name, outputs[i]);
+  if (checks != nullptr) AddCheckOutputs(graph, *checks);
   return graph;
 }
 
@@ -100,6 +102,27 @@ absl::StatusOr<Model> Model::Load(const std::filesystem::path& path,
                                   const FileObserver& before_reading) {
   ASSIGN_OR_RETURN(Source source, ReadSource(path, before_reading));
   RETURN_IF_ERROR(CheckSupport(source));
+  return Of(std::move(source));
+}
+
+absl::StatusOr<Model> Model::WithOptionalInputs(std::span<const std::string> names) const {
+  std::optional<Source> changed;
+  for (Port port : source_->listed_initializers) {
+    if (std::ranges::count(names, port.name) == 0) continue;
+    if (!changed) changed = *source_;
+    const auto initializer = changed->body.initializers.extract(port.name);
+    if (!initializer) continue;  // No output needs it.
+    port.default_value = *initializer.mapped();
+    if (port.default_value->dtype() != port.dtype) {
+      return Invalid("the input ", Quoted(port.name), " and its initializer differ in type");
+    }
+    changed->body.free_names.push_back(port.name);
+    changed->inputs.push_back(std::move(port));
+  }
+  return changed ? Of(*std::move(changed)) : *this;
+}
+
+absl::StatusOr<Model> Model::Of(Source source) {
   Model model;
   model.inputs_ = source.inputs;
   model.outputs_ = source.outputs;
@@ -188,9 +211,10 @@ absl::StatusOr<int64_t> Model::CheckInputs(const Graph& graph,
   return frames;
 }
 
-absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Value> inputs) const {
+absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Value> inputs,
+                                                std::vector<Check>* checks) const {
   ASSIGN_OR_RETURN(const int64_t frames, CheckInputs(graph, inputs));
-  if (frames == 1) return Lower(*source_, graph, inputs);
+  if (frames == 1) return Lower(*source_, graph, inputs, checks);
   if (frames == 0) return Invalid("the batch is empty");
   std::vector<TensorType> types;
   std::vector<TensorType> single_types;
@@ -198,14 +222,20 @@ absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Va
     types.push_back(graph.type(input));
     single_types.push_back(View::Dense(types.back()).Sliced(0, 0, 1).type());
   }
-  ASSIGN_OR_RETURN(const Graph single, Alone(*source_, single_types));
   if (inputs_[0].shape[0] == kDynamic) {
     // No trial speaks for a size that it did not try.
     if (const absl::StatusOr<Graph> batch = Alone(*source_, types); batch.ok()) {
-      RETURN_IF_ERROR(CheckFramesApart(single, *batch, frames));
+      ASSIGN_OR_RETURN(const Graph unchecked, Alone(*source_, single_types));
+      RETURN_IF_ERROR(CheckFramesApart(unchecked, *batch, frames));
     }
   }
-  return AddBatched(single, frames, graph, inputs);
+  ASSIGN_OR_RETURN(const Graph single, Alone(*source_, single_types, checks));
+  ASSIGN_OR_RETURN(std::vector<Value> outputs, AddBatched(single, frames, graph, inputs));
+  for (size_t i = outputs_.size(); i < outputs.size(); ++i) {
+    (*checks)[i - outputs_.size()].failed = outputs[i];
+  }
+  outputs.resize(outputs_.size());
+  return outputs;
 }
 
 }  // namespace convlane::onnx

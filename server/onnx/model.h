@@ -6,8 +6,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,14 +21,28 @@ namespace convlane::onnx {
 
 inline constexpr int64_t kDynamic = -1;
 
-// An input or an output. An initializer that the file also lists as an input is not one.
+// An input or an output. An initializer that the file also lists as an input is not one, unless
+// WithOptionalInputs makes it so.
 struct Port {
   std::string name;
   DType dtype = DType::kFloat32;
   Dims shape;  // kDynamic where the size is left open.
   // An input whose values decide the plan (weights, a shape, axes): AddTo needs a constant for it.
   bool must_be_constant = false;
+  std::optional<Tensor> default_value;  // Of an optional input.
 };
+
+// A fault that shows only when the network runs, such as an index out of range. Its frame's results
+// are then wrong.
+struct Check {
+  std::string problem;  // Names the node.
+  graph::Value failed;  // BOOL [frames, 1], or [1, 1] if the model is not batchable.
+};
+
+// Call it once the graph has its other outputs.
+void AddCheckOutputs(graph::Graph& graph, std::span<const Check> checks);
+// For any output of such a graph, or some frames of it: an error if it is a check that failed.
+absl::Status OutcomeOfCheck(std::string_view output_name, const Tensor& result);
 
 // Is told of each external-data file once, before it is opened, and also if it is missing.
 using FileObserver = std::function<void(const std::filesystem::path&)>;
@@ -41,6 +57,9 @@ class Model {
   static absl::StatusOr<Model> Load(const std::filesystem::path& path,
                                     const FileObserver& before_reading = {});
 
+  // The model with those of `names` as inputs that the file lists as such but gives a value.
+  absl::StatusOr<Model> WithOptionalInputs(std::span<const std::string> names) const;
+
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const std::map<std::string, std::string>& metadata() const;
@@ -53,12 +72,14 @@ class Model {
 
   // Adds the network to `graph` and returns its outputs, both in the ports' order. Inputs have
   // their ports' shapes and types, except that FP32 and FP16 may stand for each other. After an
-  // error, `graph` may hold part of the network.
+  // error, `graph` may hold part of the network. Without `checks`, nothing tells of their faults.
   absl::StatusOr<std::vector<graph::Value>> AddTo(graph::Graph& graph,
-                                                  std::span<const graph::Value> inputs) const;
+                                                  std::span<const graph::Value> inputs,
+                                                  std::vector<Check>* checks = nullptr) const;
 
  private:
   Model() = default;
+  static absl::StatusOr<Model> Of(Source source);
   absl::Status Probe();
   absl::StatusOr<int64_t> CheckInputs(const graph::Graph& graph,
                                       std::span<const graph::Value> inputs) const;

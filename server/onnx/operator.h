@@ -10,6 +10,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/onnx/builder.h"
+#include "server/onnx/guards.h"
 #include "server/onnx/source.h"
 
 namespace convlane::onnx {
@@ -17,10 +18,15 @@ namespace convlane::onnx {
 // One node while it is lowered. Its inputs and attributes are known to fit its operator's row.
 class Call : public Builder {
  public:
-  Call(graph::Graph& graph, TableBudget& tables, const Node& node, int opset,
+  Call(graph::Graph& graph, TableBudget& tables, Guards& guards, const Node& node, int opset,
        std::vector<std::optional<Value>> inputs)
-      : Builder(graph, &tables), node_(node), opset_(opset), inputs_(std::move(inputs)) {}
+      : Builder(graph, &tables),
+        guards_(guards),
+        node_(node),
+        opset_(opset),
+        inputs_(std::move(inputs)) {}
 
+  Guards& guards() { return guards_; }
   int opset() const { return opset_; }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
@@ -60,6 +66,7 @@ class Call : public Builder {
     return value == nullptr ? fallback : *value;
   }
 
+  Guards& guards_;
   const Node& node_;
   int opset_;
   std::vector<std::optional<Value>> inputs_;

@@ -8,6 +8,7 @@
 #include "onnx/onnx_pb.h"
 #include "server/onnx/census.h"
 #include "server/onnx/files.h"
+#include "server/onnx/known_doubles.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 
@@ -28,9 +29,9 @@ absl::Status UnsupportedType(int64_t onnx_type) {
   return Unsupported("the type ", name, " is not supported");
 }
 
-// Whether DTypeOf gives this very type.
-bool IsExact(int onnx_type) {
-  return onnx_type != TensorProto::DOUBLE && onnx_type != TensorProto::INT16;
+StandsFor StandInFor(int64_t onnx_type) {
+  if (onnx_type == TensorProto::DOUBLE) return StandsFor::kDouble;
+  return onnx_type == TensorProto::INT16 ? StandsFor::kInt16 : StandsFor::kItself;
 }
 
 template <class To, class From>
@@ -52,7 +53,7 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
     case TensorProto::FLOAT:
       return from(float{}, proto.float_data());
     case TensorProto::DOUBLE:
-      return from(float{}, proto.double_data());
+      return from(double{}, proto.double_data());
     case TensorProto::INT64:
       return from(int64_t{}, proto.int64_data());
     case TensorProto::FLOAT16:  // As bit patterns.
@@ -63,7 +64,6 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
 }
 
 int64_t StoredBytes(const TensorType& type, int onnx_type) {
-  if (onnx_type == TensorProto::DOUBLE) return type.elements() * 8;
   return onnx_type == TensorProto::INT16 ? type.elements() * 2 : type.bytes();
 }
 
@@ -75,8 +75,6 @@ absl::StatusOr<Tensor> FromRaw(const TensorType& type, int onnx_type, std::strin
   const auto owner = std::make_shared<std::string>(std::move(bytes));
   auto* data = reinterpret_cast<std::byte*>(owner->data());
   switch (onnx_type) {
-    case TensorProto::DOUBLE:
-      return Converted<float>(type, reinterpret_cast<double*>(data), type.elements());
     case TensorProto::INT16:
       return Converted<int32_t>(type, reinterpret_cast<int16_t*>(data), type.elements());
     case TensorProto::BOOL:
@@ -92,7 +90,7 @@ absl::Status ReadPort(const ::onnx::ValueInfoProto& proto, bool is_input, Port& 
     return absl::OkStatus();
   if (!proto.type().has_tensor_type()) return Unsupported("only tensors are supported");
   const ::onnx::TypeProto::Tensor& type = proto.type().tensor_type();
-  if (!IsExact(type.elem_type())) return UnsupportedType(type.elem_type());
+  if (StandInFor(type.elem_type()) != StandsFor::kItself) return UnsupportedType(type.elem_type());
   ASSIGN_OR_RETURN(port.dtype, DTypeOf(type.elem_type()));
   if (is_input && !type.has_shape()) return Unsupported("its number of axes is not stated");
   for (const auto& dim : type.shape().dim()) {
@@ -103,7 +101,9 @@ absl::Status ReadPort(const ::onnx::ValueInfoProto& proto, bool is_input, Port& 
 
 absl::StatusOr<TensorType> TypeOf(const TensorProto& proto) {
   ASSIGN_OR_RETURN(const DType dtype, DTypeOf(proto.data_type()));
-  return TensorType::Make(dtype, Dims(proto.dims().begin(), proto.dims().end()));
+  const bool is_double = proto.data_type() == TensorProto::DOUBLE;
+  return TensorType::Make(is_double ? DType::kInt64 : dtype,
+                          Dims(proto.dims().begin(), proto.dims().end()));
 }
 
 int64_t ExternalBytes(const TensorProto& proto) {
@@ -167,7 +167,11 @@ class Reader {
                                                 Quoted(proto.name()), ": ", status.message()));
     };
     for (const auto& input : graph.input()) {
-      if (!is_weight(input)) add_port(input, true);
+      if (!is_weight(input)) {
+        add_port(input, true);
+      } else if (Port port; ReadPort(input, true, port).ok()) {
+        source.listed_initializers.push_back(std::move(port));
+      }
     }
     for (const auto& output : graph.output()) add_port(output, false);
     RETURN_IF_ERROR(Arrange(source.body));
@@ -246,6 +250,11 @@ class Reader {
       if (!value.ok() && !absl::IsUnimplemented(value.status())) {
         return About("node " + Quoted(node.name), value.status());
       }
+      if (node.attributes.contains(attribute.name())) continue;
+      if (attribute.name() == "value" && attribute.type() == AttributeProto::TENSOR) {
+        node.stands_for = StandInFor(attribute.t().data_type());
+      }
+      if (attribute.name() == "to") node.stands_for = StandInFor(attribute.i());
       node.attributes.emplace(attribute.name(), value.ok() ? *value : Attribute(value.status()));
     }
     return node;
@@ -259,6 +268,7 @@ class Reader {
         return About("initializer " + Quoted(proto.name()), tensor.status());
       }
       body.initializers.insert_or_assign(proto.name(), std::move(tensor));
+      body.initializer_types[proto.name()] = StandInFor(proto.data_type());
     }
     for (const auto& sparse : graph.sparse_initializer()) {
       body.initializers.emplace(sparse.values().name(),
@@ -329,7 +339,8 @@ absl::StatusOr<Source> ReadSource(const std::filesystem::path& path,
 absl::StatusOr<Tensor> LoadTensor(const std::filesystem::path& path) {
   TensorProto proto;
   RETURN_IF_ERROR(Parse(path, proto));
-  return Reader(ModelFiles(path, {})).ReadTensor(proto);
+  ASSIGN_OR_RETURN(const Tensor tensor, Reader(ModelFiles(path, {})).ReadTensor(proto));
+  return proto.data_type() == TensorProto::DOUBLE ? Narrowed(tensor) : tensor;
 }
 
 }  // namespace convlane::onnx

@@ -24,6 +24,9 @@ inline constexpr int kNewestOpset = 29;
 
 struct Body;
 
+// Types that a Tensor lacks. It holds a DOUBLE as an INT64 of the same bits, and an INT16 as INT32.
+enum class StandsFor : uint8_t { kItself, kDouble, kInt16 };
+
 // A status says why the attribute could not be read; that matters only if its node is needed.
 using Attribute = std::variant<int64_t, float, std::string, Dims, std::vector<float>, Tensor,
                                std::shared_ptr<const Body>, absl::Status>;
@@ -34,12 +37,14 @@ struct Node {
   std::vector<std::string> inputs;   // Empty where left out.
   std::vector<std::string> outputs;  // Empty where nothing reads it.
   std::map<std::string, Attribute, std::less<>> attributes;
+  StandsFor stands_for = StandsFor::kItself;  // Its tensor attribute, or the result of a Cast.
 };
 
 // The model's graph, or a branch of an If.
 struct Body {
   std::vector<Node> nodes;
   std::map<std::string, absl::StatusOr<Tensor>> initializers;  // An error if of unsupported type.
+  std::map<std::string, StandsFor> initializer_types;
   std::vector<std::string> outputs;
   std::vector<std::string> free_names;  // What it reads and does not define.
 };
@@ -48,7 +53,8 @@ struct Source {
   int opset = 0;
   Body body;
   std::vector<Port> inputs;
-  std::vector<Port> outputs;  // As declared, which may be with no shape.
+  std::vector<Port> listed_initializers;  // Those that the file also lists as inputs.
+  std::vector<Port> outputs;              // As declared, which may be with no shape.
   std::map<std::string, std::string> metadata;
   std::vector<std::string> unsupported;  // Problems that belong to no node.
 };

@@ -37,8 +37,10 @@ absl::StatusOr<graph::Graph> GraphOf(const onnx::Model& model, int64_t frames) {
     ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
     inputs.push_back(graph.AddInput(port.name, type));
   }
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs));
+  std::vector<onnx::Check> checks;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs, &checks));
   for (const graph::Value output : outputs) graph.AddOutput("y", output);
+  onnx::AddCheckOutputs(graph, checks);
   return graph;
 }
 

@@ -73,14 +73,20 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
       fed.push_back(tensors[i]);
     }
   }
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs));
+  std::vector<onnx::Check> checks;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs, &checks));
   // A program has no empty ports.
   const auto is_empty = [&](graph::Value value) { return graph.type(value).elements() == 0; };
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!is_empty(outputs[i])) graph.AddOutput(model.outputs()[i].name, outputs[i]);
   }
+  onnx::AddCheckOutputs(graph, checks);
   absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed);
   if (!results.ok()) return Mismatch("imported, but did not run: ", results.status().ToString());
+  for (size_t i = 0; i < results->size(); ++i) {
+    RETURN_IF_ERROR(onnx::OutcomeOfCheck(graph.outputs()[i].name, (*results)[i]));
+  }
+  results->erase(results->end() - std::ssize(checks), results->end());
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (is_empty(outputs[i])) results->emplace(results->begin() + i, graph.type(outputs[i]));
   }

@@ -1,4 +1,6 @@
 // Element-wise operators: arithmetic, comparisons, activations and casts.
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "server/onnx/operator.h"
@@ -38,7 +40,16 @@ Result Mean(Call& call) {
   return call.Map(kDiv, {Folded<kAdd>(call), call.Scalar(call.input_count())});
 }
 
-Result Mod(Call& call) { return call.Map(call.Int("fmod") != 0 ? kFmod : kMod, call.inputs()); }
+Result Divided(Call& call, Function function) {
+  ASSIGN_OR_RETURN(const Value result, call.Map(function, call.inputs()));
+  if (call.elements(result) > 0) {
+    RETURN_IF_ERROR(call.guards().RequireDivisor(call.input(1)));
+  }
+  return result;
+}
+
+Result Div(Call& call) { return Divided(call, kDiv); }
+Result Mod(Call& call) { return Divided(call, call.Int("fmod") != 0 ? kFmod : kMod); }
 
 Result IsNan(Call& call) {
   return call.Map(kNot, {call.Map(kEqual, {call.input(), call.input()})});
@@ -79,14 +90,21 @@ Result Pow(Call& call) {
   const Value base = call.input(0);
   const Value exponent = call.input(1);
   const DType dtype = call.dtype(base);
-  if (!IsFloat(dtype) && !IsFloat(call.dtype(exponent))) {
+  const auto is_count = [](float x) { return x >= 0 && x <= INT8_MAX && x == std::trunc(x); };
+  if (!IsFloat(dtype) &&
+      (!IsFloat(call.dtype(exponent)) || (call.constant(exponent) != nullptr &&
+                                          std::ranges::all_of(call.InputFloats(1), is_count)))) {
     return call.Map(kPow, {base, call.Convert(exponent, dtype)});
   }
   const auto as_float = [&](Value x) {
     return IsFloat(call.dtype(x)) ? x : call.Convert(x, DType::kFloat32);
   };
-  const Result power = call.Map(kPow, {as_float(base), as_float(exponent)});
-  return IsFloat(dtype) ? power : CastTo(call, power, dtype);
+  ASSIGN_OR_RETURN(const Value power, call.Map(kPow, {as_float(base), as_float(exponent)}));
+  if (IsFloat(dtype)) return power;
+  call.guards().RequireMagnitudeBelow(
+      power, 0x1p24,
+      "the power is computed as FP32, in which an integer from 16777216 on loses digits");
+  return CastTo(call, power, dtype);
 }
 
 Result Relu(Call& call) {
@@ -193,7 +211,7 @@ constexpr Operator kOperators[] = {
     {"Celu", Celu, "x", "alpha:float"},
     {"Clip", Clip, "x|xx", "min:float max:float"},
     {"Cos", Plain<kCos>},
-    {"Div", Plain<kDiv>, "xx"},
+    {"Div", Div, "xx"},
     {"Dropout", Dropout, "x|kk", "ratio:float seed:int", 2},
     {"Elu", Elu, "x", "alpha:float"},
     {"Equal", Plain<kEqual>, "xx"},

@@ -126,6 +126,7 @@ Result Pad(Call& call) {
 
 Result GatherSlices(Call& call) {
   ASSIGN_OR_RETURN(const int axis, call.Axis(0));
+  RETURN_IF_ERROR(call.guards().RequireIndices(call.input(1), call.dim(call.input(), axis)));
   return call.Take(call.input(), axis, call.input(1));
 }
 
@@ -133,6 +134,7 @@ Result GatherElements(Call& call) {
   ASSIGN_OR_RETURN(const int axis, call.Axis(0));
   const Dims shape = call.shape(call.input(1));
   if (Product(shape) == 0) return call.Filled(call.dtype(call.input()), shape, 0);
+  RETURN_IF_ERROR(call.guards().RequireIndices(call.input(1), call.dim(call.input(), axis)));
   // On the other axes, the indices may cover only the start of the data.
   Result x = call.input();
   for (int other = 0; other < std::min<int>(shape.size(), call.rank(call.input())); ++other) {
@@ -169,8 +171,11 @@ Rows AsRows(Call& call, int64_t batch_axes) {
   const Result indices = call.Convert(call.input(1), DType::kInt64);
   for (int64_t axis = batch_axes; axis < end; ++axis) {
     const Result size = call.Scalar(static_cast<double>(data[axis]), DType::kInt64);
-    const Result index = call.Map(kMod, {call.Slice(indices, last, axis - batch_axes, 1), size});
-    row = call.Map(kMulAdd, {row, size, index});
+    const Result index = call.Slice(indices, last, axis - batch_axes, 1);
+    if (const absl::Status fits = call.guards().RequireIndices(index, data[axis]); !fits.ok()) {
+      return {fits, fits};
+    }
+    row = call.Map(kMulAdd, {row, size, call.Map(kMod, {index, size})});
   }
   const Dims shape = Part(tuples, 0, last);
   return {call.Reshape(call.input(), Joined({{Product(Part(data, 0, end))}, Part(data, end)})),
