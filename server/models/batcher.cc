@@ -64,6 +64,14 @@ std::vector<Tensor> ItemsOf(const std::vector<Tensor>& results, int first, int c
   return parts;
 }
 
+absl::StatusOr<std::vector<WireTensor>> CheckedAnswer(BatchJob& job, const engine::Plan& plan,
+                                                      std::span<const Tensor> results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    RETURN_IF_ERROR(onnx::OutcomeOfCheck(plan.outputs()[i].name, results[i]));
+  }
+  return job.Answer(results);
+}
+
 }  // namespace
 
 Batcher::Batcher(Spec spec)
@@ -138,8 +146,8 @@ absl::Status Batcher::RunOn(const engine::Plan& plan, std::span<BatchJob* const>
   ASSIGN_OR_RETURN(const double upload_us, queue.MicrosBetween(kStart, kUploaded));
   ASSIGN_OR_RETURN(const double compute_us, queue.MicrosBetween(kUploaded, kComputed));
   for (int first = 0; BatchJob* job : jobs) {
-    absl::StatusOr<std::vector<WireTensor>> outputs =
-        job->Answer(jobs.size() == 1 ? results : ItemsOf(results, first, job->items()));
+    absl::StatusOr<std::vector<WireTensor>> outputs = CheckedAnswer(
+        *job, plan, jobs.size() == 1 ? results : ItemsOf(results, first, job->items()));
     job->status.Update(outputs.status());
     if (outputs.ok()) job->outputs_ = *std::move(outputs);
     job->timing.upload_us = upload_us;

@@ -43,8 +43,9 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
   if (channels_last) {
     ASSIGN_OR_RETURN(input, graph.Transposed(input, {0, 2, 3, 1}));
   }
+  std::vector<onnx::Check> checks;
   const absl::StatusOr<std::vector<graph::Value>> outputs =
-      network.model().AddTo(graph, {&input, 1});
+      network.model().AddTo(graph, {&input, 1}, &checks);
   if (!outputs.ok()) {
     return Invalid("the network cannot take a frame of ", prepare.width, "x", prepare.height,
                    " (frames { size_multiple } pads them): ", outputs.status().message());
@@ -56,6 +57,7 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
   }
   graph.SetNodeName(std::string(answerer.task()));
   RETURN_IF_ERROR(answerer.AddOutputs(graph, table, prepare, *outputs));
+  onnx::AddCheckOutputs(graph, checks);
   return graph;
 }
 

@@ -53,6 +53,9 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
   if (model.inputs().empty() || model.outputs().empty()) {
     return Invalid("the network has no inputs or no outputs");
   }
+  std::vector<std::string> listed;
+  for (const settings::Port& input : settings.values.input()) listed.push_back(input.name());
+  ASSIGN_OR_RETURN(model, model.WithOptionalInputs(listed));
   const std::string& named = settings.values.backend();
   ASSIGN_OR_RETURN(loaded->backend_,
                    runtime->backends().Get(named.empty() ? runtime->options().backend : named));

@@ -21,6 +21,7 @@ struct TensorSpec {
   Dims shape;  // As in ModelMetadata: with the batch axis, and -1 where any size goes.
   Format format = Format::kNone;
   std::string label_filename;
+  bool is_optional = false;
 };
 
 // What ModelMetadata and ModelConfig report.

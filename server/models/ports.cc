@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "server/models/errors.h"
+#include "server/models/suggestion.h"
 
 namespace convlane::models {
 namespace {
@@ -22,12 +24,26 @@ const settings::Port* Find(const Configured& configured, const std::string& name
   return found == configured.end() ? nullptr : &*found;
 }
 
+// The indices of `ports`: first those that are configured, in that order.
+std::vector<int> InOrder(const Configured& configured, const std::vector<onnx::Port>& ports) {
+  std::vector<int> order(ports.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int index) {
+    return std::ranges::find(configured, ports[index].name, &settings::Port::name) -
+           configured.begin();
+  });
+  return order;
+}
+
 absl::Status CheckNames(const Configured& configured, const std::vector<onnx::Port>& ports,
                         std::string_view kind) {
+  std::vector<std::string_view> names;
+  for (const onnx::Port& port : ports) names.push_back(port.name);
   for (const settings::Port& port : configured) {
-    if (std::ranges::count(ports, port.name(), &onnx::Port::name) > 0) continue;
+    if (std::ranges::count(names, port.name()) > 0) continue;
     return Invalid("the settings name the ", kind, " ", Quoted(port.name()),
-                   ", which the network does not have");
+                   DidYouMean(port.name(), names), ", which the network does not have; it has ",
+                   ListNames(names));
   }
   return absl::OkStatus();
 }
@@ -39,6 +55,11 @@ bool HasOpenAxis0(const onnx::Port& port) {
 // Whether requests have a batch axis, and how long it may be.
 absl::StatusOr<int> MaxBatchSize(const onnx::Model& model, const settings::Model& values) {
   RETURN_IF_ERROR(CheckRange("max_batch_size", values.max_batch_size(), 0, kMaxBatchSize));
+  for (const onnx::Port& port : model.inputs()) {
+    if (!port.default_value) continue;
+    if (values.max_batch_size() == 0) return 0;
+    return Invalid("the input ", Quoted(port.name), " is optional, so max_batch_size must be 0");
+  }
   if (values.max_batch_size() > 0) {
     const auto takes_batches = [&](const onnx::Port& port) {
       return HasOpenAxis0(port) ||
@@ -74,7 +95,11 @@ absl::Status ApplyDims(const settings::Port& given, bool is_batched, TensorSpec&
     return shape;
   };
   const Dims dims = with_batch(given.dims());
-  const Dims inner = given.has_reshape() ? with_batch(given.reshape().shape()) : dims;
+  Dims inner = given.has_reshape() ? with_batch(given.reshape().shape()) : dims;
+  // Triton has no empty dims, so ones stand for a scalar.
+  const bool is_scalar = spec.shape.size() == (is_batched ? 1 : 0) &&
+                         std::ranges::count(inner, 1) == std::ssize(inner) - is_batched;
+  if (is_scalar) inner = spec.shape;
   const auto is_size = [](int64_t size) { return size > 0 || size == kDynamic; };
   if (!ShapesAgree(inner, spec.shape) || !std::ranges::all_of(dims, is_size) ||
       !std::ranges::all_of(inner, is_size)) {
@@ -82,7 +107,7 @@ absl::Status ApplyDims(const settings::Port& given, bool is_batched, TensorSpec&
                    is_batched ? " with its batch axis" : "", "; the network's is ",
                    ToString(spec.shape));
   }
-  if (!given.has_reshape()) {
+  if (!given.has_reshape() && !is_scalar) {
     std::ranges::transform(dims, spec.shape, spec.shape.begin(),
                            [](int64_t a, int64_t b) { return std::max(a, b); });
     return absl::OkStatus();
@@ -111,6 +136,13 @@ absl::StatusOr<TensorSpec> Serve(const onnx::Port& port, const settings::Port* g
     if (spec.shape.empty()) return Invalid(Quoted(port.name), " has no axis for max_batch_size");
     spec.shape[0] = kDynamic;
   }
+  spec.is_optional = port.default_value.has_value();
+  // As Triton completes a config. It batches no model whose axis 0 is fixed.
+  if ((given == nullptr || given->dims().empty()) &&
+      (is_batched ? port.shape == Dims{kDynamic} : port.shape.empty())) {
+    link.reshape = spec.shape;
+    spec.shape.push_back(1);
+  }
   if (given == nullptr) return spec;
   const std::string& type = settings::Port::DataType_Name(given->data_type());
   if (given->has_data_type() && type != "TYPE_" + spec.datatype) {
@@ -137,8 +169,10 @@ absl::StatusOr<Ports> MakePorts(const onnx::Model& model, const Settings& settin
   ASSIGN_OR_RETURN(signature.max_batch_size, MaxBatchSize(model, values));
   const bool is_batched = signature.max_batch_size > 0;
 
-  for (int index = 0; const onnx::Port& port : model.inputs()) {
-    Ports::Link& link = ports.inputs.emplace_back(index++);
+  ports.inputs.resize(model.inputs().size());
+  for (const int index : InOrder(values.input(), model.inputs())) {
+    const onnx::Port& port = model.inputs()[index];
+    Ports::Link& link = ports.inputs[index] = {index};
     ASSIGN_OR_RETURN(TensorSpec spec,
                      Serve(port, Find(values.input(), port.name), is_batched, link));
     if (is_batched && spec.format == TensorSpec::Format::kNone) {
@@ -146,7 +180,7 @@ absl::StatusOr<Ports> MakePorts(const onnx::Model& model, const Settings& settin
     }
     signature.inputs.push_back(std::move(spec));
   }
-  for (int index = 0; index < std::ssize(model.outputs()); ++index) {
+  for (const int index : InOrder(values.output(), model.outputs())) {
     const onnx::Port& port = model.outputs()[index];
     const settings::Port* given = Find(values.output(), port.name);
     if (given == nullptr && !values.output().empty()) continue;
@@ -157,6 +191,10 @@ absl::StatusOr<Ports> MakePorts(const onnx::Model& model, const Settings& settin
     signature.parameters[key] = value.string_value();
   }
   return ports;
+}
+
+const TensorSpec& Ports::InputNamed(std::string_view name) const {
+  return *std::ranges::find(signature.inputs, name, &TensorSpec::name);
 }
 
 bool ShapesAgree(const Dims& a, const Dims& b) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,10 +21,11 @@ struct Ports {
     std::optional<Dims> reshape;
   };
 
-  Signature signature;
-  // One for each of the signature's tensors. The inputs are all the network's, in its order.
-  std::vector<Link> inputs;
-  std::vector<Link> outputs;
+  const TensorSpec& InputNamed(std::string_view name) const;
+
+  Signature signature;        // In the order of the settings, where they give one.
+  std::vector<Link> inputs;   // All the network's, in its order.
+  std::vector<Link> outputs;  // One for each of the signature's.
 };
 
 // Refuses settings that contradict the network.

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_format.h"
 #include "kernels/ops/key.h"
 #include "server/models/errors.h"
 #include "server/models/parameters.h"
@@ -36,12 +35,14 @@ absl::StatusOr<graph::Graph> MakeGraph(const onnx::Model& model,
     values.push_back(inputs[i].constant ? graph.AddConstant(*inputs[i].constant)
                                         : graph.AddInput(model.inputs()[i].name, type));
   }
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, values));
+  std::vector<onnx::Check> checks;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, values, &checks));
   for (size_t i = 0; i < outputs.size(); ++i) {
     ASSIGN_OR_RETURN(const graph::Value output,
                      graph.Converted(outputs[i], model.outputs()[i].dtype));
     graph.AddOutput(model.outputs()[i].name, output);
   }
+  onnx::AddCheckOutputs(graph, checks);
   return graph;
 }
 
@@ -52,16 +53,18 @@ absl::StatusOr<WireTensor> Classified(const std::string& name, const Tensor& res
   const int64_t classes = result.type().elements() / rows;
   k = std::min(k, classes);
   RETURN_IF_ERROR(CheckRange("classification times the batch", k * rows, 0, kMaxClassifications));
-  const std::vector<float> values = result.ToFloats();
   std::vector<std::string> texts;
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto scores = std::span(values).subspan(row * classes, classes);
-    for (const int index : BestOf(scores, k)) {
-      std::string& text = texts.emplace_back(
-          absl::StrFormat("%.*f:%d", IsFloat(result.dtype()) ? 6 : 0, scores[index], index));
-      if (index < std::ssize(labels)) absl::StrAppend(&text, ":", labels[index]);
+  const auto describe = [&]<class T>(const std::vector<T>& values) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto scores = std::span(values).subspan(row * classes, classes);
+      for (const int index : BestOf(scores, k)) {
+        std::string& text =
+            texts.emplace_back(absl::StrCat(std::to_string(scores[index]), ":", index));
+        if (index < std::ssize(labels)) absl::StrAppend(&text, ":", labels[index]);
+      }
     }
-  }
+  };
+  IsFloat(result.dtype()) ? describe(result.ToFloats()) : describe(result.ToInts());
   return ToWire(name, is_batched ? Dims{rows, k} : Dims{k}, texts);
 }
 
@@ -163,7 +166,7 @@ absl::StatusOr<std::shared_ptr<Batcher>> TensorEntry::TypicalBatcher(const Backe
   for (const Ports::Link& link : ports_.inputs) {
     const onnx::Port& port = network_->model().inputs()[link.index];
     if (port.must_be_constant) return nullptr;
-    Dims shape = link.reshape.value_or(signature().inputs[link.index].shape);
+    Dims shape = link.reshape.value_or(ports_.InputNamed(port.name).shape);
     if (!shape.empty() && shape[0] == onnx::kDynamic) shape[0] = 1;
     std::ranges::replace(shape, onnx::kDynamic, open_size);
     ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
@@ -180,6 +183,7 @@ absl::StatusOr<std::vector<Tensor>> TensorEntry::Run(const Tensor& input,
         outputs = plan.Run(std::span(&input, 1));
         return outputs.status();
       }));
+  outputs->erase(outputs->begin() + std::ssize(network_->model().outputs()), outputs->end());
   return outputs;
 }
 
@@ -193,17 +197,24 @@ absl::StatusOr<std::vector<TensorEntry::Input>> TensorEntry::CheckInputs(
   }
   std::vector<Input> inputs;
   for (const Ports::Link& link : ports_.inputs) {
-    const TensorSpec& spec = specs[link.index];
     const onnx::Port& port = network_->model().inputs()[link.index];
+    const TensorSpec& spec = ports_.InputNamed(port.name);
     const auto refuse = [&](const auto&... pieces) {
       return Invalid("input ", Quoted(spec.name), pieces...);
     };
-    if (const auto count = std::ranges::count(given, spec.name, &WireTensor::name); count != 1) {
-      return refuse(count == 0 ? " is missing" : " is given more than once");
+    const auto count = std::ranges::count(given, spec.name, &WireTensor::name);
+    if (count == 0 && port.default_value) {
+      inputs.push_back({port.default_value->type(), ToCord(*port.default_value)});
+      continue;
     }
+    if (count != 1) return refuse(count == 0 ? " is missing" : " is given more than once");
     WireTensor& input = *std::ranges::find(given, spec.name, &WireTensor::name);
     if (input.datatype != spec.datatype) {
       return refuse(" has the datatype ", Quoted(input.datatype), "; it must be ", spec.datatype);
+    }
+    // Triton adds an axis to a scalar, but a client that goes by the ONNX file may leave it out.
+    if (link.reshape && input.shape.size() <= 1 && ShapesAgree(input.shape, *link.reshape)) {
+      input.shape = Refitted(input.shape, *link.reshape, spec.shape);
     }
     if (!ShapesAgree(input.shape, spec.shape)) {
       return refuse(" has the shape ", ToString(input.shape), "; it must be ",
@@ -215,8 +226,8 @@ absl::StatusOr<std::vector<TensorEntry::Input>> TensorEntry::CheckInputs(
         return refuse(" has a batch of ", type.dim(0), "; max_batch_size is ", most);
       }
       if (!inputs.empty() && type.dim(0) != inputs[0].type.dim(0)) {
-        return refuse(" has a batch of ", type.dim(0), "; that of ", Quoted(specs[0].name), " is ",
-                      inputs[0].type.dim(0));
+        return refuse(" has a batch of ", type.dim(0), "; that of ",
+                      Quoted(network_->model().inputs()[0].name), " is ", inputs[0].type.dim(0));
       }
     }
     if (port.must_be_constant && type.bytes() > kMaxConstantInputBytes) {

@@ -10,6 +10,21 @@
 #include "server/models/suggestion.h"
 
 namespace convlane::models {
+namespace {
+
+template <class T>
+std::vector<int> Ranking(std::span<const T> scores, int64_t k) {
+  std::vector<int> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  k = std::min<int64_t>(k, std::ssize(order));
+  std::ranges::partial_sort(order, order.begin() + k, [&](int a, int b) {
+    return RanksBefore<T>({scores[a], a}, {scores[b], b}, true);
+  });
+  order.resize(k);
+  return order;
+}
+
+}  // namespace
 
 absl::StatusOr<TensorType> CheckedType(const WireTensor& input, DType dtype) {
   const auto refuse = [&](const auto&... pieces) {
@@ -95,15 +110,7 @@ std::vector<std::string_view> NamesOf(std::span<const TensorSpec> specs) {
   return names;
 }
 
-std::vector<int> BestOf(std::span<const float> scores, int64_t k) {
-  std::vector<int> order(scores.size());
-  std::iota(order.begin(), order.end(), 0);
-  k = std::min<int64_t>(k, std::ssize(order));
-  std::ranges::partial_sort(order, order.begin() + k, [&](int a, int b) {
-    return RanksBefore<float>({scores[a], a}, {scores[b], b}, true);
-  });
-  order.resize(k);
-  return order;
-}
+std::vector<int> BestOf(std::span<const float> scores, int64_t k) { return Ranking(scores, k); }
+std::vector<int> BestOf(std::span<const int64_t> scores, int64_t k) { return Ranking(scores, k); }
 
 }  // namespace convlane::models

@@ -41,5 +41,6 @@ std::vector<std::string_view> NamesOf(std::span<const TensorSpec> specs);
 
 // The indices of the best `k`, in the order of TopK.
 std::vector<int> BestOf(std::span<const float> scores, int64_t k);
+std::vector<int> BestOf(std::span<const int64_t> scores, int64_t k);
 
 }  // namespace convlane::models

@@ -1,5 +1,6 @@
 // Requests that hold a network's own tensors, and the settings that shape them.
 
+#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -41,6 +42,31 @@ TEST_P(TensorsTest, NeverMergesRequestsThatWouldAffectOneAnother) {
   EXPECT_EQ((*repository().Find("m"))->tensors().max_batch_size, 0);
   EXPECT_EQ((*NewJob({{FloatInput("x", {2, 1}, {3, 3})}}))->runner().max_batch(), 1);
   EXPECT_TRUE(Near(Infer(FloatInput("x", {2, 1}, {3, 3})).numbers("y"), {0.5, 0.5}));
+}
+
+TEST_P(TensorsTest, AFaultAtRunTimeFailsItsRequestAlone) {
+  for (const char* batch : {"1", "N"}) {
+    ASSERT_OK(Load(Onnx(absl::StrReplaceAll(
+                       "(float[B, 3] x, int64[B, 1] i, int64[B, 1] by) => (float[B, 1] y) {"
+                       "place = Div(i, by) y = GatherElements<axis = 1>(x, place) }",
+                       {{"B", batch}})),
+                   ""));
+    const auto job = [&](const Dims& indices, const Dims& divisors) {
+      const int64_t count = std::ssize(indices);
+      Floats x(3 * count);
+      std::iota(x.begin(), x.end(), 10);
+      return *NewJob(
+          {{FloatInput("x", {count, 3}, x), models::ToWire("i", Tensor::Ints({count, 1}, indices)),
+            models::ToWire("by", Tensor::Ints({count, 1}, divisors))}});
+    };
+    const std::unique_ptr<models::InferJob> jobs[] = {job({2}, {1}), job({0, 3}, {1, 1}),
+                                                      job({-3, 2}, {1, 2}), job({1}, {0})};
+    const std::vector<Reply> replies = RunTogether(jobs);
+    EXPECT_EQ(replies[0].numbers("y"), Floats{12});
+    EXPECT_TRUE(Says(replies[1].status(), "GatherElements (node \"y\"): an index is out of range"));
+    EXPECT_EQ(replies[2].numbers("y"), (Floats{10, 14}));
+    EXPECT_TRUE(Says(replies[3].status(), "Div (node \"place\"): an integer is divided by zero"));
+  }
 }
 
 TEST_P(TensorsTest, ServesMoreShapesThanItKeepsPlansFor) {
