@@ -87,6 +87,7 @@ void AddFlags(CLI::App& app, Flags& flags) {
   layers.add_option("--dtype", flags.filter.dtypes, "Only these")
       ->check(CLI::IsMember(kPrecisions));
   AddOperations(app, "images", "Filters, pools, upsampling and Focus on FP32 frames", flags);
+  AddOperations(app, "attention", "The attention of common vision transformers", flags);
   CLI::App& random = AddOperations(app, "random", "Seeded random convolutions", flags);
   random.add_option("--count", flags.count)->check(CLI::Range(1, 1000));
   random.add_option("--seed", flags.seed);
@@ -108,6 +109,7 @@ void AddFlags(CLI::App& app, Flags& flags) {
 
 absl::StatusOr<std::vector<Workload>> WorkloadsOf(const CLI::App& app, const Flags& flags) {
   if (app.got_subcommand("images")) return ImageOperations();
+  if (app.got_subcommand("attention")) return Attentions();
   if (app.got_subcommand("survey")) return Survey(flags.seed);
   if (app.got_subcommand("random")) return RandomConvolutions(flags.count, flags.seed);
   ASSIGN_OR_RETURN(const Tensor file, ReadFile(flags.table));

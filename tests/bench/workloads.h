@@ -35,6 +35,9 @@ absl::StatusOr<std::vector<Workload>> Layers(std::string_view table, const Layer
 
 std::vector<Workload> ImageOperations();
 
+// The attention of common vision transformers.
+std::vector<Workload> Attentions();
+
 // Convolutions with a bias and ReLU: 1-D to 3-D, odd channels, groups, dilation, large kernels.
 std::vector<Workload> RandomConvolutions(int count, uint64_t seed);
 

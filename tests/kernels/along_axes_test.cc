@@ -158,6 +158,31 @@ TEST_P(NormalizeTest, MeanFarFromZero) {
   ExpectMatch(Normalized({{3, 768}, {1}}, kFp32, {}, {.low = 999, .high = 1001}));
 }
 
+// One rounding in the mean would be magnified by 1 / sqrt(epsilon).
+TEST_P(NormalizeTest, AFlatRowOfLargeValuesGivesZeros) {
+  for (const Along& along :
+       {Along{{3, 768}, {1}}, {{3, 771}, {1}}, {{2, 300'001}, {1}}, {{1001, 24}, {0}}}) {
+    for (const float level : {1000.1F, -54321.7F, 3.3e7F}) {
+      Case test;
+      const auto filled = [&](float value) {
+        return test
+            .Input(Tensor::Floats(along.shape, std::vector<float>(Product(along.shape), value)))
+            .last();
+      };
+      const std::vector<Operand> affine = {filled(1), filled(0)};
+      const Operand y =
+          test.From(filled(level)).Then(Normalize{along.axes}, affine, {kFp32, kDense}).last();
+      Expect(test, [&](const Runner& runner) {
+        const std::span values(reinterpret_cast<const float*>(runner.buffer(y.buffer)),
+                               y.view.elements());
+        return std::ranges::all_of(values, [](float value) { return std::abs(value) < 1e-3F; })
+                   ? ""
+                   : std::to_string(values[0]);
+      });
+    }
+  }
+}
+
 CONVLANE_BACKEND_SUITE(TopKTest, Backends());
 
 TEST_P(TopKTest, KeepsEqualsInOrder) {

@@ -16,6 +16,37 @@ TEST_P(ConvTest, OnePixelAndOneChannel) {
   }
 }
 
+TEST_P(ConvTest, WeightsOutsideTheRangeOfHalves) {
+  const Values faint = {.low = -1e-7F, .high = 1e-7F};
+  for (const int channels : {3, 64}) {
+    for (const int64_t taps : {1, 3}) {
+      const Layer layer = {.channels = 64,
+                           .taps = {taps, taps},
+                           .weight_exponent = 30,
+                           .weights = faint,
+                           .bias = faint};
+      for (const DType result : kFloats) {
+        Layer each = layer;
+        each.result.dtype = result;
+        ExpectMatch(
+            Case().Input(kFp16, {2, channels, 9, 7}, {}, {.low = -999, .high = 999}).Conv(each));
+      }
+      Case test;
+      Layer added = layer;
+      added.residual = Conv::Residual::kBeforeActivation;
+      added.residual_from = test.Input(kFp16, {2, 64, 9, 7}, {}, {.low = 0, .high = 1e-3F}).last();
+      ExpectMatch(
+          test.Input(kFp16, {2, channels, 9, 7}, {}, {.low = -999, .high = 999}).Conv(added));
+    }
+  }
+  ExpectMatch(Case()
+                  .Input(kFp16, {1, 32, 9, 7}, {}, {.low = -1e-3F, .high = 1e-3F})
+                  .Conv({.channels = 32,
+                         .activation = {Activation::Kind::kSilu},
+                         .weight_exponent = -5,
+                         .weights = {.low = -1e6F, .high = 1e6F}}));
+}
+
 TEST_P(ConvTest, WindowsThatCoverTheWholeInput) {
   for (const Dims& taps : {Dims{89}, {1, 89}, {89, 1}, {4, 4}, {3, 5, 6}}) {
     for (const int channels : {1, 2, 16}) {

@@ -50,6 +50,7 @@ void Evaluate(const Conv& conv, Evaluation& step);
 void Evaluate(const Filter& filter, Evaluation& step);
 void Evaluate(const Pool& pool, Evaluation& step);
 void Evaluate(const MatMul& matmul, Evaluation& step);
+void Evaluate(const Attention& op, Evaluation& step);
 void Evaluate(const Interpolate& interpolate, Evaluation& step);
 void Evaluate(const Copy& copy, Evaluation& step);
 void Evaluate(const Elementwise& op, Evaluation& step);

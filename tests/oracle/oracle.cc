@@ -110,8 +110,11 @@ std::vector<Prediction> Predict(const Program& program, std::span<const std::byt
     }
     for (const Operand& output : step.outputs()) evaluation.outputs.push_back({.operand = output});
     std::visit(
-        [&](const auto& op) {
-          if constexpr (requires { Evaluate(op, evaluation); }) Evaluate(op, evaluation);
+        [&]<class Primitive>(const Primitive& op) {
+          if constexpr (!std::is_same_v<Primitive, PrepareFrame> &&
+                        !std::is_same_v<Primitive, Detect>) {
+            Evaluate(op, evaluation);
+          }
         },
         step.op());
 

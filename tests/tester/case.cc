@@ -160,7 +160,8 @@ Case& Case::Conv(const Layer& layer) {
   const convlane::Conv conv{.windows = Checked(geometry.WindowsOn(x.view.shape), *this),
                             .groups = layer.groups,
                             .activation = layer.activation,
-                            .residual = layer.residual};
+                            .residual = layer.residual,
+                            .weight_exponent = layer.weight_exponent};
   Dims shape = {layer.channels, x.view.shape[1] / layer.groups};
   shape.insert(shape.end(), layer.taps.begin(), layer.taps.end());
   Values weights = layer.weights;

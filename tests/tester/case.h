@@ -61,6 +61,7 @@ struct Layer {
   Conv::Residual residual = Conv::Residual::kNone;
   std::optional<Operand> residual_from;  // By default a new input, laid out as `residual_layout`.
   Layout residual_layout;
+  int weight_exponent = 0;
   Values weights;  // By default they keep the values' scale.
   Values bias = {.low = -1, .high = 1};
   Result result;
