@@ -26,6 +26,8 @@ dependencies:
   - libonnx=1.22
   - libpng=1.6
   - libprotobuf=7.35
+  - libtiff=4.7
+  - libwebp-base=1.6
   - nlohmann_json=3.12
   - onednn=3.13
   - prometheus-cpp=1.3

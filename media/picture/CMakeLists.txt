@@ -1,4 +1,7 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
+find_package(TIFF 4.7 REQUIRED)
+find_package(WebP CONFIG REQUIRED)
 
-convlane_library(picture PUBLIC convlane::ops PRIVATE JPEG::JPEG PNG::PNG)
+convlane_library(picture
+  PUBLIC convlane::ops PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux)

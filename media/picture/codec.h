@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,15 +14,23 @@ namespace convlane {
 
 struct Codec {
   absl::StatusOr<PictureInfo> (*read_header)(std::span<const std::byte> file);
-  // `wanted` is what read_header gave, or the same with three channels of UINT8.
-  absl::Status (*decode)(std::span<const std::byte> file, const PictureInfo& wanted,
+  // `info` is what read_header gave.
+  absl::Status (*decode)(std::span<const std::byte> file, const PictureInfo& info,
                          std::byte* pixels);
+  // Null for a format that is only read.
   absl::StatusOr<std::vector<std::byte>> (*encode)(const PictureInfo& info,
                                                    const std::byte* pixels);
 };
 
 extern const Codec kJpegCodec;
 extern const Codec kPngCodec;
+extern const Codec kWebpCodec;
+extern const Codec kBmpCodec;
+extern const Codec kTiffCodec;
+
+absl::Status CheckPictureSize(int64_t width, int64_t height);
+absl::Status PictureCutShort(PictureFormat format);
+absl::Status DamagedPicture(PictureFormat format, std::string_view sign);
 
 inline size_t PixelBytes(const PictureInfo& info) {
   return static_cast<size_t>(info.channels) * SizeOf(info.dtype);

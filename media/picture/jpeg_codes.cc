@@ -123,7 +123,7 @@ std::vector<JpegStretch> Cut(std::span<const RestartInterval> intervals) {
 // Takes the interval's stretches off the front of `guesses`. Nothing rests on a guess: a stretch is
 // walked again unless it began exactly where the one before it stopped.
 bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
-           const RestartInterval& interval) {
+           const RestartInterval& interval, const std::array<int, 3>& max_dcs) {
   int position = 8 * interval.begin;
   int units = 0;
   std::array<int, 3> dcs = {};
@@ -133,7 +133,8 @@ bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
     if (!stretch.is_legal) return false;
     for (size_t c = 0; c < dcs.size(); ++c) {
       const auto [last, least, most] = stretch.drifts[c];
-      if (dcs[c] + least < -kMaxDc || dcs[c] + most > kMaxDc) return false;
+      const int max_dc = std::min(max_dcs[c], kMaxDc);
+      if (dcs[c] + least < -max_dc || dcs[c] + most > max_dc) return false;
       dcs[c] += last;
     }
     position = stretch.stop;
@@ -158,7 +159,7 @@ bool HoldsItsUnits(const CodedScan& scan, const JpegGuesser& guesser) {
   guesser.Guess(walk);
   std::span<const JpegStretch> guesses = stretches;
   return std::ranges::all_of(scan.intervals, [&](const RestartInterval& interval) {
-    return AddUp(walk, guesses, interval);
+    return AddUp(walk, guesses, interval, scan.max_dcs);
   });
 }
 

@@ -24,6 +24,7 @@ struct CodedScan {
 
   std::array<HuffmanTable, 4> tables;  // Luma's DC and AC, then chroma's.
   int luma_blocks = 0;
+  std::array<int, 3> max_dcs = {};  // Of each component, in its own steps.
   const uint32_t* words = nullptr;  // As a JpegWalk has them.
   std::span<const RestartInterval> intervals;
 };

@@ -1,10 +1,7 @@
 #include "media/picture/jpeg_scan.h"
 
-#include <immintrin.h>
-
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <memory>
 #include <numeric>
@@ -12,6 +9,7 @@
 
 #include "kernels/ops/arithmetic.h"
 #include "media/picture/jpeg_codes.h"
+#include "media/picture/jpeg_data.h"
 #include "media/picture/picture.h"
 
 namespace convlane {
@@ -22,10 +20,6 @@ using Bytes = std::span<const uint8_t>;
 enum Marker : uint8_t {
   kBaselineFrame = 0xC0,
   kHuffmanTables = 0xC4,
-  kFirstRestart = 0xD0,
-  kStartOfImage = 0xD8,
-  kEndOfImage = 0xD9,
-  kStartOfScan = 0xDA,
   kQuantisationTables = 0xDB,
   kRestartInterval = 0xDD,
   kFirstApplication = 0xE0,
@@ -39,38 +33,13 @@ constexpr int kComponents = 3;
 
 int BigEndian16(Bytes bytes) { return bytes[0] << 8 | bytes[1]; }
 
-// Moves the bytes before the next marker to `to`, without the zeros that follow each 0xFF. Returns
-// that marker, or 0 if there is none. `to` has room for all of `rest`.
-int TakeCodedData(Bytes& rest, uint8_t*& to) {
-  const uint8_t* from = rest.data();
-  const uint8_t* const end = from + rest.size();
-  uint8_t* next = to;
-  for (;; from += 2) {
-    for (size_t run = sizeof(__m256i); run == sizeof(__m256i) && end - from >= run;) {
-      const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(next), bytes);
-      const uint32_t found = _mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(-1)));
-      if (found != 0) run = std::countr_zero(found);
-      from += run;
-      next += run;
-    }
-    while (from < end && *from != 0xFF) *next++ = *from++;
-    if (end - from < 2) return 0;
-    if (from[1] != 0) break;
-    *next++ = 0xFF;
-  }
-  rest = {from + 2, end};
-  to = next;
-  return from[1];
-}
-
 class Walker {
  public:
   explicit Walker(const JpegGuesser& guesser) : guesser_(guesser) {}
 
   // Takes what it reads off the front of `rest`.
   bool Walk(Bytes& rest) {
-    if (rest.size() < 2 || BigEndian16(rest) != (0xFF00 | kStartOfImage)) return false;
+    if (rest.size() < 2 || BigEndian16(rest) != (0xFF00 | kJpegStartOfImage)) return false;
     rest = rest.subspan(2);
     while (rest.size() >= 4 && rest[0] == 0xFF) {
       const int marker = rest[1];
@@ -78,7 +47,7 @@ class Walker {
       if (length < 2 || 2 + length > rest.size()) return false;
       const Bytes body = rest.subspan(4, length - 2);
       rest = rest.subspan(2 + length);
-      if (marker == kStartOfScan) return ReadScanHeader(body) && WalkScan(rest);
+      if (marker == kJpegStartOfScan) return ReadScanHeader(body) && WalkScan(rest);
       if (!ReadSegment(marker, body)) return false;
     }
     return false;
@@ -93,7 +62,7 @@ class Walker {
         return ReadHuffmanTables(body);
       case kQuantisationTables:
         for (; body.size() > kCoefficients && body[0] < 4; body = body.subspan(1 + kCoefficients)) {
-          has_quantisation_[body[0]] = true;
+          dc_steps_[body[0]] = body[1];
         }
         return body.empty();
       case kRestartInterval:
@@ -142,7 +111,7 @@ class Walker {
       const int table = c == 0 ? 0 : 1;  // As encoders assign them, and hardware may assume.
       const int quantisation = frame_[3 * c + 2];
       if (body[1 + 2 * c] != frame_[3 * c] || body[2 + 2 * c] != table * 0x11) return false;
-      if (quantisation >= 4 || !has_quantisation_[quantisation]) return false;
+      if (quantisation >= 4 || dc_steps_[quantisation] == 0) return false;
     }
     return body[7] == 0 && body[8] == kCoefficients - 1 && body[9] == 0 &&
            std::ranges::none_of(tables_, &HuffmanTable::empty);
@@ -159,13 +128,23 @@ class Walker {
     const int interval = restart_interval_ > 0 ? restart_interval_ : units_;
     for (int first = 0; first < units_; first += interval) {
       const bool is_last = first + interval >= units_;
-      const int expected = is_last ? int{kEndOfImage} : kFirstRestart + first / interval % 8;
+      const int expected = is_last ? kJpegEndOfImage : kJpegFirstRestart + first / interval % 8;
       const int begin = taken();
       if (TakeCodedData(rest, next) != expected) return false;
       intervals.push_back({begin, taken(), std::min(interval, units_ - first)});
     }
     std::fill_n(next, kSlackBytes, 0);
-    return HoldsItsUnits({tables_, luma_blocks_, words.get(), intervals}, guesser_);
+    if (!ZerosEndBlocks() && HasZeroedStretch({data, next})) return false;
+    std::array<int, kComponents> max_dcs;
+    for (int c = 0; c < kComponents; ++c) max_dcs[c] = MaxDcSteps(dc_steps_[frame_[3 * c + 2]]);
+    return HoldsItsUnits({tables_, luma_blocks_, max_dcs, words.get(), intervals}, guesser_);
+  }
+
+  // A table's first symbol has the code of zeros.
+  bool ZerosEndBlocks() const {
+    return std::ranges::all_of(std::array{tables_[1], tables_[3]}, [](HuffmanTable ac) {
+      return ac.size() > 16 && ac[16] == kJpegEndOfBlock;
+    });
   }
 
   const JpegGuesser& guesser_;
@@ -173,7 +152,7 @@ class Walker {
   int luma_blocks_ = 0;
   int units_ = 0;
   int restart_interval_ = 0;
-  std::array<bool, 4> has_quantisation_ = {};
+  std::array<int, 4> dc_steps_ = {};  // Of each quantisation table.
   std::array<HuffmanTable, 4> tables_;
 };
 
@@ -182,10 +161,10 @@ std::vector<std::byte> StandardTables() {
   Tensor pixel(TensorType::Make(DType::kUint8, {1, 1, kComponents}).value());
   std::ranges::fill(pixel.mutable_bytes(), std::byte{0});
   const std::vector<std::byte> file = EncodePicture(pixel, PictureFormat::kJpeg).value();
-  const auto find = [&](Marker marker) {
+  const auto find = [&](uint8_t marker) {
     return std::ranges::search(file, std::array{std::byte{0xFF}, std::byte{marker}}).begin();
   };
-  return {find(kHuffmanTables), find(kStartOfScan)};
+  return {find(kHuffmanTables), find(kJpegStartOfScan)};
 }
 
 }  // namespace

@@ -1,19 +1,23 @@
 #include "media/picture/picture.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 #include "media/picture/codec.h"
 
 namespace convlane {
 namespace {
 
 const Codec& CodecOf(PictureFormat format) {
-  return format == PictureFormat::kJpeg ? kJpegCodec : kPngCodec;
+  static constexpr std::array kCodecs = {&kJpegCodec, &kPngCodec, &kWebpCodec, &kBmpCodec,
+                                         &kTiffCodec};
+  return *kCodecs[static_cast<int>(format)];
 }
 
 bool SwapsAxes(int orientation) { return orientation >= 5; }
@@ -70,35 +74,45 @@ absl::Status DecodeUpright(std::span<const std::byte> file, const PictureInfo& i
   return absl::OkStatus();
 }
 
+template <class Sample>
+void ToRgb(std::span<const Sample> samples, int channels, std::byte* rgb) {
+  for (const Sample sample : samples) {
+    const int level = sizeof(Sample) == 1 ? sample : (sample + 128) / 257;
+    rgb = std::fill_n(rgb, 3 / channels, static_cast<std::byte>(level));
+  }
+}
+
 }  // namespace
 
-std::optional<PictureFormat> DetectPictureFormat(std::span<const std::byte> file) {
-  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (text.starts_with("\xff\xd8\xff")) return PictureFormat::kJpeg;
-  if (text.starts_with("\x89PNG\r\n\x1a\n")) return PictureFormat::kPng;
-  return std::nullopt;
+absl::Status CheckPictureSize(int64_t width, int64_t height) {
+  if (width < 1 || height < 1) return Invalid("the picture has ", width, "x", height, " pixels");
+  if (width <= kMaxPicturePixels / height) return absl::OkStatus();
+  return Invalid("the picture has ", width, "x", height, " pixels; the limit is ",
+                 kMaxPicturePixels, " in all");
+}
+
+absl::Status PictureCutShort(PictureFormat format) {
+  return Invalid("the ", ToString(format), " is cut short");
+}
+
+absl::Status DamagedPicture(PictureFormat format, std::string_view sign) {
+  return Invalid("the ", ToString(format), " is damaged: ", sign);
 }
 
 absl::StatusOr<PictureInfo> ReadPictureInfo(std::span<const std::byte> file) {
   const std::optional<PictureFormat> format = DetectPictureFormat(file);
   if (!format) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the picture (", file.size(), " bytes) is neither a JPEG nor a PNG"));
+    return Invalid(
+        "the picture (", file.size(), " bytes) ",
+        DescribeOtherFormat(file).value_or(absl::StrCat("is not a ", kPictureFormats, " file")));
   }
   ASSIGN_OR_RETURN(const PictureInfo stored, CodecOf(*format).read_header(file));
-  if (stored.pixels() > kMaxPicturePixels) {
-    return absl::InvalidArgumentError(absl::StrCat("the picture has ", stored.width, "x",
-                                                   stored.height, " pixels; the limit is ",
-                                                   kMaxPicturePixels, " in all"));
-  }
+  RETURN_IF_ERROR(CheckPictureSize(stored.width, stored.height));
   return Turned(stored);
 }
 
 int64_t DecodingBytes(const PictureInfo& info) {
-  // libjpeg then keeps every 16-bit coefficient until the last scan.
-  const int64_t samples = info.pixels() * (info.cmyk ? 4 : info.channels);
-  const int64_t coefficient_bytes = info.has_many_scans ? 2 * samples : 0;
-  return TypeOf(info).bytes() * (info.orientation == 1 ? 1 : 2) + coefficient_bytes;
+  return TypeOf(info).bytes() * (info.orientation == 1 ? 1 : 2) + info.working_bytes;
 }
 
 absl::StatusOr<Tensor> DecodePicture(std::span<const std::byte> file) {
@@ -109,18 +123,26 @@ absl::StatusOr<Tensor> DecodePicture(std::span<const std::byte> file) {
 }
 
 absl::Status DecodePictureToRgb(std::span<const std::byte> file, std::span<std::byte> rgb) {
-  ASSIGN_OR_RETURN(PictureInfo info, ReadPictureInfo(file));
-  info.channels = 3;
-  info.dtype = DType::kUint8;
-  const TensorType type = TypeOf(info);
+  ASSIGN_OR_RETURN(const PictureInfo info, ReadPictureInfo(file));
+  const TensorType type = TypeOf({.height = info.height, .width = info.width});
   if (std::ssize(rgb) != type.bytes()) {
     return absl::InvalidArgumentError(absl::StrCat("the buffer has ", rgb.size(), " bytes; ",
                                                    ToString(type), " needs ", type.bytes()));
   }
-  return DecodeUpright(file, info, rgb.data());
+  if (type == TypeOf(info)) return DecodeUpright(file, info, rgb.data());
+  ASSIGN_OR_RETURN(const Tensor pixels, DecodePicture(file));
+  if (info.dtype == DType::kUint8) {
+    ToRgb(pixels.values<uint8_t>(), info.channels, rgb.data());
+  } else {
+    ToRgb(pixels.values<uint16_t>(), info.channels, rgb.data());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::byte>> EncodePicture(const Tensor& pixels, PictureFormat format) {
+  if (CodecOf(format).encode == nullptr) {
+    return Invalid("pictures are saved as JPEG or PNG, not as ", ToString(format));
+  }
   const bool png = format == PictureFormat::kPng;
   Dims shape = pixels.shape();
   if (shape.size() == 2) shape.push_back(1);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csetjmp>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -20,7 +21,14 @@ void OnError(png_structp png, png_const_charp text) {
   png_longjmp(png, 1);
 }
 
-void OnWarning(png_structp /*png*/, png_const_charp /*text*/) {}
+// A wrong checksum of the pixels is only a warning if it comes after the last row.
+void OnWarning(png_structp png, png_const_charp text) {
+  const std::string_view warning = text;
+  if (warning.starts_with("IDAT: ") && !warning.ends_with("Too much image data") &&
+      !warning.ends_with("Extra compressed data")) {
+    OnError(png, text);
+  }
+}
 
 // An error jumps out of `calls`, which must therefore own nothing with a destructor.
 template <class Calls>
@@ -33,11 +41,22 @@ absl::Status Trapped(png_structp png, const Calls& calls) {
   return absl::OkStatus();
 }
 
+struct Source {
+  std::span<const std::byte> rest;
+  bool ran_out = false;
+};
+
 void ReadBytes(png_structp png, png_bytep target, size_t size) {
-  auto& rest = *static_cast<std::span<const std::byte>*>(png_get_io_ptr(png));
-  if (size > rest.size()) png_error(png, "it is cut short");
+  auto& [rest, ran_out] = *static_cast<Source*>(png_get_io_ptr(png));
+  ran_out = size > rest.size();
+  if (ran_out) png_error(png, "no more data");
   std::copy_n(rest.data(), size, reinterpret_cast<std::byte*>(target));
   rest = rest.subspan(size);
+  // Pixel data that is cut may lack only its checksums, so libpng is to use what there is of it.
+  if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0 && std::memcmp(target + 4, "IDAT", 4) == 0 &&
+      png_get_uint_32(target) > rest.size()) {
+    png_save_uint_32(target, rest.size());
+  }
 }
 
 void WriteBytes(png_structp png, png_bytep source, size_t size) {
@@ -53,13 +72,15 @@ absl::Status WithFile(std::span<const std::byte> file, const Read& read) {
   png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &error, OnError, OnWarning);
   png_infop header = png_create_info_struct(png);
   const absl::Cleanup destroy = [&] { png_destroy_read_struct(&png, &header, nullptr); };
-  return Trapped(png, [&] {
-    png_set_read_fn(png, &file, ReadBytes);
+  Source source{file};
+  const absl::Status status = Trapped(png, [&] {
+    png_set_read_fn(png, &source, ReadBytes);
     // Text and colour profiles are compressed, and could inflate to any size.
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_read_info(png, header);
     read(png, header);
   });
+  return source.ran_out ? PictureCutShort(PictureFormat::kPng) : status;
 }
 
 // Some editors put it after the pixels, where libpng would find it only by decoding them.
@@ -87,23 +108,44 @@ absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
   return info;
 }
 
-absl::Status Decode(std::span<const std::byte> file, const PictureInfo& wanted, std::byte* pixels) {
-  return WithFile(file, [&](png_structp png, png_infop header) {
+int64_t StoredRows(const PictureInfo& info, int passes) {
+  if (passes == 1) return info.height;
+  int64_t rows = 0;
+  for (int pass = 0; pass < passes; ++pass) {
+    if (PNG_PASS_COLS(info.width, pass) > 0) rows += PNG_PASS_ROWS(info.height, pass);
+  }
+  return rows;
+}
+
+void CountRow(png_structp png, png_row_infop /*info*/, png_bytep /*row*/) {
+  --*static_cast<int64_t*>(png_get_user_transform_ptr(png));
+}
+
+// libpng checks the pixels' checksums with the last row. What follows them does not matter.
+absl::Status Decode(std::span<const std::byte> file, const PictureInfo& info, std::byte* pixels) {
+  int64_t rows_left = 1;
+  const absl::Status status = WithFile(file, [&](png_structp png, png_infop header) {
     png_set_expand(png);
     png_set_strip_alpha(png);
-    if (wanted.channels == 3) png_set_gray_to_rgb(png);
-    if (wanted.dtype == DType::kUint8) png_set_scale_16(png);
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
+    rows_left = StoredRows(info, passes);
+    png_set_read_user_transform_fn(png, CountRow);
+    png_set_user_transform_info(png, &rows_left, 0, 0);
     png_read_update_info(png, header);
-    if (png_get_rowbytes(png, header) != RowBytes(wanted)) png_error(png, "unexpected row size");
+    if (png_get_rowbytes(png, header) != RowBytes(info)) png_error(png, "unexpected row size");
     for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < wanted.height; ++y) {
-        png_read_row(png, reinterpret_cast<png_bytep>(pixels + y * RowBytes(wanted)), nullptr);
+      for (int y = 0; y < info.height; ++y) {
+        png_read_row(png, reinterpret_cast<png_bytep>(pixels + y * RowBytes(info)), nullptr);
       }
     }
-    png_read_end(png, nullptr);
   });
+  if (status != PictureCutShort(PictureFormat::kPng)) return status;
+  constexpr std::string_view kEnd = "IEND\xae\x42\x60\x82";
+  if (std::string_view(reinterpret_cast<const char*>(file.data()), file.size()).ends_with(kEnd)) {
+    return DamagedPicture(PictureFormat::kPng, "some of its data is missing");
+  }
+  return rows_left == 0 ? absl::OkStatus() : status;
 }
 
 absl::StatusOr<std::vector<std::byte>> Encode(const PictureInfo& info, const std::byte* pixels) {

@@ -1,4 +1,5 @@
-// Headers, EXIF data and the walk over a JPEG's scan, with libjpeg as the walk's judge.
+// Every format's header and pixels, EXIF data, and the two walks over a JPEG's scans. What the walk
+// for the GPU vouches for, the CPU must read.
 #include "absl/log/check.h"
 #include "media/picture/codec.h"
 #include "media/picture/jpeg_scan.h"
@@ -8,6 +9,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto file = std::as_bytes(std::span(data, size));
   const int orientation = convlane::ExifOrientation(file);
   CHECK(orientation >= 1 && orientation <= 8);
+
+  convlane::DescribeOtherFormat(file);
 
   const auto intact = convlane::IntactBaselineJpeg(file);
   const auto info = convlane::ReadPictureInfo(file);

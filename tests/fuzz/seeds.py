@@ -16,6 +16,7 @@ import known_models  # noqa: E402
 import test_onnx_batches  # noqa: E402
 import test_onnx_operators  # noqa: E402
 from harness import request, tensor  # noqa: E402
+from picture_writers import bmp, bmp_rows, bmp_runs, tiff  # noqa: E402
 from small_models import model, noise  # noqa: E402
 from test_onnx_random import RandomGraph  # noqa: E402
 from tritonclient.grpc.service_pb2 import ModelInferRequest  # noqa: E402
@@ -51,6 +52,35 @@ def picture_seeds():
         yield picture("RGB", "JPEG", subsampling=subsampling, quality=30 + 60 * optimize, **options)
     yield from (picture(mode, "JPEG", progressive=True) for mode in ("L", "RGB", "CMYK"))
     yield from (picture(mode, "PNG") for mode in ("1", "P", "LA", "RGBA"))
+    yield picture("RGB", "JPEG", progressive=True, restart_marker_blocks=2)[:-2]
+    yield picture("RGB", "JPEG")[:-2] + b"\0\0trailer"
+
+    for mode, lossless in itertools.product(("RGB", "RGBA"), (False, True)):
+        yield picture(mode, "WEBP", lossless=lossless)
+    yield picture("RGB", "WEBP", exif=exif)
+    yield picture("RGB", "WEBP", save_all=True, append_images=[Image.fromarray(PIXELS[::-1])])
+
+    yield from (picture(mode, "BMP") for mode in ("1", "L", "P", "RGB", "RGBA"))
+    wide, indices, masks = (
+        np.uint16(PIXELS) * 251,
+        PIXELS[..., 0] // 64,
+        np.uint32([63488, 2016, 31]),
+    )
+    yield bmp(bmp_rows(wide[..., 0]), 21, -18, 16, 3, masks.tobytes())
+    yield bmp(bmp_rows(indices), 21, 18, 8, table=bytes(range(12)), header_bytes=12)
+    for bits, compression in ((8, 1), (4, 2)):
+        yield bmp(
+            b"\0\2\0\1" + bmp_runs(indices, bits), 21, 19, bits, compression, bytes(range(16))
+        )
+
+    yield from (picture(mode, "TIFF") for mode in ("1", "LA", "P", "RGBA", "CMYK", "YCbCr", "LAB"))
+    for compression in ("tiff_lzw", "packbits", "jpeg", "zstd"):
+        yield picture("RGB", "TIFF", compression=compression)
+    yield picture("1", "TIFF", compression="group4")
+    yield picture("L", "TIFF", big_tiff=True)
+    for order, tile, planar in itertools.product("<>", (None, (16, 16)), (False, True)):
+        yield tiff(wide, order, tile=tile, planar=planar, deflate=planar, tags={274: 6})
+    yield tiff(wide[..., 0] >> 4, bits=12, tags={262: 0})
 
 
 def with_typed_lists(proto):

@@ -1,3 +1,4 @@
 find_package(JPEG REQUIRED)
+find_package(ZLIB REQUIRED)
 
-convlane_test(picture convlane::picture JPEG::JPEG)
+convlane_test(picture convlane::picture JPEG::JPEG ZLIB::ZLIB)

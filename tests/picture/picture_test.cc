@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <initializer_list>
@@ -74,15 +75,47 @@ TEST(Picture, RgbRefusesABufferOfAnotherSize) {
               HasSubstr("has 627 bytes; UINT8 [19, 33, 3] needs 1881"));
 }
 
-TEST(Picture, EveryTruncationIsAnError) {
-  for (const PictureFormat format : {PictureFormat::kJpeg, PictureFormat::kPng}) {
+TEST(Picture, ACutIsAnErrorUnlessEveryPixelIsThere) {
+  // A JPEG's end marker; a PNG's two checksums and its end chunk.
+  for (const auto [format, after_pixels] :
+       {std::pair(PictureFormat::kJpeg, 2), {PictureFormat::kPng, 20}}) {
     const Bytes file = Encoded(format);
+    const std::vector<int64_t> pixels = DecodePicture(file).value().ToInts();
     for (size_t size = 8; size < file.size(); ++size) {
-      ASSERT_THAT(DecodePicture(std::span(file).first(size)).status().message(),
-                  HasSubstr("cut short"))
-          << size << " of " << file.size();
+      const absl::StatusOr<Tensor> decoded = DecodePicture(std::span(file).first(size));
+      if (decoded.ok()) {
+        ASSERT_EQ(decoded->ToInts(), pixels) << size << " of " << file.size();
+      } else {
+        ASSERT_LT(size + after_pixels, file.size()) << decoded.status();
+        ASSERT_THAT(decoded.status().message(), HasSubstr("cut short")) << size;
+      }
     }
   }
+}
+
+TEST(Picture, APngsChecksumCountsAlsoInAChunkOfItsOwn) {
+  const Bytes file = Encoded(PictureFormat::kPng);
+  const auto chunk = [](Bytes data) {
+    const auto big_endian = [](uint32_t value) {
+      return BytesOf(
+          {int(value >> 24), int(value >> 16 & 255), int(value >> 8 & 255), int(value & 255)});
+    };
+    const Bytes size = big_endian(data.size());
+    data = Inserted(data, 0, BytesOf({'I', 'D', 'A', 'T'}));
+    const uint32_t crc = crc32(0, reinterpret_cast<const Bytef*>(data.data()), data.size());
+    return Inserted(Inserted(data, data.size(), big_endian(crc)), 0, size);
+  };
+  const auto with_checksum = [&](Bytes checksum) {
+    constexpr int kHeaderBytes = 33;
+    Bytes split(file.begin(), file.begin() + kHeaderBytes);
+    for (const Bytes& part : {chunk({file.begin() + kHeaderBytes + 8, file.end() - 20}),
+                              chunk(std::move(checksum)), Bytes(file.end() - 12, file.end())}) {
+      split = Inserted(split, split.size(), part);
+    }
+    return DecodePicture(split).status();
+  };
+  EXPECT_EQ(with_checksum({file.end() - 20, file.end() - 16}), absl::OkStatus());
+  EXPECT_THAT(with_checksum(Bytes(4)).message(), HasSubstr("IDAT"));
 }
 
 TEST(Picture, DamageGivesAnErrorOrAPictureOfTheStatedSize) {
@@ -141,7 +174,8 @@ TEST(Picture, RefusesWhatAFormatCannotHold) {
       HasSubstr("not UINT8 [2, 2, 12]"));
   EXPECT_FALSE(EncodePicture(Ramp(DType::kUint16, {2, 2}), PictureFormat::kJpeg).ok());
   EXPECT_FALSE(EncodePicture(Ramp(DType::kUint8, {1, 70000}), PictureFormat::kJpeg).ok());
-  EXPECT_THAT(DecodePicture(BytesOf({'G', 'I', 'F'})).status().message(), HasSubstr("neither"));
+  EXPECT_THAT(DecodePicture(BytesOf({'G', 'I', 'F'})).status().message(),
+              HasSubstr("is not a JPEG"));
 }
 
 }  // namespace
