@@ -1,7 +1,7 @@
 """What calls return and raise."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import grpc
@@ -71,7 +71,11 @@ class Detections:
 
 @dataclass(frozen=True, eq=False)
 class ClassMap:
-    classes: np.ndarray  # uint8 [height, width]
+    """A segmenter's class for each pixel, at the network's resolution."""
+
+    classes: np.ndarray  # uint8 [height, width], or int32 for more than 256 classes
+    region: tuple[float, ...] = ()  # x1, y1, x2, y2: the part of the frame that the map covers
+    labels: list[str] = field(default_factory=list)  # By class; empty if the model has none
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +97,11 @@ class StreamReply(Generic[T]):
 
 
 def prediction_of(outputs: Mapping[str, np.ndarray]) -> Prediction:
-    if "class_map" in outputs:
-        return ClassMap(outputs["class_map"])
     if "image" in outputs:
         return Picture(outputs["image"])
-    labels = [label.decode(errors="replace") for label in outputs["labels"]]
+    labels = [label.decode(errors="replace") for label in outputs.get("labels", ())]
+    if "class_map" in outputs:
+        return ClassMap(outputs["class_map"], tuple(outputs["region"].tolist()), labels)
     ranking = (outputs["classes"], labels, outputs["scores"])
     if "boxes" not in outputs:
         return Classes(*ranking)
