@@ -17,6 +17,7 @@ namespace convlane::command {
 struct ServerOptions {
   client::Connection connection;
   std::string backend;
+  std::vector<std::string> secret_files;  // Those that `connection` was read from.
 };
 
 struct OperationOptions {

@@ -2,17 +2,18 @@
 #include <algorithm>
 #include <deque>
 #include <future>
-#include <map>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/command/commands.h"
+#include "client/command/guarded_files.h"
 #include "client/command/json.h"
 #include "client/command/requests.h"
 #include "client/command/result.h"
 #include "client/command/terminal.h"
 #include "client/draw/text.h"
 #include "client/files/files.h"
+#include "client/files/inputs.h"
 #include "client/library/client.h"
 
 namespace convlane::command {
@@ -23,20 +24,20 @@ namespace fs = std::filesystem;
 // One model, ready to be called from any thread.
 struct Target {
   absl::StatusOr<Result> Infer(std::vector<client::NamedTensor> inputs,
-                               const fs::path& output) const {
+                               const Destination& output) const {
     client::InferRequest request = blank;
     request.inputs = std::move(inputs);
     const bool raw =
         std::ranges::count(info.inputs, request.inputs.front().name, &client::TensorInfo::name) > 0;
     const std::string task = raw ? "" : info.task;
     ASSIGN_OR_RETURN(const client::InferReply reply, client.Infer(request));
-    if (!output.empty()) {
+    if (!output.path.empty()) {
       RETURN_IF_ERROR(Save(output, task, request, reply));
     }
     return Summarize(task, reply);
   }
 
-  absl::StatusOr<Result> InferFile(const fs::path& input, const fs::path& output) const {
+  absl::StatusOr<Result> InferFile(const fs::path& input, const Destination& output) const {
     ASSIGN_OR_RETURN(client::NamedTensor tensor, ReadModelInput(input, info));
     absl::StatusOr<Result> result = Infer({std::move(tensor)}, output);
     return result.ok() ? result : AboutFile(input, result.status());
@@ -54,38 +55,41 @@ void NoteTruncation(std::string_view input, const Result& result) {
   }
 }
 
-// Each input's namesake in `folder`, which is made. Refuses to write one result over another, or
-// over an input.
-absl::StatusOr<std::vector<fs::path>> OutputsIn(const fs::path& folder,
-                                                const std::vector<fs::path>& inputs) {
-  std::vector<fs::path> outputs(inputs.size());
+// Its own, or with an ending that can be written added to it.
+fs::path ResultName(const fs::path& input) {
+  fs::path name = input.filename();
+  if (FormatOfName(name).ok()) return name;
+  std::error_code error;
+  const bool is_array = fs::is_regular_file(input, error) &&
+                        KindOfFile(input).value_or(FileKind::kPicture) == FileKind::kArray;
+  return name += is_array ? ".npy" : ".png";
+}
+
+// Each input's namesake in `folder`, which is made.
+absl::StatusOr<std::vector<Destination>> OutputsIn(const fs::path& folder,
+                                                   const std::vector<fs::path>& inputs,
+                                                   OutputGuard& guard) {
+  std::vector<Destination> outputs(inputs.size());
   if (folder.empty()) return outputs;
   if (FormatOfName(folder).ok()) {
     return AboutFile(folder, absl::InvalidArgumentError("for many inputs, -o names a folder"));
   }
-  std::error_code error;
-  std::map<fs::path, fs::path> sources;
+  for (const fs::path& input : inputs) guard.Protect(input);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    outputs[i] = folder / inputs[i].filename();
-    if (fs::equivalent(inputs[i], outputs[i], error)) {
-      return AboutFile(inputs[i], absl::InvalidArgumentError(
-                                      "its result would replace it; give -o another folder"));
-    }
-    if (const auto [other, fresh] = sources.emplace(outputs[i], inputs[i]); !fresh) {
-      return absl::InvalidArgumentError(absl::StrCat("both ", other->second.string(), " and ",
-                                                     inputs[i].string(), " would be saved as ",
-                                                     outputs[i].string()));
-    }
+    outputs[i] = {folder / ResultName(inputs[i]), inputs[i].string(), &guard};
+    RETURN_IF_ERROR(guard.Claim(outputs[i].path, outputs[i].owner));
   }
+  std::error_code error;
   fs::create_directories(folder, error);
   if (error) return absl::ErrnoToStatus(error.value(), folder.string());
   return outputs;
 }
 
 // Prints in order, and goes on past a bad file.
-absl::Status InferMany(const Target& target, const InferOptions& options) {
-  ASSIGN_OR_RETURN(const std::vector<fs::path> inputs, ListInputs(options.inputs));
-  ASSIGN_OR_RETURN(const std::vector<fs::path> outputs, OutputsIn(options.output, inputs));
+absl::Status InferMany(const Target& target, const InferOptions& options, OutputGuard& guard) {
+  ASSIGN_OR_RETURN(const std::vector<fs::path> inputs, ListInputs(options.inputs, Note));
+  ASSIGN_OR_RETURN(const std::vector<Destination> outputs,
+                   OutputsIn(options.output, inputs, guard));
   std::deque<std::future<absl::StatusOr<Result>>> running;
   int failures = 0;
   for (size_t done = 0; done < inputs.size(); ++done) {
@@ -114,17 +118,23 @@ absl::Status InferMany(const Target& target, const InferOptions& options) {
   return absl::InvalidArgumentError(absl::StrCat(failures, " of ", inputs.size(), " files failed"));
 }
 
-absl::StatusOr<Result> InferOne(const Target& target, const InferOptions& options) {
-  if (!options.output.empty()) {
-    RETURN_IF_ERROR(FormatOfName(options.output).status());
+absl::StatusOr<Result> InferOne(const Target& target, const InferOptions& options,
+                                OutputGuard& guard) {
+  for (const std::string& path : options.inputs) guard.Protect(path);
+  for (const std::string& assignment : options.named_inputs) {
+    guard.Protect(assignment.substr(assignment.find('=') + 1));
   }
-  if (!options.inputs.empty()) return target.InferFile(options.inputs[0], options.output);
+  const Destination output{options.output, "the result", &guard};
+  if (!output.path.empty()) {
+    RETURN_IF_ERROR(FormatOfName(output.path).status());
+  }
+  if (!options.inputs.empty()) return target.InferFile(options.inputs[0], output);
   std::vector<client::NamedTensor> inputs;
   for (const std::string& assignment : options.named_inputs) {
     ASSIGN_OR_RETURN(client::NamedTensor input, ReadNamedInput(assignment, target.info));
     inputs.push_back(std::move(input));
   }
-  return target.Infer(std::move(inputs), options.output);
+  return target.Infer(std::move(inputs), output);
 }
 
 }  // namespace
@@ -134,12 +144,14 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
   ASSIGN_OR_RETURN(target.blank, MakeInferRequest(server, options.model));
   ASSIGN_OR_RETURN(target.info,
                    target.client.DescribeModel(options.model.name, options.model.version));
+  OutputGuard guard;
+  ProtectFiles(server, {}, guard);
   std::error_code error;
   if (options.inputs.size() > 1 ||
       (options.inputs.size() == 1 && fs::is_directory(options.inputs[0], error))) {
-    return InferMany(target, options);
+    return InferMany(target, options, guard);
   }
-  ASSIGN_OR_RETURN(const Result result, InferOne(target, options));
+  ASSIGN_OR_RETURN(const Result result, InferOne(target, options, guard));
   Print(options.json ? ToJson(result) : ToText(result));
   NoteTruncation(options.model.name, result);
   return absl::OkStatus();

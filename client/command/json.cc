@@ -54,6 +54,13 @@ Json JsonOf(const client::Finding& finding) {
   return json;
 }
 
+Json JsonOf(const ClassShare& share) {
+  Json json = {{"class_id", share.class_id}};
+  if (!share.label.empty()) json["label"] = share.label;
+  json["share"] = Short(share.share);
+  return json;
+}
+
 template <class Item>
 Json JsonOf(const std::vector<Item>& items) {
   Json list = Json::array();
@@ -65,14 +72,6 @@ Json JsonOf(const FrameFindings& frames) {
   Json list = Json::array();
   for (const client::Findings& frame : frames) list.push_back(JsonOf(frame.list));
   return frames.size() == 1 ? list[0] : list;
-}
-
-Json JsonOf(const ClassShares& shares) {
-  Json list = Json::array();
-  for (const auto& [class_id, share] : shares) {
-    list.push_back({{"class_id", class_id}, {"share", Short(share)}});
-  }
-  return list;
 }
 
 Json ResultJson(const Result& result) {

@@ -3,11 +3,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/command/commands.h"
+#include "client/command/guarded_files.h"
 #include "client/command/json.h"
 #include "client/command/load_subject.h"
 #include "client/command/terminal.h"
 #include "client/draw/text.h"
 #include "client/files/files.h"
+#include "client/files/inputs.h"
 #include "client/load/chart.h"
 #include "client/load/run.h"
 
@@ -63,10 +65,24 @@ void ShowRun(double share, const Measurement& so_far) {
                                                          so_far.sent - so_far.answered));
 }
 
+absl::Status CheckReportPaths(const ServerOptions& server, const LoadOptions& options,
+                              std::span<const std::filesystem::path> inputs) {
+  OutputGuard guard;
+  ProtectFiles(server, options.chain, guard);
+  for (const std::filesystem::path& input : inputs) guard.Protect(input);
+  if (!options.json_path.empty()) {
+    RETURN_IF_ERROR(guard.Claim(options.json_path, "--json"));
+  }
+  return options.svg_path.empty() ? absl::OkStatus() : guard.Claim(options.svg_path, "--svg");
+}
+
 }  // namespace
 
 absl::StatusOr<bool> RunLoad(const ServerOptions& server, const LoadOptions& options) {
-  ASSIGN_OR_RETURN(const LoadSubject subject, PrepareLoad(server, options));
+  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> inputs,
+                   ListInputs(options.inputs, Note));
+  RETURN_IF_ERROR(CheckReportPaths(server, options, inputs));
+  ASSIGN_OR_RETURN(const LoadSubject subject, PrepareLoad(server, options, inputs));
   const bool open_loop = options.search || !options.cameras.empty();
   const std::string title = absl::StrCat(subject.name, ": ", subject.payload,
                                          options.load.streaming ? ", streaming" : ", unary");

@@ -18,6 +18,7 @@ namespace {
 
 using client::NamedTensor;
 using client::TensorInfo;
+using Paths = std::span<const std::filesystem::path>;
 
 // Each of `shapes` is "NAME=1,3,224,224", or only the sizes, for the first input.
 absl::Status SetShapes(const std::vector<std::string>& shapes, std::vector<TensorInfo>& inputs) {
@@ -67,7 +68,8 @@ absl::StatusOr<NamedTensor> InForm(const NamedTensor& frame, const std::string& 
 
 // The inputs of each request.
 absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOptions& options,
-                                                                  const client::ModelInfo& model) {
+                                                                  const client::ModelInfo& model,
+                                                                  Paths paths) {
   const bool as_frames = options.send == "pixels" || options.send == "jpeg";
   if (as_frames && model.task.empty()) {
     return absl::InvalidArgumentError(
@@ -75,7 +77,6 @@ absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOpti
                      ToString(model.inputs)));
   }
   std::vector<NamedTensor> samples;
-  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, ListInputs(options.inputs));
   for (const std::filesystem::path& path : paths) {
     ASSIGN_OR_RETURN(NamedTensor input, ReadModelInput(path, model));
     samples.push_back(std::move(input));
@@ -96,14 +97,15 @@ absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOpti
   return requests;
 }
 
-absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const LoadOptions& options) {
+absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const LoadOptions& options,
+                                         Paths paths) {
   const client::Client client(server.connection);
   ASSIGN_OR_RETURN(const client::ModelInfo model,
                    client.DescribeModel(options.model.name, options.model.version));
   ASSIGN_OR_RETURN(client::InferRequest request, MakeInferRequest(server, options.model));
   if (!model.backend.empty()) request.parameters["timing"] = true;  // Only convlane knows it.
   if (options.newest_wins) request.parameters["newest_wins"] = true;
-  ASSIGN_OR_RETURN(auto all_inputs, ModelInputs(options, model));
+  ASSIGN_OR_RETURN(auto all_inputs, ModelInputs(options, model, paths));
   std::vector<client::InferRequest> requests(all_inputs.size(), request);
   for (size_t i = 0; i < requests.size(); ++i) requests[i].inputs = std::move(all_inputs[i]);
 
@@ -118,11 +120,10 @@ absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const Load
 }
 
 absl::StatusOr<LoadSubject> PrepareOperations(const ServerOptions& server,
-                                              const LoadOptions& options) {
+                                              const LoadOptions& options, Paths paths) {
   ASSIGN_OR_RETURN(v1::RunRequest request, MakeRunRequest(server, options.chain));
   request.set_newest_wins(options.newest_wins);
   std::vector<Tensor> inputs;
-  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, ListInputs(options.inputs));
   for (const std::filesystem::path& path : paths) {
     ASSIGN_OR_RETURN(Tensor input, ReadOperand(path, request));
     inputs.push_back(std::move(input));
@@ -148,9 +149,10 @@ absl::StatusOr<LoadSubject> PrepareOperations(const ServerOptions& server,
 
 }  // namespace
 
-absl::StatusOr<LoadSubject> PrepareLoad(const ServerOptions& server, const LoadOptions& options) {
-  return options.model.name.empty() ? PrepareOperations(server, options)
-                                    : PrepareModel(server, options);
+absl::StatusOr<LoadSubject> PrepareLoad(const ServerOptions& server, const LoadOptions& options,
+                                        Paths paths) {
+  return options.model.name.empty() ? PrepareOperations(server, options, paths)
+                                    : PrepareModel(server, options, paths);
 }
 
 }  // namespace convlane::command

@@ -1,6 +1,8 @@
 // What `convlane load` sends.
 #pragma once
 
+#include <filesystem>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -16,6 +18,7 @@ struct LoadSubject {
 };
 
 // Also sends the first request once, so that a mistake is reported at once, and in full.
-absl::StatusOr<LoadSubject> PrepareLoad(const ServerOptions& server, const LoadOptions& options);
+absl::StatusOr<LoadSubject> PrepareLoad(const ServerOptions& server, const LoadOptions& options,
+                                        std::span<const std::filesystem::path> paths);
 
 }  // namespace convlane::command

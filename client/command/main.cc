@@ -1,6 +1,7 @@
 // The `convlane` command's flags and help.
 #include <CLI/CLI.hpp>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -104,8 +105,9 @@ CLI::Validator Within(T least, T most) {
 
 // The flag names a file; `store` gets its text, less a BOM and the space around it.
 CLI::Option* AddSecret(CLI::App& app, const std::string& flag, const std::string& help,
-                       const std::function<void(std::string_view)>& store) {
-  const auto read = [=](const std::string& path) {
+                       ServerOptions& server, const std::function<void(std::string_view)>& store) {
+  const auto read = [=, &server](const std::string& path) {
+    server.secret_files.push_back(path);
     const absl::StatusOr<Tensor> file = ReadFile(path);
     if (!file.ok()) throw CLI::ValidationError(flag, std::string(file.status().message()));
     std::string_view text(file->values<char>().data(), file->bytes().size());
@@ -116,21 +118,22 @@ CLI::Option* AddSecret(CLI::App& app, const std::string& flag, const std::string
   return app.add_option_function<std::string>(flag, read, help)->type_name("FILE");
 }
 
-void AddAccessFlags(CLI::App& app, client::Connection& connection) {
+void AddAccessFlags(CLI::App& app, ServerOptions& server) {
+  client::Connection& connection = server.connection;
   const auto tls = [&]() -> client::Tls& {
     return connection.tls ? *connection.tls : connection.tls.emplace();
   };
   app.add_flag_callback("--tls", tls, "Use TLS, and trust the system's authorities");
-  AddSecret(app, "--tls-ca", "Use TLS, and trust this authority",
+  AddSecret(app, "--tls-ca", "Use TLS, and trust this authority", server,
             [=](std::string_view pem) { tls().authority = pem; });
   CLI::Option* certificate =
-      AddSecret(app, "--tls-cert", "The client's certificate, for mutual TLS",
+      AddSecret(app, "--tls-cert", "The client's certificate, for mutual TLS", server,
                 [=](std::string_view pem) { tls().certificate = pem; });
-  AddSecret(app, "--tls-key", "Its private key", [=](std::string_view pem) {
+  AddSecret(app, "--tls-key", "Its private key", server, [=](std::string_view pem) {
     tls().key = pem;
   })->needs(certificate);
   certificate->needs("--tls-key");
-  AddSecret(app, "--token-file", "A bearer token. Also read from CONVLANE_TOKEN_FILE",
+  AddSecret(app, "--token-file", "A bearer token. Also read from CONVLANE_TOKEN_FILE", server,
             [&](std::string_view token) { connection.token = token; })
       ->envname("CONVLANE_TOKEN_FILE");
 }
@@ -148,7 +151,7 @@ void AddServerFlags(CLI::App& app, ServerOptions& server) {
       ->type_name("SECONDS")
       ->check(Within(0.001, 86400.0))
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(server.connection.timeout)));
-  AddAccessFlags(app, server.connection);
+  AddAccessFlags(app, server);
   if (app.get_name() == "models") return;
   AddChoice(app, "--backend", server.backend, {"auto", "cuda", "cudnn", "cpu"},
             "In place of the server's default");
@@ -249,8 +252,7 @@ CLI::App& AddRunCommand(CLI::App& app, const std::string& name, const std::strin
                         const std::function<void(CLI::App&)>& add_operations) {
   CLI::App& command = *app.add_subcommand(name, summary)->group("Operations");
   command.footer("Example:\n  convlane " + name + " " + example);
-  command
-      .add_option("input", options.input, "A JPEG, a PNG, or a .npy of [H, W, C] or [N, H, W, C]")
+  command.add_option("input", options.input, "A picture, or a .npy of [H, W, C] or [N, H, W, C]")
       ->type_name("FILE")
       ->required();
   add_operations(command);
@@ -282,7 +284,8 @@ CLI::App& AddInferCommand(CLI::App& app, InferOptions& options) {
   convlane infer net tensor.npy -o result.npy)");
   infer.add_option("model", options.model.name, "As `convlane models` lists it")->required();
   CLI::Option* files =
-      infer.add_option("files", options.inputs, "JPEG, PNG or .npy files, or folders of them");
+      infer.add_option("files", options.inputs,
+                       "Pictures (JPEG, PNG, WebP, BMP, TIFF) or .npy files, or folders of them");
   AddRepeated(infer, "--input", options.named_inputs, "NAME=FILE",
               "For a model with several inputs")
       ->excludes(files);
@@ -412,6 +415,7 @@ ExitCode Finish(const absl::Status& status) {
 }
 
 ExitCode Main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails like any other, and is undone.
   CLI::App app("Sends frames to a convlane server.", "convlane");
   app.set_version_flag("--version", "convlane " CONVLANE_VERSION);
   app.require_subcommand(0, 1);

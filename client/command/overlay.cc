@@ -51,6 +51,16 @@ absl::StatusOr<Tensor> NewRgb(int64_t height, int64_t width) {
   return Tensor(type);
 }
 
+// For each pixel of a side, the cell that holds its centre, or -1 outside `begin` to `end`.
+std::vector<int64_t> CellsAlong(int pixels, double begin, double end, int64_t cells) {
+  std::vector<int64_t> cell_of(pixels, -1);
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    const double cell = (pixel + 0.5 - begin) * static_cast<double>(cells) / (end - begin);
+    if (cell >= 0 && cell < static_cast<double>(cells)) cell_of[pixel] = static_cast<int64_t>(cell);
+  }
+  return cell_of;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
@@ -106,28 +116,26 @@ void DrawFindings(std::span<const client::Finding> findings, const Tensor& rgb) 
   }
 }
 
-absl::Status DrawClassMap(const Tensor& map, const Tensor& rgb) {
-  const Dims& shape = map.shape();
-  if (shape.size() < 2 || map.bytes().empty()) {
-    return absl::DataLossError(absl::StrCat("the class map is ", ToString(map.type())));
-  }
-  const int64_t rows = shape[shape.size() - 2];
+void DrawClassMap(const client::ClassMap& map, const Tensor& rgb) {
+  const Dims& shape = map.classes.shape();
   const int64_t columns = shape.back();
-  std::array<Colour, 256> colours;
-  for (int i = 0; i < std::ssize(colours); ++i) colours[i] = ColourOfClass(i);
-  const std::span classes = map.values<uint8_t>();
+  const auto [left, top, right, bottom] = map.region;
   Canvas canvas(rgb);
-  std::vector<int64_t> column_of(canvas.width());
-  for (int x = 0; x < canvas.width(); ++x)
-    column_of[x] = (2 * x + 1) * columns / (2 * canvas.width());
+  const std::vector<int64_t> row_of =
+      CellsAlong(canvas.height(), top, bottom, shape[shape.size() - 2]);
+  const std::vector<int64_t> column_of = CellsAlong(canvas.width(), left, right, columns);
+  const std::vector<int64_t> classes = map.classes.ToInts();
+  int64_t coloured = 0;
+  Colour colour{};
   for (int y = 0; y < canvas.height(); ++y) {
-    const int64_t row = (2 * y + 1) * rows / (2 * canvas.height());
     for (int x = 0; x < canvas.width(); ++x) {
-      const uint8_t class_id = classes[row * columns + column_of[x]];
-      if (class_id != 0) canvas.Blend(x, y, colours[class_id], 0.5F);
+      if (row_of[y] < 0 || column_of[x] < 0) continue;
+      const int64_t class_id = classes[row_of[y] * columns + column_of[x]];
+      if (class_id == 0) continue;
+      if (std::exchange(coloured, class_id) != class_id) colour = ColourOfClass(class_id);
+      canvas.Blend(x, y, colour, 0.5F);
     }
   }
-  return absl::OkStatus();
 }
 
 }  // namespace convlane::command

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "client/library/class_map.h"
 #include "client/library/inference.h"
 
 namespace convlane::command {
@@ -14,7 +15,7 @@ absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request);
 // Boxes with their labels and keypoints; a classifier's labels go in the corner.
 void DrawFindings(std::span<const client::Finding> findings, const Tensor& rgb);
 
-// Tints all but class 0. The UINT8 map is stretched over the picture.
-absl::Status DrawClassMap(const Tensor& map, const Tensor& rgb);
+// Tints all but class 0, in the region that the map covers.
+void DrawClassMap(const client::ClassMap& map, const Tensor& rgb);
 
 }  // namespace convlane::command

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "absl/status/status_macros.h"
@@ -11,6 +12,7 @@
 #include "client/command/overlay.h"
 #include "client/command/terminal.h"
 #include "client/files/files.h"
+#include "client/library/class_map.h"
 
 namespace convlane::command {
 namespace {
@@ -20,10 +22,20 @@ using Rows = std::vector<std::vector<std::string>>;
 
 bool HasFindings(const std::string& task) { return task == "detect" || task == "classify"; }
 
-absl::StatusOr<Tensor> ClassMap(const client::InferReply& reply) {
-  ASSIGN_OR_RETURN(const client::NamedTensor output, reply.Output("class_map"));
-  ASSIGN_OR_RETURN(const Tensor map, output.ToTensor());
-  return Converted(map, DType::kUint8);
+ClassShares SharesOf(const client::ClassMap& map) {
+  std::map<int64_t, int64_t> counts;
+  auto last = counts.end();  // Neighbours mostly have the same class.
+  for (const int64_t class_id : map.classes.ToInts()) {
+    if (last == counts.end() || last->first != class_id) last = counts.try_emplace(class_id).first;
+    ++last->second;
+  }
+  ClassShares shares;
+  for (const auto [class_id, count] : counts) {
+    const bool has_label = class_id >= 0 && class_id < std::ssize(map.labels);
+    shares.push_back({class_id, has_label ? map.labels[class_id] : "",
+                      static_cast<double>(count) / map.classes.type().elements()});
+  }
+  return shares;
 }
 
 TensorSummary SummaryOf(const client::NamedTensor& output) {
@@ -65,8 +77,9 @@ Rows RowsOf(const FrameFindings& frames) {
 
 Rows RowsOf(const ClassShares& shares) {
   Rows rows;
-  for (const auto& [class_id, share] : shares) {
-    rows.push_back({absl::StrCat("class ", class_id), absl::StrFormat("%5.1f%%", 100 * share)});
+  for (const auto& [class_id, label, share] : shares) {
+    rows.push_back({label.empty() ? absl::StrCat("class ", class_id) : label,
+                    absl::StrFormat("%5.1f%%", 100 * share)});
   }
   return rows;
 }
@@ -82,8 +95,16 @@ Rows RowsOf(const std::vector<TensorSummary>& tensors) {
   return rows;
 }
 
-absl::Status SaveTensors(const fs::path& path, const client::InferReply& reply) {
+absl::Status SaveTensor(const Destination& destination, const Tensor& tensor) {
+  RETURN_IF_ERROR(destination.guard->Claim(destination.path, destination.owner));
+  return WriteTensor(destination.path, tensor);
+}
+
+// None is written unless all may be.
+absl::Status SaveTensors(const Destination& destination, const client::InferReply& reply) {
+  const fs::path& path = destination.path;
   std::set<std::string> names;
+  std::vector<std::pair<fs::path, Tensor>> files;
   for (const client::NamedTensor& output : reply.outputs) {
     if (output.datatype == "BYTES") continue;  // Labels; their classes are saved.
     ASSIGN_OR_RETURN(const Tensor tensor, output.ToTensor());
@@ -93,8 +114,10 @@ absl::Status SaveTensors(const fs::path& path, const client::InferReply& reply) 
     while (!names.insert(name).second) name += '_';
     fs::path own = path;
     if (reply.outputs.size() > 1) own.replace_extension(name + path.extension().string());
-    RETURN_IF_ERROR(WriteTensor(own, tensor));
+    RETURN_IF_ERROR(destination.guard->Claim(own, destination.owner));
+    files.emplace_back(own, tensor);
   }
+  for (const auto& [own, tensor] : files) RETURN_IF_ERROR(WriteTensor(own, tensor));
   return absl::OkStatus();
 }
 
@@ -103,14 +126,8 @@ absl::Status SaveTensors(const fs::path& path, const client::InferReply& reply) 
 absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply) {
   if (HasFindings(task)) return client::ReadFindings(reply);
   if (task == "segment") {
-    ASSIGN_OR_RETURN(const Tensor map, ClassMap(reply));
-    std::array<int64_t, 256> counts{};
-    for (const uint8_t class_id : map.values<uint8_t>()) ++counts[class_id];
-    ClassShares shares;
-    for (int i = 0; i < std::ssize(counts); ++i) {
-      if (counts[i] > 0) shares[i] = static_cast<double>(counts[i]) / map.type().elements();
-    }
-    return shares;
+    ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
+    return SharesOf(map);
   }
   std::vector<TensorSummary> tensors;
   for (const client::NamedTensor& output : reply.outputs) tensors.push_back(SummaryOf(output));
@@ -121,19 +138,21 @@ std::string ToText(const Result& result) {
   return Table(std::visit([](const auto& held) { return RowsOf(held); }, result));
 }
 
-absl::Status Save(const fs::path& path, const std::string& task,
+absl::Status Save(const Destination& destination, const std::string& task,
                   const client::InferRequest& request, const client::InferReply& reply) {
-  ASSIGN_OR_RETURN(const std::optional<PictureFormat> picture, FormatOfName(path));
-  if (!picture || task.empty() || task == "image") return SaveTensors(path, reply);
-  ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-  if (HasFindings(task)) {
-    ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
-    for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
-  } else {
-    ASSIGN_OR_RETURN(const Tensor map, ClassMap(reply));
-    RETURN_IF_ERROR(DrawClassMap(map, rgb));
+  ASSIGN_OR_RETURN(const std::optional<PictureFormat> picture, FormatOfName(destination.path));
+  if (task == "segment") {
+    ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
+    if (!picture) return SaveTensor(destination, map.classes);
+    ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
+    DrawClassMap(map, rgb);
+    return SaveTensor(destination, rgb);
   }
-  return WriteTensor(path, rgb);
+  if (!picture || !HasFindings(task)) return SaveTensors(destination, reply);
+  ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
+  ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
+  for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
+  return SaveTensor(destination, rgb);
 }
 
 }  // namespace convlane::command

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/files/output_guard.h"
 #include "client/library/inference.h"
 
 namespace convlane::command {
@@ -22,17 +22,29 @@ struct TensorSummary : client::TensorInfo {
   std::optional<Range> range;  // Unless it is empty, or does not hold numbers.
 };
 
+struct ClassShare {
+  int64_t class_id = 0;
+  std::string label;  // Empty if it has none.
+  double share = 0;   // Of a class map's pixels.
+};
+
 using FrameFindings = std::vector<client::Findings>;
-using ClassShares = std::map<int64_t, double>;  // Of a class map's pixels.
+using ClassShares = std::vector<ClassShare>;
 using Result = std::variant<FrameFindings, ClassShares, std::vector<TensorSummary>>;
 
 // `task` is the model's if the request held a frame, and otherwise empty.
 absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply);
 std::string ToText(const Result& result);
 
+struct Destination {
+  std::filesystem::path path;  // Empty to save nothing.
+  std::string owner;           // As `guard` takes it.
+  OutputGuard* guard = nullptr;
+};
+
 // Under a picture's name, findings and class maps are drawn on the request's frame. Several raw
 // outputs go to NAME.OUTPUT.npy.
-absl::Status Save(const std::filesystem::path& path, const std::string& task,
+absl::Status Save(const Destination& destination, const std::string& task,
                   const client::InferRequest& request, const client::InferReply& reply);
 
 }  // namespace convlane::command

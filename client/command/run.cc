@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/command/commands.h"
+#include "client/command/guarded_files.h"
 #include "client/command/requests.h"
 #include "client/command/terminal.h"
 #include "client/draw/text.h"
@@ -33,6 +34,10 @@ absl::Status RunOperations(const ServerOptions& server, const RunOptions& option
     return AboutFile(options.output, absl::InvalidArgumentError(
                                          "a picture's channels come last; write a .npy file"));
   }
+  OutputGuard guard;
+  ProtectFiles(server, options.chain, guard);
+  guard.Protect(options.input);
+  RETURN_IF_ERROR(guard.Claim(options.output, options.input));
   ASSIGN_OR_RETURN(v1::RunRequest request, MakeRunRequest(server, options.chain));
   ASSIGN_OR_RETURN(const Tensor input, ReadOperand(options.input, request));
   request.set_describe_steps(options.show_steps);

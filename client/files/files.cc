@@ -1,9 +1,9 @@
 #include "client/files/files.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
-#include <initializer_list>
 #include <memory>
 #include <type_traits>
 
@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/files/npy.h"
+#include "client/files/whole_file.h"
 #include "kernels/ops/errors.h"
 #include "kernels/ops/formulas.h"
 #include "kernels/ops/pages.h"
@@ -23,14 +24,12 @@ namespace fs = std::filesystem;
 
 absl::Status LastError(const fs::path& path) { return absl::ErrnoToStatus(errno, path.string()); }
 
-absl::Status WriteParts(const fs::path& path,
-                        std::initializer_list<std::span<const std::byte>> parts) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) return LastError(path);
-  const bool written = std::ranges::all_of(parts, [&](std::span<const std::byte> part) {
-    return std::fwrite(part.data(), 1, part.size(), file) == part.size();
-  });
-  return std::fclose(file) == 0 && written ? absl::OkStatus() : LastError(path);
+absl::StatusOr<FileKind> KindOf(const fs::path& path, std::span<const std::byte> start) {
+  if (IsNpy(start)) return FileKind::kArray;
+  if (DetectPictureFormat(start)) return FileKind::kPicture;
+  const std::string unknown =
+      absl::StrCat("is not a ", kPictureFormats, " picture, nor a .npy file");
+  return AboutFile(path, Invalid("it ", DescribeOtherFormat(start).value_or(unknown)));
 }
 
 }  // namespace
@@ -63,13 +62,23 @@ absl::StatusOr<Tensor> ReadFile(const fs::path& path) {
 }
 
 absl::Status WriteFile(const fs::path& path, std::string_view text) {
-  return WriteParts(path, {std::as_bytes(std::span(text))});
+  return WriteWholeFile(path, {std::as_bytes(std::span(text))});
+}
+
+absl::StatusOr<FileKind> KindOfFile(const fs::path& path) {
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return LastError(path);
+  const absl::Cleanup close = [&] { std::fclose(file); };
+  std::array<std::byte, kFormatBytes> start{};
+  const size_t size = std::fread(start.data(), 1, start.size(), file);
+  if (std::ferror(file) != 0) return LastError(path);
+  return KindOf(path, std::span(start).first(size));
 }
 
 absl::StatusOr<Tensor> ParseTensor(const fs::path& path, const Tensor& file) {
-  absl::StatusOr<Tensor> tensor = absl::InvalidArgumentError("it is not a JPEG, PNG or .npy file");
-  if (IsNpy(file.bytes())) tensor = ParseNpy(file.bytes());
-  if (DetectPictureFormat(file.bytes())) tensor = DecodePicture(file.bytes());
+  ASSIGN_OR_RETURN(const FileKind kind, KindOf(path, file.bytes()));
+  const absl::StatusOr<Tensor> tensor =
+      kind == FileKind::kArray ? ParseNpy(file.bytes()) : DecodePicture(file.bytes());
   return tensor.ok() ? tensor : AboutFile(path, tensor.status());
 }
 
@@ -90,7 +99,7 @@ absl::Status WriteTensor(const fs::path& path, const Tensor& tensor) {
   ASSIGN_OR_RETURN(const std::optional<PictureFormat> format, FormatOfName(path));
   if (!format) {
     const std::string header = NpyHeader(tensor.type());
-    return WriteParts(path, {std::as_bytes(std::span(header)), tensor.bytes()});
+    return WriteWholeFile(path, {std::as_bytes(std::span(header)), tensor.bytes()});
   }
   Dims shape = tensor.shape();
   if (shape.size() == 4 && shape[0] == 1) shape.erase(shape.begin());
@@ -99,30 +108,7 @@ absl::Status WriteTensor(const fs::path& path, const Tensor& tensor) {
     return AboutFile(path, absl::InvalidArgumentError(absl::StrCat(
                                file.status().message(), "; a .npy file holds any tensor")));
   }
-  return WriteParts(path, {*file});
-}
-
-absl::StatusOr<std::vector<fs::path>> ListInputs(std::span<const std::string> paths) {
-  std::vector<fs::path> inputs;
-  for (const fs::path path : paths) {
-    std::error_code error;
-    if (!fs::is_directory(path, error)) {
-      inputs.push_back(path);
-      continue;
-    }
-    const size_t first = inputs.size();
-    for (const fs::path& entry : fs::directory_iterator(path, error)) {
-      if (!entry.filename().string().starts_with('.') && FormatOfName(entry).ok()) {
-        inputs.push_back(entry);
-      }
-    }
-    if (error) return absl::ErrnoToStatus(error.value(), path.string());
-    if (inputs.size() == first) {
-      return AboutFile(path, absl::NotFoundError("the folder has no JPEG, PNG or .npy files"));
-    }
-    std::sort(inputs.begin() + first, inputs.end());
-  }
-  return inputs;
+  return WriteWholeFile(path, {*file});
 }
 
 Tensor Converted(const Tensor& tensor, DType dtype) {

@@ -1,12 +1,11 @@
-// The files that users name. Every error starts with the file's path.
+// The files that users name. Every error starts with the file's path, and a failed write leaves
+// what was there.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/tensor.h"
@@ -20,7 +19,11 @@ absl::Status AboutFile(const std::filesystem::path& path, const absl::Status& st
 absl::StatusOr<Tensor> ReadFile(const std::filesystem::path& path);
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view text);
 
-// A .npy, JPEG or PNG file, told by its contents. `file` is what ReadFile gave for `path`.
+enum class FileKind : uint8_t { kPicture, kArray };
+// By its first bytes. The error for any other file says what it is.
+absl::StatusOr<FileKind> KindOfFile(const std::filesystem::path& path);
+
+// A picture or a .npy file, told by its contents. `file` is what ReadFile gave for `path`.
 absl::StatusOr<Tensor> ParseTensor(const std::filesystem::path& path, const Tensor& file);
 absl::StatusOr<Tensor> ReadTensor(const std::filesystem::path& path);
 
@@ -28,9 +31,6 @@ absl::StatusOr<Tensor> ReadTensor(const std::filesystem::path& path);
 absl::StatusOr<std::optional<PictureFormat>> FormatOfName(const std::filesystem::path& path);
 // In the format that the name asks for. A picture may have a batch axis of 1.
 absl::Status WriteTensor(const std::filesystem::path& path, const Tensor& tensor);
-
-// Replaces each folder by its pictures and .npy files, in order of name. Hidden files are left out.
-absl::StatusOr<std::vector<std::filesystem::path>> ListInputs(std::span<const std::string> paths);
 
 // Conversions to integers round and saturate.
 Tensor Converted(const Tensor& tensor, DType dtype);

@@ -6,6 +6,7 @@ import struct
 import zlib
 
 import numpy as np
+from picture_writers import bmp, bmp_rows, bmp_runs, tiff
 from PIL import Image, ImageOps
 
 # Large enough for a GPU's decoder, and no multiple of a block.
@@ -75,12 +76,13 @@ def interlaced_png(rgb):
 
 def pillow_reads(file):
     picture = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
-    if picture.mode != "I;16":
-        picture = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
+    if picture.mode.startswith("I;16"):
+        return np.atleast_3d(picture).astype(np.uint16)
+    picture = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
     return np.atleast_3d(picture)
 
 
-def _files():
+def _jpegs_and_pngs():
     photo = scene()
     jpeg, png = saved(photo), saved(photo, "PNG")
     half = saved(photo, subsampling="4:2:2")
@@ -100,6 +102,8 @@ def _files():
         "restart-rows.jpg": saved(photo, restart_marker_rows=1),
         "restart-blocks.jpg": saved(photo, restart_marker_blocks=5, subsampling="4:2:2"),
         "mjpeg.jpg": without_huffman_tables(half),
+        "padded-before-end.jpg": jpeg[:-2] + bytes(500) + jpeg[-2:],
+        "unknown-transform.jpg": jpeg[:2] + b"\xff\xee\0\x0eAdobe\0d\0\0\0\0\7" + jpeg[20:],
         "padded.jpg": jpeg + bytes(999),
         "profile.jpg": saved(photo, icc_profile=bytes(70000), comment=b"\xff\xd9"),
         "thumbnail.jpg": saved(photo, exif=exif(1) + saved(scene(40, 30))),
@@ -124,9 +128,76 @@ def _files():
         "grey-16.png": saved(Image.fromarray(np.uint16(in_mode("L")) * 255), "PNG"),
         "interlaced.png": interlaced_png(np.asarray(photo)),
         "animated.png": saved(photo, "PNG", save_all=True, append_images=[scene(seed=1)]),
+        "no-end-chunk.png": png[:-12],
         "turned.png": saved(photo, "PNG", exif=exif(5)),
         "exif-last.png": png[:-12] + png_chunk(b"eXIf" + exif(8)[6:]) + png[-12:],
     }
 
 
-FILES = _files()
+def _webps():
+    photo = scene()
+    return {
+        "lossy.webp": saved(photo, "WEBP"),
+        "lossless.WEBP": saved(photo, "WEBP", lossless=True, method=0),
+        "alpha.webp": saved(in_mode("RGBA"), "WEBP"),
+        "turned.webp": saved(photo, "WEBP", exif=exif(6)),
+        "animated.webp": saved(photo, "WEBP", save_all=True, append_images=[scene(seed=1)]),
+        "really-webp.jpg": saved(scene(17, 9), "WEBP"),
+    }
+
+
+def _bmps():
+    bgr = np.asarray(scene())[..., ::-1]
+    red, green, blue = np.uint16(scene()).transpose(2, 0, 1)
+    rgb565 = red >> 3 << 11 | green >> 2 << 5 | blue >> 3
+    indices = np.asarray(scene().quantize(16))
+    palette = np.random.default_rng(1).bytes(64)
+    size = (WIDTH, HEIGHT)
+    return {
+        **{f"{mode}.bmp": saved(in_mode(mode), "BMP") for mode in ("1", "L", "P", "RGB", "RGBA")},
+        "top-down.bmp": bmp(bmp_rows(bgr[::-1]), WIDTH, -HEIGHT, 24),
+        "two-more-bytes.bmp": bmp(bmp_rows(bgr) + bytes(2), *size, 24),
+        "os2.bmp": bmp(bmp_rows(bgr), *size, 24, header_bytes=12),
+        "555.bmp": bmp(bmp_rows(rgb565 >> 1), *size, 16),
+        "565.bmp": bmp(bmp_rows(rgb565), *size, 16, 3, struct.pack("<3I", 0xF800, 0x7E0, 0x1F)),
+        "masks.bmp": bmp(
+            bmp_rows(np.asarray(in_mode("RGBA"))),
+            *size,
+            32,
+            3,
+            struct.pack("<4I", 0xFF, 0xFF00, 0xFF0000, 0xFF000000),
+            header_bytes=124,
+        ),
+        "runs-8.bmp": bmp(bmp_runs(indices, 8), *size, 8, 1, palette + bytes(960)),
+        "runs-4.bmp": bmp(bmp_runs(indices, 4), *size, 4, 2, palette),
+    }
+
+
+def _tiffs():
+    photo = scene()
+    deep = np.uint16(in_mode("L")) * 251
+    modes = ("1", "L", "LA", "P", "RGB", "RGBA")
+    compressions = ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg")
+    return {
+        **{f"{mode}.tif": saved(in_mode(mode), "TIFF") for mode in modes},
+        **{f"{each}.TIFF": saved(photo, "TIFF", compression=each) for each in compressions},
+        "fax.tif": saved(in_mode("1"), "TIFF", compression="group4"),
+        "big.tif": saved(photo, "TIFF", big_tiff=True),
+        "pages.tif": saved(photo, "TIFF", save_all=True, append_images=[scene(seed=1)]),
+        "grey-16.tif": saved(Image.fromarray(deep), "TIFF"),
+        "predictor-16.tif": saved(
+            Image.fromarray(deep), "TIFF", compression="tiff_lzw", tiffinfo={317: 2}
+        ),
+        "big-endian-16.tif": tiff(deep, ">"),
+        "tiles.tif": tiff(np.asarray(photo), tile=(64, 32), deflate=True),
+        "planes.tif": tiff(np.asarray(photo), planar=True),
+        "white-is-zero.tif": tiff(np.asarray(in_mode("L")), tags={262: 0}),
+        "private-tag.tif": tiff(np.asarray(photo), tags={65000: 1}),
+        **{
+            f"turned-{turn}-{mode}.tif": saved(in_mode(mode), "TIFF", tiffinfo={274: turn})
+            for turn, mode in [(3, "RGB"), (6, "RGB"), (2, "P"), (4, "P"), (5, "P"), (8, "P")]
+        },
+    }
+
+
+FILES = _jpegs_and_pngs() | _webps() | _bmps() | _tiffs()

@@ -65,7 +65,7 @@ def test_errors_name_the_file(command, pixels, tmp_path):
     (tmp_path / "empty.png").touch()
     for source, target, message in [
         ("cut.jpg", "out.png", "cut.jpg: the JPEG is cut short"),
-        ("empty.png", "out.png", "empty.png: it is not a JPEG, PNG or .npy file"),
+        ("empty.png", "out.png", "empty.png: it is not a JPEG, PNG, WebP, BMP or TIFF"),
         ("absent.png", "out.png", "absent.png: No such file"),
         (".", "out.png", ".: Is a directory"),
         ("whole.jpg", "out.bmp", "out.bmp: the name must end in"),
