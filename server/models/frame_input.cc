@@ -132,7 +132,7 @@ absl::StatusOr<Frames> FramesOf(const WireTensor& input, ParameterReader& parame
   if (input.datatype == kBytes) return EncodedFrames(input, max_frames);
   if (input.datatype != "UINT8" && input.datatype != "UINT16") {
     return Invalid("the frame has the datatype ", Quoted(input.datatype),
-                   "; it must be UINT8, UINT16, or BYTES for JPEG and PNG files");
+                   "; it must be UINT8, UINT16, or BYTES for picture files");
   }
   const DType dtype = input.datatype == "UINT8" ? DType::kUint8 : DType::kUint16;
   ASSIGN_OR_RETURN(const TensorType type, CheckedType(input, dtype));

@@ -28,7 +28,7 @@ struct Frames {
   bool has_batch_axis = false;
 };
 
-// Of a JPEG or a PNG it reads only the header.
+// Of a picture file it reads only the header.
 absl::StatusOr<Frames> ReadFrames(const WireTensor& input, ParameterReader& parameters,
                                   int max_frames);
 
