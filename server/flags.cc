@@ -120,9 +120,18 @@ void AddServing(CLI::App& app, Flags& flags) {
   AddNumber(app, "--max-connection-age", flags.server.max_connection_age_seconds, 0, kDaySeconds,
             "Seconds until a client must reconnect, so that new replicas get work; 0 is never");
   app.add_option_function<std::string>(
-         "--log-format", [&](const std::string& format) { flags.json_logs = format == "json"; })
+         "--log-format", [&](const std::string& format) { flags.log.json = format == "json"; })
       ->check(CLI::IsMember({"text", "json"}))
       ->default_str("text");
+  const std::map<std::string, absl::LogSeverity> levels = {{"info", absl::LogSeverity::kInfo},
+                                                           {"warning", absl::LogSeverity::kWarning},
+                                                           {"error", absl::LogSeverity::kError}};
+  app.add_option_function<std::string>(
+         "--log-level",
+         [&flags, levels](const std::string& name) { flags.log.level = levels.at(name); },
+         "The least that is logged; a refused request is a warning")
+      ->transform(CLI::IsMember(levels, CLI::ignore_case))
+      ->default_str("info");
 }
 
 void AddAccess(CLI::App& app, rpc::Server::Access& access) {

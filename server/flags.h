@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 
+#include "server/logging.h"
 #include "server/rpc/runtime.h"
 #include "server/rpc/server.h"
 
@@ -15,7 +16,7 @@ struct Flags {
   int metrics_port = 8002;
   int drain_delay_seconds = 0;
   int grace_seconds = 25;
-  bool json_logs = false;
+  LogOptions log;
   std::filesystem::path check;
   rpc::Runtime::Options runtime;
   rpc::Server::Options server;

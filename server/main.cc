@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <functional>
+#include <future>
 #include <iostream>
 #include <thread>
 
@@ -15,6 +17,7 @@
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/models/check.h"
+#include "server/models/gpu_jpeg.h"
 #include "server/supervisor.h"
 
 namespace convlane {
@@ -36,21 +39,17 @@ absl::Status Check(const Flags& flags) {
   return absl::OkStatus();
 }
 
-void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metrics_port) {
+void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metrics_port,
+                   std::string_view jpeg_decoder) {
   const auto models = runtime.repository().Index();
   const auto ready = std::ranges::count(models, true, &models::Repository::Entry::ready);
   const Backend& backend = runtime.default_backend();
   const std::string& socket = flags.server.unix_socket;
-  const std::string line =
-      absl::StrCat("convlane-server " CONVLANE_VERSION " ready: grpc=", flags.Address(port),
-                   socket.empty() ? "" : " unix=", socket, " metrics=", flags.Address(metrics_port),
-                   " backend=", backend.name(), " device=\"", backend.device().name(),
-                   "\" models=", ready, "/", models.size());
-  if (flags.json_logs) {
-    LOG(INFO) << line;
-  } else {
-    std::cout << line << '\n' << std::flush;
-  }
+  Announce(absl::StrCat("convlane-server " CONVLANE_VERSION " ready: grpc=", flags.Address(port),
+                        socket.empty() ? "" : " unix=", socket,
+                        " metrics=", flags.Address(metrics_port), " backend=", backend.name(),
+                        " device=\"", backend.device().name(), "\" jpeg=", jpeg_decoder,
+                        " models=", ready, "/", models.size()));
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -62,12 +61,15 @@ absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
   supervisor.Watch(*runtime);
   const absl::Cleanup unwatch = [&] { supervisor.Unwatch(); };
+  // While the models load, for the GPU's decoder takes a moment to start.
+  auto jpeg_decoder = std::async(std::launch::async, models::StartJpegDecoding,
+                                 std::cref(runtime->default_backend().device()));
   RETURN_IF_ERROR(runtime->Load());
   ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return runtime->levels(); }));
   ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, flags.server));
   supervisor.NoteServing(*server);
-  AnnounceReady(flags, *runtime, server->port(), metrics->port());
+  AnnounceReady(flags, *runtime, server->port(), metrics->port(), jpeg_decoder.get());
 
   Supervisor::WaitForSignal();
   LOG(INFO) << "draining";
@@ -83,9 +85,9 @@ absl::Status Serve(const Flags& flags) {
 
 int main(int argc, char** argv) {
   const convlane::Flags flags = convlane::ParseFlags(argc, argv);
-  convlane::StartLogging(flags.json_logs);
+  convlane::StartLogging(flags.log);
   const absl::Status status = flags.check.empty() ? convlane::Serve(flags) : convlane::Check(flags);
-  if (status.ok()) return EXIT_SUCCESS;
-  LOG(ERROR) << status.message();
-  return EXIT_FAILURE;
+  LOG_IF(ERROR, !status.ok()) << status.message();
+  convlane::FlushLog();
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

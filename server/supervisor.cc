@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/log/log.h"
+#include "server/logging.h"
 
 namespace convlane {
 namespace {
@@ -19,6 +20,11 @@ constexpr int64_t kTicksPerProbe = 1s / kTick;
 
 std::atomic<bool> signalled = false;
 
+[[noreturn]] void Exit(int code) {
+  FlushLog();
+  std::_Exit(code);
+}
+
 }  // namespace
 
 Supervisor::Supervisor(std::chrono::seconds stop_time) : stop_time_(stop_time) {
@@ -27,6 +33,9 @@ Supervisor::Supervisor(std::chrono::seconds stop_time) : stop_time_(stop_time) {
   action.sa_flags = SA_RESTART | SA_RESETHAND;  // A second signal ends the process at once.
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
+  // A terminal that closes may send two. Under nohup it stays ignored.
+  action.sa_flags = SA_RESTART;
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
@@ -60,7 +69,7 @@ void Supervisor::Run(const std::stop_token& stop) {
     if (!deadline) deadline = Clock::now() + stop_time_;
     if (has_served_ && Clock::now() < *deadline) continue;
     LOG(WARNING) << (has_served_ ? "--grace is over" : "stopped while starting") << "; exiting";
-    std::_Exit(EXIT_SUCCESS);
+    Exit(EXIT_SUCCESS);
   }
 }
 
@@ -72,7 +81,7 @@ void Supervisor::CheckDevices(bool probes) {
   if (server_ != nullptr) server_->SetNotServing();
   // Time for the failures to be sent. Draining could wait on the device for ever.
   std::this_thread::sleep_for(1s);
-  std::_Exit(EXIT_FAILURE);
+  Exit(EXIT_FAILURE);
 }
 
 }  // namespace convlane

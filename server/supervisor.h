@@ -11,7 +11,8 @@
 
 namespace convlane {
 
-// One for the process, since it takes SIGTERM and SIGINT. Its thread never waits for a device.
+// One for the process, since it takes SIGTERM, SIGINT and SIGHUP. Its thread never waits for a
+// device.
 class Supervisor {
  public:
   // The process exits with 0 at most `stop_time` after a signal, and at once before it serves.

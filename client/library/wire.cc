@@ -23,8 +23,9 @@ grpc::Slice Share(const Tensor& tensor) {
 }
 
 bool IsLocal(std::string_view address) {
-  return std::ranges::any_of(std::array{"localhost:", "127.0.0.1:", "[::1]:", "unix:"},
-                             [&](const char* start) { return address.starts_with(start); });
+  if (address.starts_with("unix:")) return true;
+  const std::string_view host = address.substr(0, address.rfind(':'));
+  return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
 }
 
 absl::StatusOr<Slices> WithinLimit(Slices slices) {
@@ -48,6 +49,11 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   // Otherwise a stream waits for ever on a server that has died without a word.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // gRPC would send even these through the environment's proxy, which would see the token.
+  if (IsLocal(connection.address)) {
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetString(GRPC_ARG_ADDRESS_HTTP_PROXY_ENABLED_ADDRESSES, "");
+  }
   const std::optional<Tls>& tls = connection.tls;
   return grpc::CreateCustomChannel(connection.address,
                                    tls ? grpc::SslCredentials({.pem_root_certs = tls->authority,

@@ -13,6 +13,21 @@ namespace convlane::models {
 
 #ifdef CONVLANE_CUDA
 
+namespace {
+
+bool HasDecoder() {
+  const absl::Status status = cuda::StartJpegDecoder();
+  if (status.ok()) return true;
+  LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
+  return false;
+}
+
+}  // namespace
+
+std::string_view StartJpegDecoding(const Device& device) {
+  return !device.is_host() && HasDecoder() ? "nvjpeg" : "cpu";
+}
+
 Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
   // The host is quicker with a small picture, and nvJPEG never gives back a large one's memory.
   constexpr int kLeastSide = 128;
@@ -26,10 +41,7 @@ Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
       file.size() > kMostBytes) {
     return nullptr;
   }
-  if (const absl::Status status = cuda::StartJpegDecoder(); !status.ok()) {
-    LOG_FIRST_N(INFO, 1) << "JPEG frames are decoded on the CPU: " << status.message();
-    return nullptr;
-  }
+  if (!HasDecoder()) return nullptr;
   auto intact = IntactBaselineJpeg(file, cuda::GpuJpegGuesser());
   std::vector<std::byte> completed;
   if (!intact) {
@@ -47,6 +59,8 @@ Memory DecodeOnGpu(std::span<const std::byte> file, Device& gpu) {
 }
 
 #else
+
+std::string_view StartJpegDecoding(const Device& /*device*/) { return "cpu"; }
 
 Memory DecodeOnGpu(std::span<const std::byte> /*file*/, Device& /*gpu*/) { return nullptr; }
 

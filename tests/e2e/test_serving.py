@@ -41,7 +41,7 @@ def run_server(*flags, env=None):
 
 def test_it_listens_on_loopback_and_says_so(server, client):
     assert re.fullmatch(
-        r'convlane-server \S+ ready: grpc=127\.0\.0\.1:\d+ metrics=127\.0\.0\.1:\d+ backend=\w+ device=".+" models=0/0\n',  # noqa: E501
+        r'convlane-server \S+ ready: grpc=127\.0\.0\.1:\d+ metrics=127\.0\.0\.1:\d+ backend=\w+ device=".+" jpeg=\w+ models=0/0\n',  # noqa: E501
         server.line,
     )
     assert client.is_serving()

@@ -27,6 +27,11 @@ class Tls:
     certificate: str | Path | None = None
 
 
+def _is_local(address: str) -> bool:
+    host = address.rsplit(":", 1)[0]
+    return address.startswith("unix:") or host in ("localhost", "127.0.0.1", "[::1]")
+
+
 class _Connection:
     _grpc: Any  # grpc or grpc.aio
 
@@ -47,7 +52,7 @@ class _Connection:
         self._timeout = timeout
         self._metadata = []
         if token_file:
-            if not tls and not address.startswith(("localhost:", "127.0.0.1:", "[::1]:", "unix:")):
+            if not tls and not _is_local(address):
                 raise ValueError(f"the token would go to {address} unencrypted; use TLS")
             token = Path(token_file).read_text("utf-8-sig").strip()
             if not (token.isascii() and token.isprintable()):
@@ -57,6 +62,10 @@ class _Connection:
         options = [("grpc.max_receive_message_length", -1), ("grpc.lb_policy_name", "round_robin")]
         # Otherwise a stream waits for ever on a server that has died without a word.
         options += [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
+        if _is_local(address):
+            # gRPC would send even these through the environment's proxy, which would see the token.
+            options += [("grpc.enable_http_proxy", 0)]
+            options += [("grpc.address_http_proxy_enabled_addresses", "")]
         if tls:
             pems = [Path(path).read_bytes() if path else None for path in astuple(tls)]
             credentials = grpc.ssl_channel_credentials(*pems)
