@@ -8,6 +8,9 @@ add_compile_options(-fsanitize=${CONVLANE_SANITIZE} -fno-sanitize-recover=all
   "SHELL:-Xclang -fno-validate-pch"  # One precompiled header then serves -O0 and -O1.
   -w)  # Warnings are for GCC and clang-tidy to give.
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
+if(CONVLANE_SANITIZE STREQUAL thread)
+  add_compile_definitions(CONVLANE_TSAN)
+endif()
 # An optimised build takes longer than the tests do. Abseil's library needs the NDEBUG.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG")
 

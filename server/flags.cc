@@ -4,10 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <fstream>
 #include <map>
 #include <optional>
-#include <sstream>
 #include <type_traits>
 
 #include "absl/strings/ascii.h"
@@ -81,16 +79,11 @@ void AddNumber(CLI::App& app, const std::string& name, T& value, std::type_ident
       ->default_str(absl::StrCat(value));
 }
 
-// The option names a file; `text` gets what is in it, less a BOM and the space around it.
-CLI::Option* AddSecret(CLI::App& app, const std::string& name, std::string& text,
-                       const std::string& help) {
-  const auto read = [name, &text](const std::string& path) {
-    std::ostringstream contents;
-    contents << std::ifstream(path).rdbuf();
-    text = absl::StripAsciiWhitespace(absl::StripPrefix(contents.view(), "\xEF\xBB\xBF"));
-    if (text.empty()) throw CLI::ValidationError(name, path + " is empty or cannot be read");
-  };
-  return app.add_option_function<std::string>(name, read, help)->type_name("FILE");
+// CLI11 would take an empty path for none, and so let everyone in.
+CLI::Option* AddSecret(CLI::App& app, const std::string& name,
+                       std::optional<std::filesystem::path>& path, const std::string& help) {
+  const auto set = [&path](const std::string& text) { path = text; };
+  return app.add_option_function<std::string>(name, set, help)->type_name("FILE");
 }
 
 void AddServing(CLI::App& app, Flags& flags) {
@@ -134,7 +127,7 @@ void AddServing(CLI::App& app, Flags& flags) {
       ->default_str("info");
 }
 
-void AddAccess(CLI::App& app, rpc::Server::Access& access) {
+void AddAccess(CLI::App& app, rpc::Access::Files& access) {
   app.option_defaults()->group("Access");
   CLI::Option* certificate =
       AddSecret(app, "--tls-cert", access.certificate, "Serve TLS with this PEM certificate chain");
@@ -228,7 +221,7 @@ Flags ParseFlags(int argc, char** argv) {
       "convlane-server --models models/\n"
       "convlane-server --check models/yolox.onnx");
   AddServing(app, flags);
-  AddAccess(app, flags.server.access);
+  AddAccess(app, flags.access);
   AddLimits(app, flags);
   AddGpu(app, flags.runtime);
   try {
@@ -239,8 +232,9 @@ Flags ParseFlags(int argc, char** argv) {
   if (app.count("--plan-cache") == 0) flags.runtime.host_plan_cache_bytes = UsableMemoryBytes() / 8;
   flags.server.address = flags.Address(flags.port);
   // Admitted requests stay in gRPC's buffers, beside those that are still arriving.
-  flags.server.buffer_quota_bytes =
-      2 * flags.runtime.admission.bytes + int64_t{4} * flags.server.max_message_bytes;
+  flags.server.buffer_bytes =
+      2 * (flags.runtime.admission.bytes + int64_t{flags.server.max_message_bytes});
+  flags.server.stalled_bytes = flags.server.buffer_bytes / 4;
   return flags;
 }
 

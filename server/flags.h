@@ -18,6 +18,7 @@ struct Flags {
   int grace_seconds = 25;
   LogOptions log;
   std::filesystem::path check;
+  rpc::Access::Files access;
   rpc::Runtime::Options runtime;
   rpc::Server::Options server;
 

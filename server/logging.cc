@@ -32,7 +32,10 @@ constexpr std::chrono::seconds kPatience(1);
 std::string Printable(std::string_view message) {
   std::string text;
   for (const char letter : message) {
-    if (letter == '\n') {
+    if (text.ends_with('\xC2') && (letter & 0xE0) == 0x80) {  // The controls from U+0080 on.
+      text.pop_back();
+      text += absl::CHexEscape(std::string{'\xC2', letter});
+    } else if (letter == '\n') {
       text += "\n    ";
     } else if (absl::ascii_iscntrl(letter)) {
       text += absl::CHexEscape({&letter, 1});

@@ -58,6 +58,7 @@ absl::Status Serve(const Flags& flags) {
   // CUDA's streams share eight queues by default, so a lane would wait behind the JPEG decoder.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*replace=*/0);
   Supervisor supervisor(std::chrono::seconds(flags.drain_delay_seconds + flags.grace_seconds));
+  ASSIGN_OR_RETURN(const auto access, rpc::Access::Open(flags.access));
   ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
   supervisor.Watch(*runtime);
   const absl::Cleanup unwatch = [&] { supervisor.Unwatch(); };
@@ -67,7 +68,7 @@ absl::Status Serve(const Flags& flags) {
   RETURN_IF_ERROR(runtime->Load());
   ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return runtime->levels(); }));
-  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, flags.server));
+  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, *access, flags.server));
   supervisor.NoteServing(*server);
   AnnounceReady(flags, *runtime, server->port(), metrics->port(), jpeg_decoder.get());
 

@@ -5,21 +5,20 @@
 
 #include <memory>
 
-#include "kernels/backend/memory_pool.h"
+#include "server/net/closer.h"
+#include "server/net/peers.h"
 #include "server/net/poller.h"
 
 namespace convlane::net {
 
 using grpc_event_engine::experimental::EventEngine;
-using grpc_event_engine::experimental::MemoryAllocator;
 
-// Large HTTP/2 frames are received into `frames` while it has room, and all else into memory of
-// `allocator`, which counts it against gRPC's quota.
+// Large HTTP/2 frames are received into the pool while `peer` has room there, and all else into the
+// heap. Its TLS handshake, if any, is done.
 std::unique_ptr<EventEngine::Endpoint> NewEndpoint(std::shared_ptr<Socket> socket,
-                                                   std::shared_ptr<MemoryPool> frames,
-                                                   MemoryAllocator allocator);
+                                                   std::shared_ptr<Peer> peer,
+                                                   std::shared_ptr<Closer> closer);
 
-// `name` is getsockname or getpeername.
-EventEngine::ResolvedAddress AddressOf(const Socket& socket, decltype(&getsockname) name);
+EventEngine::ResolvedAddress LocalAddressOf(const Socket& socket);
 
 }  // namespace convlane::net

@@ -4,15 +4,12 @@
 // thread. These receive it where the GPU can read it, and the thread that read it starts the call.
 #pragma once
 
-#include <memory>
-#include <stop_token>
-
-#include "kernels/backend/memory_pool.h"
+#include "server/net/network.h"
 
 namespace convlane::net {
 
 // For every gRPC server that this process then starts, and for good. Called once, before gRPC is
-// used. `closing` closes the ports: gRPC keeps them open while any connection has yet to speak.
-void TakeOverSockets(std::shared_ptr<MemoryPool> frames, std::stop_token closing = {});
+// used.
+void TakeOverSockets(Network network);
 
 }  // namespace convlane::net

@@ -1,15 +1,20 @@
 #include "server/net/listener.h"
 
+#include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <stop_token>
+#include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -17,6 +22,9 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/net/grpc_order.h"
 
 namespace convlane::net {
 namespace {
@@ -28,15 +36,54 @@ const Kind& As(const Address& address) {
   return *reinterpret_cast<const Kind*>(address.address());
 }
 
+// As long as gRPC then gives a connection to start speaking HTTP/2.
+constexpr std::chrono::seconds kHandshakeTime(120);
+
+// For the log.
+std::string NameOfPeer(int descriptor, const sockaddr_storage& address) {
+  if (address.ss_family == AF_UNIX) {
+    ucred owner{};
+    socklen_t size = sizeof(owner);
+    getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &owner, &size);
+    return absl::StrCat("process ", owner.pid);
+  }
+  std::array<char, NI_MAXHOST> digits{};
+  std::array<char, NI_MAXSERV> port{};
+  getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof(address), digits.data(),
+              digits.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+  const std::string_view host = absl::StripPrefix(digits.data(), "::ffff:");
+  const bool ipv6 = host.find(':') != std::string_view::npos;
+  return absl::StrCat(ipv6 ? "[" : "", host, ipv6 ? "]:" : ":", port.data());
+}
+
+// A Unix socket refuses both, and needs neither.
+void SetTcpOptions(int descriptor) {
+  for (const auto& [option, value] :
+       {std::pair{TCP_NODELAY, 1}, {TCP_USER_TIMEOUT, static_cast<int>(kLongestSilence.count())}}) {
+    setsockopt(descriptor, IPPROTO_TCP, option, &value, sizeof(value));
+  }
+}
+
+void ShakeHands(const std::shared_ptr<Socket>& socket, TlsSession& tls,
+                absl::AnyInvocable<void(const absl::Status&)> done) {
+  const absl::StatusOr<TlsSession::Handshake> state = tls.ShakeHands();
+  if (!state.ok() || *state == TlsSession::Handshake::kDone) return done(state.status());
+  Task again = [socket, &tls, done = std::move(done)]() mutable {
+    ShakeHands(socket, tls, std::move(done));
+  };
+  if (*state == TlsSession::Handshake::kWantsRead) return socket->WhenReadable(std::move(again));
+  socket->WhenWritable(std::move(again));
+}
+
 // Shared by what still accepts, or waits to.
 class Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
-  Acceptor(ListenerOwner owner, Poller& poller, std::shared_ptr<MemoryPool> frames,
-           EventEngine& timers)
-      : owner_(std::move(owner)), poller_(poller), frames_(std::move(frames)), timers_(timers) {}
+  Acceptor(ListenerOwner owner, Poller& poller, EventEngine& timers, Network network)
+      : owner_(std::move(owner)), poller_(poller), timers_(timers), network_(std::move(network)) {}
   ~Acceptor() {
     // Not from here, for gRPC may hold a lock while it drops the listener.
-    timers_.Run([done = std::move(owner_.on_shutdown)]() mutable { done(absl::OkStatus()); });
+    timers_.Run(
+        Ordered([done = std::move(owner_.on_shutdown)]() mutable { done(absl::OkStatus()); }));
   }
 
   Poller& poller() const { return poller_; }
@@ -49,26 +96,53 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
  private:
   void Accept(const std::shared_ptr<Socket>& door) {
     if (stopped_) return;
-    const int accepted =
-        accept4(door->descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    sockaddr_storage address{};
+    socklen_t size = sizeof(address);
+    const int accepted = accept4(door->descriptor(), reinterpret_cast<sockaddr*>(&address), &size,
+                                 SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0 && errno != EAGAIN && errno != ECONNABORTED && !stopped_) {
       // Out of descriptors or memory: trying again at once would spin.
       PLOG_EVERY_N_SEC(ERROR, 10) << "cannot accept a connection";
       timers_.RunAfter(std::chrono::milliseconds(100),
-                       [self = shared_from_this(), door] { self->Await(door); });
+                       Ordered([self = shared_from_this(), door] { self->Await(door); }));
       return;
     }
     Await(door);
     if (accepted < 0) return;
-    owner_.on_accept(NewEndpoint(poller_.Adopt(accepted), frames_,
-                                 owner_.allocators->CreateMemoryAllocator("endpoint")),
-                     owner_.allocators->CreateMemoryAllocator("connection"));
+    SetTcpOptions(accepted);
+    if (network_.tls != nullptr)
+      return Secure(poller_.Adopt(accepted), NameOfPeer(accepted, address));
+    HandOver(poller_.Adopt(accepted), NameOfPeer(accepted, address), nullptr);
+  }
+
+  void Secure(const std::shared_ptr<Socket>& socket, const std::string& name) {
+    const auto tls = std::make_shared<TlsSession>(*network_.tls, socket->descriptor());
+    const EventEngine::TaskHandle timer =
+        timers_.RunAfter(kHandshakeTime, Ordered([weak = std::weak_ptr(socket)] {
+                           if (const std::shared_ptr<Socket> late = weak.lock()) late->ShutDown();
+                         }));
+    // Weak, for gRPC does not stop until this is destroyed.
+    ShakeHands(socket, *tls,
+               [socket, name, tls, timer, weak = weak_from_this()](const absl::Status& status) {
+                 const std::shared_ptr<Acceptor> self = weak.lock();
+                 if (self == nullptr || self->stopped_) return;
+                 self->timers_.Cancel(timer);
+                 if (status.ok()) return self->HandOver(socket, name, tls);
+                 self->network_.on_refused_handshake(name, status);
+               });
+  }
+
+  void HandOver(const std::shared_ptr<Socket>& socket, const std::string& name,
+                std::shared_ptr<TlsSession> tls) {
+    owner_.on_accept(
+        NewEndpoint(socket, network_.peers->Add(name, socket, std::move(tls)), network_.closer),
+        owner_.allocators->CreateMemoryAllocator("connection"));
   }
 
   ListenerOwner owner_;
   Poller& poller_;
-  const std::shared_ptr<MemoryPool> frames_;
   EventEngine& timers_;
+  const Network network_;
   std::atomic<bool> stopped_ = false;
 };
 
@@ -94,7 +168,7 @@ class SocketListener final : public EventEngine::Listener {
     }
     RETURN_IF_ERROR(Listen(address));
     // Both families keep it in the same place.
-    return ntohs(As<sockaddr_in>(AddressOf(*doors_.back(), getsockname)).sin_port);
+    return ntohs(As<sockaddr_in>(LocalAddressOf(*doors_.back())).sin_port);
   }
 
   absl::Status Start() override {
@@ -147,11 +221,9 @@ class SocketListener final : public EventEngine::Listener {
 }  // namespace
 
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
-                                                   std::shared_ptr<MemoryPool> frames,
-                                                   EventEngine& timers, std::stop_token closing) {
+                                                   EventEngine& timers, const Network& network) {
   return std::make_unique<SocketListener>(
-      std::make_shared<Acceptor>(std::move(owner), poller, std::move(frames), timers),
-      std::move(closing));
+      std::make_shared<Acceptor>(std::move(owner), poller, timers, network), network.closing);
 }
 
 }  // namespace convlane::net

@@ -4,9 +4,9 @@
 #include <grpc/event_engine/event_engine.h>
 
 #include <memory>
-#include <stop_token>
 
 #include "server/net/endpoint.h"
+#include "server/net/network.h"
 
 namespace convlane::net {
 
@@ -19,7 +19,6 @@ struct ListenerOwner {
 
 // `poller` and `timers` outlive it and its connections.
 std::unique_ptr<EventEngine::Listener> NewListener(ListenerOwner owner, Poller& poller,
-                                                   std::shared_ptr<MemoryPool> frames,
-                                                   EventEngine& timers, std::stop_token closing);
+                                                   EventEngine& timers, const Network& network);
 
 }  // namespace convlane::net

@@ -2,9 +2,8 @@
 
 #include <utility>
 
-#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/escaping.h"
+#include "server/rpc/refusal_log.h"
 #include "server/rpc/wire.h"
 
 namespace convlane::rpc {
@@ -65,14 +64,15 @@ void Exchange::Finish(const absl::Status& status, schedule::BatchPlace batch) {
   } else if (call_->streaming) {
     reply.message = EncodeFailure(reply.status);
   }
-  if (absl::IsInternal(reply.status)) {
-    LOG_EVERY_N_SEC(ERROR, 1) << "a request failed: " << absl::CHexEscape(reply.status.message());
-  }
 
   const auto reply_bytes = static_cast<int64_t>(reply.message.size());
   reply.ticket->HoldReply(reply_bytes);
   metrics::Labels names = labels();
   if (backend_ != nullptr) names.backend = backend_->name();
+  if (!reply.status.ok()) {
+    LogRefusal(names.model.empty() ? "a request" : "a request for " + names.model, call_->peer,
+               reply.status);
+  }
   // Before the reply, so that its receiver finds it counted.
   runtime_.metrics().Observe(names, {.code = reply.status.code(),
                                      .total_us = total_us,

@@ -1,8 +1,5 @@
 #include "server/rpc/reactors.h"
 
-#include <grpc/grpc_security.h>
-#include <openssl/crypto.h>
-
 #include <chrono>
 #include <optional>
 #include <string_view>
@@ -10,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "server/rpc/refusal_log.h"
 #include "server/rpc/wire.h"
 
 namespace convlane::rpc {
@@ -34,15 +32,6 @@ std::string_view Header(const grpc::ServerContextBase& context, const char* name
   const auto found = context.client_metadata().find(name);
   if (found == context.client_metadata().end()) return {};
   return {found->second.data(), found->second.size()};
-}
-
-// The peer's address will not do, for it is the same for all on a Unix socket. Each connection has
-// an auth context of its own, with or without TLS.
-uint64_t ConnectionOf(grpc::CallbackServerContext& context) {
-  grpc_auth_context* auth = grpc_call_auth_context(context.c_call());
-  const auto identity = reinterpret_cast<uintptr_t>(auth);
-  grpc_auth_context_release(auth);
-  return identity;
 }
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
@@ -133,23 +122,18 @@ grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), Sendable(status.message())};
 }
 
-absl::Status Reactors::Authorize(const grpc::ServerContextBase& context) const {
-  if (token_.empty()) return absl::OkStatus();
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string_view header = Header(context, "authorization");
-  if (absl::StartsWithIgnoreCase(header, kScheme) &&
-      header.size() == kScheme.size() + token_.size() &&
-      CRYPTO_memcmp(header.substr(kScheme.size()).data(), token_.data(), token_.size()) == 0) {
-    return absl::OkStatus();
-  }
-  return absl::UnauthenticatedError(header.empty()
-                                        ? "the call needs the header 'authorization: Bearer TOKEN'"
-                                        : "the bearer token is wrong");
+absl::Status Reactors::Authorize(const grpc::ServerContextBase& context, const Call& call) const {
+  absl::Status allowed = access_.Authorize(Header(context, "authorization"));
+  LogRefusal("a call", call.peer, allowed);
+  return allowed;
 }
 
-std::shared_ptr<Call> Reactors::NewCall(grpc::CallbackServerContext& context, bool streaming) {
+std::shared_ptr<Call> Reactors::NewCall(const grpc::ServerContextBase& context, bool streaming) {
   auto call = std::make_shared<Call>();
-  call->client = ConnectionOf(context);
+  if (const std::shared_ptr<net::Peer> peer = peers_.Find(context.peer())) {
+    call->client = peer->id();
+    call->peer = peer->name();
+  }
   call->account = runtime_.AccountOf(call->client);
   call->streaming = streaming;
   const auto left = context.deadline() - std::chrono::system_clock::now();
@@ -163,9 +147,14 @@ grpc::ServerUnaryReactor* Reactors::ServeUnary(NewSession new_session,
                                                grpc::ByteBuffer& response) {
   const std::shared_ptr<Call> call = NewCall(context, /*streaming=*/false);
   auto* reactor = new Unary(call);
+  if (!request.Valid()) {
+    reactor->Send({.status = absl::CancelledError("the call ended without a whole request")},
+                  response);
+    return reactor;
+  }
   // The buffer is this call's own; left alone, it would last until the reply has been read.
   const absl::Cord bytes = TakeCord(const_cast<grpc::ByteBuffer&>(request));
-  if (absl::Status allowed = Authorize(context); !allowed.ok()) {
+  if (absl::Status allowed = Authorize(context, *call); !allowed.ok()) {
     reactor->Send({.status = std::move(allowed)}, response);
     return reactor;
   }
@@ -181,9 +170,10 @@ Reactors::StreamReactor* Reactors::ServeStream(NewSession new_session,
   auto* reactor = new Bidi(*this, call, new_session(runtime_, call),
                            absl::EqualsIgnoreCase(Header(context, "triton_grpc_error"), "true"));
   Stream& stream = *reactor->stream();
-  if (const absl::Status allowed = Authorize(context); !allowed.ok()) stream.Close(allowed);
+  // Before the token is checked, so that its renewal cannot miss this stream.
   const std::scoped_lock lock(mutex_);
-  streams_.insert(reactor->stream());
+  streams_[reactor->stream()] = {call, std::string(Header(context, "authorization"))};
+  if (const absl::Status allowed = Authorize(context, *call); !allowed.ok()) stream.Close(allowed);
   if (closing_) stream.Close(ShuttingDown());
   stream.Start();
   return reactor;
@@ -192,7 +182,17 @@ Reactors::StreamReactor* Reactors::ServeStream(NewSession new_session,
 void Reactors::CloseStreams() {
   const std::scoped_lock lock(mutex_);
   closing_ = true;
-  for (const std::shared_ptr<Stream>& stream : streams_) stream->Close(ShuttingDown());
+  for (const auto& [stream, caller] : streams_) stream->Close(ShuttingDown());
+}
+
+void Reactors::CloseUnauthorizedStreams() {
+  const absl::Status revoked = absl::UnauthenticatedError("the bearer token has been replaced");
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [stream, caller] : streams_) {
+    if (access_.Authorize(caller.authorization).ok()) continue;
+    LogRefusal("the rest of a stream", caller.call->peer, revoked);
+    stream->Close(revoked);
+  }
 }
 
 }  // namespace convlane::rpc

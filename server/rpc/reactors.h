@@ -5,11 +5,13 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
+#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 
+#include "server/net/peers.h"
+#include "server/rpc/access.h"
 #include "server/rpc/runtime.h"
 #include "server/rpc/session.h"
 #include "server/rpc/stream.h"
@@ -27,10 +29,12 @@ class Reactors {
   using NewSession = std::unique_ptr<Session> (*)(Runtime&, std::shared_ptr<const Call>);
   using StreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-  // With an empty token, every call is let in.
-  Reactors(Runtime& runtime, std::string token) : runtime_(runtime), token_(std::move(token)) {}
+  Reactors(Runtime& runtime, const Access& access, const net::Peers& peers)
+      : runtime_(runtime), access_(access), peers_(peers) {}
 
-  absl::Status Authorize(const grpc::ServerContextBase& context) const;
+  // The server drains until no call is left.
+  std::shared_ptr<Call> NewCall(const grpc::ServerContextBase& context, bool streaming);
+  absl::Status Authorize(const grpc::ServerContextBase& context, const Call& call) const;
 
   grpc::ServerUnaryReactor* ServeUnary(NewSession new_session, grpc::CallbackServerContext& context,
                                        const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
@@ -38,16 +42,22 @@ class Reactors {
 
   // Ends every stream, and any that opens later, once it has answered what it has read.
   void CloseStreams();
+  // The same, for those whose token is no longer right.
+  void CloseUnauthorizedStreams();
 
  private:
   class Bidi;
 
-  std::shared_ptr<Call> NewCall(grpc::CallbackServerContext& context, bool streaming);
+  struct Caller {
+    std::shared_ptr<const Call> call;
+    std::string authorization;
+  };
 
   Runtime& runtime_;
-  const std::string token_;
+  const Access& access_;
+  const net::Peers& peers_;
   std::mutex mutex_;
-  std::set<std::shared_ptr<Stream>> streams_;
+  std::map<std::shared_ptr<Stream>, Caller> streams_;
   bool closing_ = false;
 };
 

@@ -12,18 +12,23 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <functional>
 #include <future>
 #include <list>
 #include <stop_token>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/errors.h"
 #include "proto/inference.grpc.pb.h"
 #include "proto/operations.grpc.pb.h"
 #include "server/net/engine.h"
+#include "server/rpc/buffer_guard.h"
 #include "server/rpc/catalog.h"
+#include "server/rpc/periodic.h"
 #include "server/rpc/reactors.h"
+#include "server/rpc/refusal_log.h"
 #include "server/rpc/wire.h"
 
 namespace convlane::rpc {
@@ -99,7 +104,15 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
 
   template <class Request>
   absl::Status Answer(const grpc::ServerContext& context, ByteBuffer bytes, auto& response) {
-    RETURN_IF_ERROR(reactors_.Authorize(context));
+    const std::shared_ptr<Call> call = reactors_.NewCall(context, /*streaming=*/false);
+    RETURN_IF_ERROR(reactors_.Authorize(context, *call));
+    absl::Status status = ParseAndAnswer<Request>(bytes, response);
+    LogRefusal(absl::StrCat("a ", Request::descriptor()->name()), call->peer, status);
+    return status;
+  }
+
+  template <class Request>
+  absl::Status ParseAndAnswer(ByteBuffer& bytes, auto& response) {
     RETURN_IF_ERROR(HeaderBudget().Spend(bytes.Length()));
     Request request;
     if (!request.ParseFromString(TakeCord(bytes))) {
@@ -123,21 +136,13 @@ class ReflectionService : public grpc::CallbackGenericService {
         context->method() == "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo") {
       return reactors_.ServeStream(NewReflectionSession, *context);
     }
+    LogRefusal("a call", reactors_.NewCall(*context, /*streaming=*/true)->peer,
+               absl::UnimplementedError(context->method()));
     return CallbackGenericService::CreateReactor(context);  // UNIMPLEMENTED
   }
 
   Reactors& reactors_;
 };
-
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Server::Access& access) {
-  if (access.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(
-      access.client_authority.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                      : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = access.client_authority;
-  options.pem_key_cert_pairs.push_back({access.key, access.certificate});
-  return grpc::SslServerCredentials(options);
-}
 
 // gRPC would take the path from a server that still listens there.
 absl::Status CheckSocketIsFree(const std::string& path) {
@@ -157,7 +162,8 @@ absl::Status CheckSocketIsFree(const std::string& path) {
 
 void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_quota_bytes));
+  // For the state of connections and calls. What they receive is the BufferGuard's to bound.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_bytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_streams);
   // gRPC would hold back its refusal of a message that is too large for up to a second.
   builder.AddChannelArgument("grpc.http.tarpit", 0);
@@ -175,10 +181,15 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
 
 class GrpcServer : public Server {
  public:
-  GrpcServer(Runtime& runtime, const Options& options, std::stop_source closing)
+  GrpcServer(Runtime& runtime, Access& access, const Options& options, net::Network network,
+             std::stop_source closing)
       : runtime_(runtime),
+        access_(access),
+        network_(std::move(network)),
         closing_(std::move(closing)),
-        reactors_(runtime, options.access.token),
+        guard_(runtime, *network_.peers, connections_,
+               {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}),
+        reactors_(runtime, access, *network_.peers),
         catalog_(runtime.repository(), runtime.metrics(), options.model_control),
         operations_(reactors_),
         inference_(reactors_, catalog_),
@@ -190,7 +201,7 @@ class GrpcServer : public Server {
     SetLimits(options, builder);
     builder.RegisterService(&operations_).RegisterService(&inference_);
     builder.RegisterCallbackGenericService(&reflection_);
-    const auto credentials = CredentialsOf(options.access);
+    const auto credentials = grpc::InsecureServerCredentials();  // TLS is in our sockets.
     builder.AddListeningPort(options.address, credentials, &port_);
     std::string addresses = options.address;
     if (!options.unix_socket.empty()) {
@@ -202,9 +213,7 @@ class GrpcServer : public Server {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", addresses, ": the port is in use, or the address is not ours",
-          options.access.certificate.empty() ? ""
-                                             : ", or the certificate or its key is not valid"));
+          "cannot listen on ", addresses, ": the port is in use, or the address is not ours"));
     }
     for (const char* service :
          {Operations::service_full_name(), GRPCInferenceService::service_full_name()}) {
@@ -232,11 +241,30 @@ class GrpcServer : public Server {
          over = !runtime_.has_calls()) {
       if (over) grpc_server_cancel_all_calls(server_->c_server());
     }
+    network_.closer->WaitForAll();
   }
 
  private:
+  void RenewSecrets() {
+    if (access_.RenewToken()) reactors_.CloseUnauthorizedStreams();
+    if (network_.tls == nullptr) return;
+    access_.RenewTls();
+    connections_.SetCertificateExpiry(network_.tls->context().expiry);
+    for (const std::shared_ptr<net::Peer>& peer : network_.peers->Open()) {
+      const absl::Status trusted = peer->tls()->CheckTrust(*network_.tls);
+      if (trusted.ok()) continue;
+      LOG(WARNING) << "cut off " << peer->name() << ": " << trusted.message();
+      connections_.CountCutOff(metrics::CutOff::kUntrusted);
+      peer->CutOff();
+    }
+  }
+
   Runtime& runtime_;
+  Access& access_;
+  const net::Network network_;
   std::stop_source closing_;
+  metrics::Connections connections_;
+  BufferGuard guard_;
   Reactors reactors_;
   Catalog catalog_;
   OperationsService operations_;
@@ -244,18 +272,25 @@ class GrpcServer : public Server {
   ReflectionService reflection_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
+  std::jthread renewer_ = RunEvery(std::chrono::milliseconds(500), [this] { RenewSecrets(); });
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const Options& options) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, Access& access,
+                                                      const Options& options) {
   const int64_t pool_bytes = options.frame_pool_bytes;
   ASSIGN_OR_RETURN(Memory pool, runtime.default_backend().device().AllocatePinned(pool_bytes));
 
   const std::stop_source closing;
-  net::TakeOverSockets(std::make_shared<MemoryPool>(std::move(pool), pool_bytes),
-                       closing.get_token());
-  auto server = std::make_unique<GrpcServer>(runtime, options, closing);
+  const net::Network network{
+      .peers = std::make_shared<net::Peers>(
+          std::make_shared<MemoryPool>(std::move(pool), pool_bytes), pool_bytes),
+      .tls = access.tls(),
+      .on_refused_handshake = std::bind_front(LogRefusal, "a connection"),
+      .closing = closing.get_token()};
+  net::TakeOverSockets(network);
+  auto server = std::make_unique<GrpcServer>(runtime, access, options, network, closing);
   RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

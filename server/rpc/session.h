@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -15,6 +16,7 @@ class Runtime;
 
 struct Call : schedule::Call {
   std::shared_ptr<schedule::Admission::Account> account;  // Its connection's.
+  std::string peer;                                       // For the log.
   bool streaming = false;
 };
 

@@ -13,6 +13,11 @@ Admission::Usage Admission::usage() const {
   return usage_;
 }
 
+Admission::Usage Admission::UsageOf(const Account& account) const {
+  const std::scoped_lock lock(mutex_);
+  return account.usage_;
+}
+
 Admission::Ticket::Ticket(Admission& admission, std::shared_ptr<Account> account)
     : admission_(admission), account_(std::move(account)) {}
 

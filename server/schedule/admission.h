@@ -63,6 +63,7 @@ class Admission {
   explicit Admission(const Limits& limits) : limits_(limits) {}
 
   Usage usage() const;
+  Usage UsageOf(const Account& account) const;
 
  private:
   const Limits limits_;

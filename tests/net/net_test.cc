@@ -1,5 +1,4 @@
 #include <gmock/gmock.h>
-#include <grpc/event_engine/internal/memory_allocator_impl.h>
 #include <gtest/gtest.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -18,7 +17,6 @@
 namespace convlane::net {
 namespace {
 
-using grpc_event_engine::experimental::MemoryRequest;
 using grpc_event_engine::experimental::Slice;
 using grpc_event_engine::experimental::SliceBuffer;
 using testing::ElementsAre;
@@ -49,13 +47,6 @@ TEST(MemoryPoolTest, JoinsWhatComesBackInAnyOrder) {
   } while (std::ranges::next_permutation(order).found);
 }
 
-class Heap : public grpc_event_engine::experimental::internal::MemoryAllocatorImpl {
-  size_t Reserve(MemoryRequest request) override { return request.max(); }
-  grpc_slice MakeSlice(MemoryRequest request) override { return grpc_slice_malloc(request.max()); }
-  void Release(size_t /*bytes*/) override {}
-  void Shutdown() override {}
-};
-
 std::string Counting(size_t size) {
   std::string bytes(size, 0);
   for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i % 251);
@@ -72,7 +63,8 @@ class EndpointTest : public testing::Test {
   }
 
   std::unique_ptr<EventEngine::Endpoint> Open(int descriptor) {
-    return NewEndpoint(poller_.Adopt(descriptor), pool_, MemoryAllocator(std::make_shared<Heap>()));
+    const std::shared_ptr<Socket> socket = poller_.Adopt(descriptor);
+    return NewEndpoint(socket, peers_->Add("test", socket, nullptr), closer_);
   }
 
   std::future<absl::Status> StartRead(int64_t expected_bytes) {
@@ -118,11 +110,12 @@ class EndpointTest : public testing::Test {
   }
 
   std::vector<std::byte> memory_ = std::vector<std::byte>(4 << 20);
-  std::shared_ptr<MemoryPool> pool_ = NewPool(memory_);
+  std::shared_ptr<Peers> peers_ = std::make_shared<Peers>(NewPool(memory_), memory_.size());
   SliceBuffer incoming_;
   SliceBuffer outgoing_;
   std::vector<Slice> kept_;
   Poller poller_{2};
+  std::shared_ptr<Closer> closer_ = std::make_shared<Closer>();
   std::unique_ptr<EventEngine::Endpoint> ours_;
   std::unique_ptr<EventEngine::Endpoint> theirs_;
 };
@@ -134,17 +127,38 @@ TEST_F(EndpointTest, OnlyLargeFramesGoToThePool) {
   EXPECT_EQ(SendFrame(9), 0);
 }
 
-TEST_F(EndpointTest, AFullPoolLosesNothing) {
-  EXPECT_EQ(SendFrame(5 << 20), 4 << 20);
+TEST_F(EndpointTest, OneConnectionLeavesAQuarterOfThePoolAndLosesNothing) {
+  EXPECT_EQ(SendFrame(2 << 20), 2 << 20);
+  EXPECT_EQ(SendFrame(1 << 20), 1 << 20);
   EXPECT_EQ(SendFrame(1 << 20), 0);
+  EXPECT_NE(peers_->Add("other", {}, nullptr)->TakeFromPool(512 << 10), nullptr);
   kept_.clear();
   EXPECT_EQ(SendFrame(1 << 20), 1 << 20);
+}
+
+TEST_F(EndpointTest, BuffersCountAgainstTheirPeerUntilReleased) {
+  const std::shared_ptr<Peer> peer = peers_->Find("unix:1");
+  SendFrame(1 << 20);
+  SendFrame(20'000);
+  EXPECT_EQ(peer->buffers().pooled_bytes, 1 << 20);
+  EXPECT_GE(peer->buffers().heap_bytes, 20'000);
+  EXPECT_EQ(peers_->buffers().heap_bytes, peer->buffers().heap_bytes);
+  kept_.clear();
+  EXPECT_EQ(peers_->buffers().heap_bytes + peers_->buffers().pooled_bytes, 0);
+}
+
+TEST_F(EndpointTest, APeerThatIsCutOffIsReadNoMore) {
+  ASSERT_EQ(StartWrite("unread").get(), absl::OkStatus());
+  peers_->Find("unix:1")->CutOff();
+  EXPECT_EQ(StartRead(9).get().code(), absl::StatusCode::kCancelled);
+  EXPECT_EQ(peers_->Open().size(), 1);
 }
 
 TEST_F(EndpointTest, ClosingEndsWhatWaitsOnBothSides) {
   std::future<absl::Status> read = StartRead(9);
   ours_ = nullptr;
   EXPECT_EQ(read.get().code(), absl::StatusCode::kCancelled);
+  closer_->WaitForAll();
   EXPECT_EQ(StartWrite("late").get().code(), absl::StatusCode::kUnavailable);
 }
 

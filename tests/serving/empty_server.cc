@@ -63,7 +63,9 @@ int main(int argc, char** argv) {
     constexpr int kPoolBytes = 256 << 20;
     const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(std::malloc(kPoolBytes)),
                                             std::free);
-    convlane::net::TakeOverSockets(std::make_shared<convlane::MemoryPool>(memory, kPoolBytes));
+    convlane::net::TakeOverSockets(
+        {.peers = std::make_shared<convlane::net::Peers>(
+             std::make_shared<convlane::MemoryPool>(memory, kPoolBytes), kPoolBytes)});
   }
   EmptyService service(reply_bytes);
   int port = 0;

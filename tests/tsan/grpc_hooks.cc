@@ -1,0 +1,28 @@
+// Linked into the servers of the tsan preset. These stand before gRPC's functions through which
+// its C++ headers, which are instrumented, pass calls from one thread to another.
+#include <dlfcn.h>
+#include <grpc/grpc.h>
+
+#include "server/net/grpc_order.h"
+
+namespace {
+
+template <class Function, class... Arguments>
+auto CallInOrder(const char* name, Arguments... arguments) {
+  convlane::net::HandToGrpc();
+  const auto result = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name))(arguments...);
+  convlane::net::TakeFromGrpc();
+  return result;
+}
+
+}  // namespace
+
+extern "C" grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops,
+                                                 void* tag, void* reserved) {
+  return CallInOrder<decltype(grpc_call_start_batch)>(__func__, call, ops, nops, tag, reserved);
+}
+
+extern "C" grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec deadline,
+                                                 void* reserved) {
+  return CallInOrder<decltype(grpc_completion_queue_next)>(__func__, cq, deadline, reserved);
+}
