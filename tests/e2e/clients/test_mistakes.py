@@ -161,7 +161,7 @@ def test_classes(python, model, classes, labels):
 
 def test_the_command_passes_on_an_empty_filter(command):
     Image.fromarray(PURPLE).save("purple.png")
-    assert "is empty" in command("infer", "boxes", "purple.png", "--classes", "", status=1)
+    assert "is empty" in command("infer", "boxes", "purple.png", "--param", "classes=", status=1)
     assert "red" not in command("infer", "boxes", "purple.png", "--classes", "[]")
 
 
@@ -169,7 +169,7 @@ def test_why_a_task_is_served_as_tensors_only(python, refused, command, serving)
     why = "no answer for its metadata's task, 'dream'"
     assert why in refused(python.predict, "dreamer", PURPLE)
     Image.fromarray(PURPLE).save("purple.png")
-    assert why in command("--server", serving.address, "infer", "dreamer", "purple.png", status=1)
+    assert why in command("infer", "dreamer", "purple.png", "--server", serving.address, status=1)
     assert why in serving.log()
 
 
