@@ -124,7 +124,7 @@ void CountRow(png_structp png, png_row_infop /*info*/, png_bytep /*row*/) {
 // libpng checks the pixels' checksums with the last row. What follows them does not matter.
 absl::Status Decode(std::span<const std::byte> file, const PictureInfo& info, std::byte* pixels) {
   int64_t rows_left = 1;
-  const absl::Status status = WithFile(file, [&](png_structp png, png_infop header) {
+  absl::Status status = WithFile(file, [&](png_structp png, png_infop header) {
     png_set_expand(png);
     png_set_strip_alpha(png);
     png_set_swap(png);

@@ -6,6 +6,7 @@
 #include <map>
 #include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "media/picture/jpeg_scan.h"
 #include "media/picture/picture.h"
 #include "tests/picture/jpeg_files.h"
@@ -147,7 +148,7 @@ TEST(JpegCheckOfCodes, RefusesWhatLibjpegPassesOver) {
   const std::string same = "00000000 00000000 ";
   EXPECT_EQ(DecodePicture(HandMade({}, zeros + "00000010 1", 1)).status(), absl::OkStatus());
   for (const Bytes& file : {HandMade({.ac = {0x00, 0xF0, 0xF1}}, zeros + "00000010 1", 1),
-                            HandMade({}, down + same + same + down, 4)}) {
+                            HandMade({}, absl::StrCat(down, same, same, down), 4)}) {
     EXPECT_THAT(DecodePicture(file).status().message(), HasSubstr("a code that no picture gives"));
     EXPECT_FALSE(IntactBaselineJpeg(file));
   }
