@@ -107,7 +107,7 @@ class Client(_Connection):
         return self._call(ListModels(), None)
 
     def predict(self, model: str, frame: Frame, version: str = "", **parameters: Any) -> Prediction:
-        """Runs a model on an array of pixels, a Pillow image, or a JPEG or PNG file's bytes.
+        """Runs a model on an array of pixels, a Pillow image, or a picture file's bytes.
 
         Parameters: format ("bgr" for OpenCV's arrays), score_threshold, iou_threshold, classes,
         top_k, backend, and the others of docs/models.md.
