@@ -32,7 +32,7 @@ std::string ToString(const std::vector<TensorInfo>& infos);
 // An input or output of any of the protocol's types.
 struct NamedTensor : TensorInfo {
   static NamedTensor Of(std::string name, const Tensor& tensor);  // Shares the bytes.
-  // The input of a model with frame settings: pixels, or the bytes of a JPEG or PNG file.
+  // The input of a model with frame settings: pixels, or the bytes of a picture file.
   static NamedTensor Frame(const Tensor& frame);
 
   absl::StatusOr<Tensor> ToTensor() const;  // Shares the bytes.

@@ -12,7 +12,7 @@ from . import _wire
 from ._operations import Operation, operand
 from ._results import Error, Model, Prediction, StreamReply, prediction_of
 
-# An array of pixels, a Pillow image, or the bytes of a JPEG or PNG file.
+# An array of pixels, a Pillow image, or the bytes of a picture file.
 Frame = Any
 
 T = TypeVar("T")
