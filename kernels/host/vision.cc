@@ -8,6 +8,7 @@
 #include "absl/log/check.h"
 #include "kernels/host/loops.h"
 #include "kernels/host/parallel.h"
+#include "kernels/host/resample.h"
 #include "kernels/ops/detect_formulas.h"
 #include "kernels/ops/frame_formulas.h"
 
@@ -26,11 +27,50 @@ void PrepareRow(const PrepareFrame& op, const FrameRow& frame, std::span<const T
   if (frame.data == nullptr) return;
   const Taps rows = TapsAt(y, frame.placement.y, frame.format.height);
   if (rows.is_padding) return;
+  const bool blends_edges = op.interpolation == PrepareFrame::Interpolation::kLinearWarp;
   // The copy cannot alias the row, so it stays in registers.
-  VisitSampler(frame, [&, op, unit = LevelUnit(frame.format)](const auto sample) {
-    for (int x = across.begin; x < across.end; ++x) {
-      row[x] = Normalised(op, sample(columns[x], rows), unit);
+  VisitSampler(frame, blends_edges,
+               [&, op, blends_edges, unit = LevelUnit(frame.format)](const auto sample) {
+                 for (int x = across.begin; x < across.end; ++x) {
+                   const Pixel rgb = sample(columns[x], rows);
+                   row[x] = Normalised(
+                       op, blends_edges ? WithEdges(op, rgb, columns[x], rows, unit) : rgb, unit);
+                 }
+               });
+}
+
+// Writes a row of frame `n`'s result, or a column.
+void StoreLine(const Array& result, int64_t n, int64_t index, bool is_column,
+               std::span<Pixel> pixels) {
+  const View& view = result.view;
+  const int64_t offset = n * view.strides[0] + index * view.strides[is_column ? 3 : 2];
+  const Tile to{view.dtype, result.data() + offset * SizeOf(view.dtype), view.strides[1],
+                view.strides[is_column ? 2 : 3]};
+  const Tile from{DType::kFloat32, reinterpret_cast<std::byte*>(pixels.data()), 1, 3};
+  CopyTile(to, from,
+           {.rows = static_cast<int>(view.shape[1]), .columns = static_cast<int>(pixels.size())});
+}
+
+void Interpolate(const PrepareFrame& op, const FrameRow& frame, const Array& result, int64_t n) {
+  std::vector<Taps> columns(op.width);
+  for (int x = 0; x < op.width; ++x) columns[x] = TapsAt(x, frame.placement.x, frame.format.width);
+  ParallelFor(op.height, int64_t{op.height} * op.width * 12, [&](int64_t begin, int64_t end) {
+    std::vector<Pixel> row(op.width);
+    for (int64_t y = begin; y < end; ++y) {
+      PrepareRow(op, frame, columns, static_cast<int>(y), row);
+      StoreLine(result, n, y, /*is_column=*/false, row);
     }
+  });
+}
+
+void Antialias(const PrepareFrame& op, const FrameRow& frame, const Array& result, int64_t n) {
+  const Resampler resampler(op, frame);
+  const int64_t cost = (int64_t{op.height} * op.width + frame.format.bytes()) * 12;
+  ParallelFor(resampler.lines(), cost, [&](int64_t begin, int64_t end) {
+    resampler.MakeLines(static_cast<int>(begin), static_cast<int>(end),
+                        [&](int index, std::span<Pixel> pixels) {
+                          StoreLine(result, n, index, IsTransposed(frame), pixels);
+                        });
   });
 }
 
@@ -83,11 +123,15 @@ Detections Find(const Detect& op, const FrameRow& frame, const Head<T>& head) {
   const std::vector<BestClass> best = BestClasses(op, head);
   std::vector<Ranked> candidates;
   for (int anchor = 0; anchor < head.anchors; ++anchor) {
-    const auto [rank, class_index, box] =
-        Judge(op, frame, head.ReaderOf(anchor), anchor, best[anchor]);
-    if (rank == Candidate::kNonFinite) return {.non_finite = true};
-    if (rank != Candidate::kRejected)
-      candidates.push_back({SortKey(rank, anchor), class_index, box});
+    bool non_finite = false;
+    JudgeAnchor(op, frame, head.ReaderOf(anchor), anchor, best[anchor],
+                [&](int slot, const Candidate& candidate) {
+                  const auto& [rank, class_index, box] = candidate;
+                  non_finite |= rank == Candidate::kNonFinite;
+                  if (rank != Candidate::kRejected)
+                    candidates.push_back({SortKey(rank, slot), class_index, box});
+                });
+    if (non_finite) return {.non_finite = true};
   }
   std::ranges::sort(candidates, std::greater(), &Ranked::key);
 
@@ -95,7 +139,7 @@ Detections Find(const Detect& op, const FrameRow& frame, const Head<T>& head) {
   if (found.truncated) candidates.resize(op.max_candidates);
   for (const Ranked& candidate : candidates) {
     const auto suppresses = [&](const Ranked& kept) {
-      return kept.class_index == candidate.class_index &&
+      return RivalGroup(op, kept.class_index) == RivalGroup(op, candidate.class_index) &&
              Overlaps(kept.box, candidate.box, frame.iou_threshold);
     };
     if (op.suppress && std::ranges::any_of(found.list, suppresses)) continue;
@@ -125,7 +169,7 @@ void DetectAll(const Detect& op, const Array& table, const Array& heads, const A
           value = SummaryValue(count, found.truncated, found.non_finite, column);
         } else if (row <= count) {
           const auto& [key, class_index, box] = found.list[row - 1];
-          value = DetectionValue(op, frame, head.ReaderOf(AnchorOf(key)), key, class_index, box,
+          value = DetectionValue(op, frame, head.ReaderOf(AnchorOf(op, key)), key, class_index, box,
                                  column);
         }
         result.data<float>()[n * to[0] + row * to[1] + column * to[2]] = value;
@@ -137,24 +181,13 @@ void DetectAll(const Detect& op, const Array& table, const Array& heads, const A
 }  // namespace
 
 void Compute(const PrepareFrame& op, Arrays inputs, Arrays outputs) {
-  const View& view = outputs[0].view;
-  std::vector<Taps> columns(op.width);
-  for (int64_t n = 0; n < view.shape[0]; ++n) {
+  for (int64_t n = 0; n < outputs[0].view.shape[0]; ++n) {
     const FrameRow& frame = RowOf(inputs[0], n);
-    for (int x = 0; x < op.width; ++x)
-      columns[x] = TapsAt(x, frame.placement.x, frame.format.width);
-    const auto prepare = [&](int64_t begin, int64_t end) {
-      std::vector<Pixel> row(op.width);
-      const Tile from{DType::kFloat32, reinterpret_cast<std::byte*>(row.data()), 1, 3};
-      for (int64_t y = begin; y < end; ++y) {
-        PrepareRow(op, frame, columns, static_cast<int>(y), row);
-        const int64_t offset = n * view.strides[0] + y * view.strides[2];
-        const Tile to{view.dtype, outputs[0].data() + offset * SizeOf(view.dtype), view.strides[1],
-                      view.strides[3]};
-        CopyTile(to, from, {.rows = op.channels(), .columns = op.width});
-      }
-    };
-    ParallelFor(op.height, int64_t{op.height} * op.width * 12, prepare);
+    if (op.antialiases() && frame.data != nullptr) {
+      Antialias(op, frame, outputs[0], n);
+    } else {
+      Interpolate(op, frame, outputs[0], n);
+    }
   }
 }
 

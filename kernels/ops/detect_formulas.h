@@ -100,11 +100,18 @@ struct Candidate {
 };
 
 template <class Read>
+CONVLANE_HOST_DEVICE inline float ScoreFor(const Detect& op, const Read& read,
+                                           const BestClass& best) {
+  const float product =
+      best.score * (op.objectness_at == Detect::kAbsent ? 1 : read(op.objectness_at));
+  return op.root_score && product > 0 ? sqrtf(product) : product;
+}
+
+template <class Read>
 CONVLANE_HOST_DEVICE inline Candidate Judge(const Detect& op, const FrameRow& frame,
                                             const Read& read, int anchor, const BestClass& best) {
   if (frame.data == nullptr) return {};
-  const float score =
-      best.score * (op.objectness_at == Detect::kAbsent ? 1 : read(op.objectness_at));
+  const float score = ScoreFor(op, read, best);
   if (!IsFinite(score)) return {.rank = Candidate::kNonFinite};
   if (score <= frame.score_threshold) return {};
 
@@ -127,18 +134,51 @@ CONVLANE_HOST_DEVICE inline Candidate Judge(const Detect& op, const FrameRow& fr
   return candidate;
 }
 
-// Higher for a better score, and among equal scores for an earlier anchor.
-CONVLANE_HOST_DEVICE inline uint64_t SortKey(uint32_t rank, int anchor) {
-  return uint64_t{rank} << 32 | ~static_cast<uint32_t>(anchor);
+// The best of the classes that `before` beats.
+template <class Read>
+CONVLANE_HOST_DEVICE inline BestClass NextClass(const Detect& op, const Read& read,
+                                                const BestClass& before) {
+  BestClass next;
+  for (int c = 0; c < op.score_count(); ++c) {
+    const float score = read(op.scores_at + c);
+    if (score < before.score || (score == before.score && c > before.index)) next.Add(score, c);
+  }
+  return next;
 }
-CONVLANE_HOST_DEVICE inline int AnchorOf(uint64_t key) {
+
+// Calls `take(slot, candidate)` for each of the anchor's slots, which hold its best classes in
+// turn.
+template <class Read, class Take>
+CONVLANE_HOST_DEVICE inline void JudgeAnchor(const Detect& op, const FrameRow& frame,
+                                             const Read& read, int anchor, BestClass best,
+                                             const Take& take) {
+  for (int i = 0; i < op.classes_per_anchor; ++i) {
+    // Once a class is below the threshold, it stands for the worse ones too.
+    if (i > 0 && ScoreFor(op, read, best) > frame.score_threshold) best = NextClass(op, read, best);
+    take(anchor * op.classes_per_anchor + i, Judge(op, frame, read, anchor, best));
+  }
+}
+
+// Higher for a better score, and among equal scores for an earlier slot.
+CONVLANE_HOST_DEVICE inline uint64_t SortKey(uint32_t rank, int slot) {
+  return uint64_t{rank} << 32 | ~static_cast<uint32_t>(slot);
+}
+CONVLANE_HOST_DEVICE inline int SlotOf(uint64_t key) {
   return static_cast<int>(~static_cast<uint32_t>(key));
+}
+CONVLANE_HOST_DEVICE inline int AnchorOf(const Detect& op, uint64_t key) {
+  return SlotOf(key) / op.classes_per_anchor;
 }
 CONVLANE_HOST_DEVICE inline float ScoreOf(uint64_t key) {
   const auto rank = static_cast<uint32_t>(key >> 32);
   float score = 0;
   memcpy(&score, &rank, sizeof(score));
   return score;
+}
+
+// A box suppresses only those of its own group.
+CONVLANE_HOST_DEVICE inline int RivalGroup(const Detect& op, int class_index) {
+  return op.class_agnostic ? 0 : class_index;
 }
 
 // Whether intersection over union is above the threshold.
@@ -155,9 +195,11 @@ template <class Read>
 CONVLANE_HOST_DEVICE inline float DetectionValue(const Detect& op, const FrameRow& frame,
                                                  const Read& read, uint64_t key, int class_index,
                                                  const Box& box, int column) {
-  const auto to_frame = [&](float coordinate, bool is_x) {
+  const auto to_frame = [&](float coordinate, bool is_x, bool clip) {
     const AxisPlacement& axis = is_x ? frame.placement.x : frame.placement.y;
-    return (coordinate - axis.origin) * axis.to_frame;
+    const float mapped = (coordinate - axis.origin) * axis.to_frame;
+    const auto side = static_cast<float>(is_x ? frame.format.width : frame.format.height);
+    return clip ? fminf(fmaxf(mapped, 0), side) : mapped;
   };
   if (column == Detect::kScore) return ScoreOf(key);
   if (column == Detect::kClass) return static_cast<float>(class_index);
@@ -165,16 +207,15 @@ CONVLANE_HOST_DEVICE inline float DetectionValue(const Detect& op, const FrameRo
     const bool is_x = column % 2 == 0;
     const float low = is_x ? box.x1 : box.y1;
     const float high = is_x ? box.x2 : box.y2;
-    const float edge = to_frame(column < Detect::kX2 ? low : high, is_x);
-    const auto side = static_cast<float>(is_x ? frame.format.width : frame.format.height);
-    return op.clip ? fminf(fmaxf(edge, 0), side) : edge;
+    return to_frame(column < Detect::kX2 ? low : high, is_x, op.clip);
   }
   const int index = column - Detect::kKeypoints;
   const float value = read(op.keypoints_at + index);
   const int part = index % op.keypoint_values;
   if (part == 2) return value;
-  const Cell cell = CellOf(op, AnchorOf(key));
-  return to_frame((value + (part == 0 ? cell.x : cell.y)) * cell.stride, part == 0);
+  const Cell cell = CellOf(op, AnchorOf(op, key));
+  return to_frame((value + (part == 0 ? cell.x : cell.y)) * cell.stride, part == 0,
+                  op.clip_keypoints);
 }
 
 // One column of a frame's first row.

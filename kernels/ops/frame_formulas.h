@@ -1,7 +1,8 @@
 // What PrepareFrame does for one pixel, on the host and the device.
 //
-// It follows OpenCV: convert to RGB, resize bilinearly between pixel centres with no antialiasing,
-// and round to the frame's own levels before normalising.
+// The samplers follow OpenCV: convert to RGB, resize bilinearly between pixel centres with no
+// antialiasing, and round to the frame's own levels before normalising. frame_resampling.h has the
+// antialiased filters.
 #pragma once
 
 #include <array>
@@ -14,7 +15,13 @@
 
 namespace convlane {
 
+using Levels = std::array<int, 3>;
 using Pixel = std::array<float, 3>;
+
+CONVLANE_HOST_DEVICE inline Pixel ToPixel(const Levels& levels) {
+  return {static_cast<float>(levels[0]), static_cast<float>(levels[1]),
+          static_cast<float>(levels[2])};
+}
 
 // The two pixels of the frame between which a pixel of the result lies, along one axis. They are
 // inside the frame even for padding.
@@ -23,6 +30,7 @@ struct Taps {
   int second;
   float second_weight;
   bool is_padding;
+  float coverage;  // Falls from 1 to 0 over the pixel beyond the frame's edge.
 };
 
 CONVLANE_HOST_DEVICE inline Taps TapsAt(int i, const AxisPlacement& axis, int frame_size) {
@@ -31,27 +39,30 @@ CONVLANE_HOST_DEVICE inline Taps TapsAt(int i, const AxisPlacement& axis, int fr
   const float position = fminf(fmaxf(exact, 0), static_cast<float>(last));
   const int first = static_cast<int>(position);
   return {first, first < last ? first + 1 : last, position - static_cast<float>(first),
-          i < axis.begin || i >= axis.end};
+          i < axis.begin || i >= axis.end, fmaxf(1 - fabsf(exact - position), 0)};
 }
 
 CONVLANE_HOST_DEVICE inline float RoundLevel(float level) { return floorf(level + 0.5F); }
 
 // Reads RGB, BGR or grey pixels as RGB.
-template <class Sample>
+template <class T>
 class PackedReader {
  public:
+  using Sample = T;
+
   CONVLANE_HOST_DEVICE explicit PackedReader(const FrameRow& frame)
+      : PackedReader(frame, frame.format.pixels) {}
+  CONVLANE_HOST_DEVICE PackedReader(const FrameRow& frame, PixelFormat pixels)
       : data_(static_cast<const uint8_t*>(frame.data)),
         pitch_bytes_(frame.format.pitch_bytes),
-        channels_(frame.format.pixels == PixelFormat::kGrey ? 1 : 3),
-        red_(frame.format.pixels == PixelFormat::kBgr ? 2 : 0) {}
+        channels_(pixels == PixelFormat::kGrey ? 1 : 3),
+        red_(pixels == PixelFormat::kBgr ? 2 : 0) {}
 
-  CONVLANE_HOST_DEVICE Pixel operator()(int x, int y) const {
+  CONVLANE_HOST_DEVICE Levels operator()(int x, int y) const {
     const auto* row = reinterpret_cast<const Sample*>(data_ + int64_t{y} * pitch_bytes_);
     const int at = x * channels_;
     const int green = channels_ / 2;
-    return {static_cast<float>(row[at + red_]), static_cast<float>(row[at + green]),
-            static_cast<float>(row[at + channels_ - 1 - red_])};
+    return {row[at + red_], row[at + green], row[at + channels_ - 1 - red_]};
   }
 
  private:
@@ -64,13 +75,15 @@ class PackedReader {
 // Reads NV12 pixels as RGB. Each takes the chroma of its 2x2 block.
 class Nv12Reader {
  public:
+  using Sample = uint8_t;
+
   CONVLANE_HOST_DEVICE explicit Nv12Reader(const FrameRow& frame)
       : data_(static_cast<const uint8_t*>(frame.data)),
         pitch_bytes_(frame.format.pitch_bytes),
         height_(frame.format.height),
         matrix_(MatrixOf(frame.format)) {}
 
-  CONVLANE_HOST_DEVICE Pixel operator()(int x, int y) const {
+  CONVLANE_HOST_DEVICE Levels operator()(int x, int y) const {
     const uint8_t* chroma = data_ + int64_t{height_ + y / 2} * pitch_bytes_ + (x & ~1);
     const int stored = data_[int64_t{y} * pitch_bytes_ + x];
     const int luma = (stored > matrix_.black ? stored - matrix_.black : 0) * matrix_.luma;
@@ -105,9 +118,9 @@ class Nv12Reader {
     // As OpenCV rounds them: exact ones would now and then differ from it by a level.
     return {16, Fixed(1.164), Fixed(1.596), Fixed(0.391), Fixed(0.813), Fixed(2.018)};
   }
-  CONVLANE_HOST_DEVICE static float Level(int fixed) {
+  CONVLANE_HOST_DEVICE static int Level(int fixed) {
     const int level = (fixed + Fixed(0.5)) >> kFractionBits;
-    return static_cast<float>(level < 0 ? 0 : level > 255 ? 255 : level);
+    return level < 0 ? 0 : level > 255 ? 255 : level;
   }
 
   const uint8_t* data_;
@@ -125,9 +138,10 @@ struct BilinearSampler {
       return {fmaf(b[0] - a[0], weight, a[0]), fmaf(b[1] - a[1], weight, a[1]),
               fmaf(b[2] - a[2], weight, a[2])};
     };
-    return mix(mix(read(x.first, y.first), read(x.second, y.first), x.second_weight),
-               mix(read(x.first, y.second), read(x.second, y.second), x.second_weight),
-               y.second_weight);
+    const auto along = [&](int row) {
+      return mix(ToPixel(read(x.first, row)), ToPixel(read(x.second, row)), x.second_weight);
+    };
+    return mix(along(y.first), along(y.second), y.second_weight);
   }
 };
 
@@ -136,19 +150,20 @@ struct DirectSampler {
   PackedReader<uint8_t> read;
 
   CONVLANE_HOST_DEVICE Pixel operator()(const Taps& x, const Taps& y) const {
-    return read(x.first, y.first);
+    return ToPixel(read(x.first, y.first));
   }
 };
 
 // Calls `visit(sample)`, where `sample(x taps, y taps)` gives RGB in the frame's levels, so that a
-// loop over pixels looks at the format only once. The frame must have data.
+// loop over pixels looks at the format only once. The frame must have data. One that `warps` may
+// lie between pixels even at its own size.
 template <class Visitor>
-CONVLANE_HOST_DEVICE inline void VisitSampler(const FrameRow& frame, Visitor&& visit) {
+CONVLANE_HOST_DEVICE inline void VisitSampler(const FrameRow& frame, bool warps, Visitor&& visit) {
   if (frame.format.pixels == PixelFormat::kNv12) {
     visit(BilinearSampler<Nv12Reader>{Nv12Reader(frame)});
   } else if (frame.format.bits > 8) {
     visit(BilinearSampler<PackedReader<uint16_t>>{PackedReader<uint16_t>(frame)});
-  } else if (frame.placement.x.step == 1 && frame.placement.y.step == 1) {
+  } else if (!warps && frame.placement.x.step == 1 && frame.placement.y.step == 1) {
     visit(DirectSampler{PackedReader<uint8_t>(frame)});
   } else {
     visit(BilinearSampler<PackedReader<uint8_t>>{PackedReader<uint8_t>(frame)});
@@ -158,6 +173,14 @@ CONVLANE_HOST_DEVICE inline void VisitSampler(const FrameRow& frame, Visitor&& v
 // Takes the frame's levels to 0..255.
 CONVLANE_HOST_DEVICE inline float LevelUnit(const FrameFormat& format) {
   return format.bits > 8 ? 255 / static_cast<float>((1 << format.bits) - 1) : 1;
+}
+
+// For kLinearWarp: a sampled pixel, blended with the padding at the frame's edges.
+CONVLANE_HOST_DEVICE inline Pixel WithEdges(const PrepareFrame& op, const Pixel& rgb, const Taps& x,
+                                            const Taps& y, float level_unit) {
+  const float pad = op.pad_level / level_unit;
+  const auto channel = [&](int c) { return fmaf(rgb[c] - pad, x.coverage * y.coverage, pad); };
+  return {channel(0), channel(1), channel(2)};
 }
 
 // The network's channels for a sampled pixel.

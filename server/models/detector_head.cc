@@ -228,6 +228,7 @@ absl::Status ReadYunet(const Spec& spec, const Trial& trial, DetectorHead& head)
   op.classes = channels[2];
   op.keypoints_at = op.scores_at + op.classes;
   op.keypoints = channels[3] / 2;
+  op.root_score = true;
   return absl::OkStatus();
 }
 
@@ -288,15 +289,20 @@ absl::StatusOr<DetectorHead> ReadDetectorHead(const Settings& settings, const Tr
   if (spec.head() == Spec::HEAD_UNSPECIFIED) return Invalid("detect needs a head, or a preset");
   RETURN_IF_ERROR(CheckRange("keypoints", spec.keypoints(), 0, 1024));
   RETURN_IF_ERROR(CheckRange("keypoint_values", spec.keypoint_values(), 2, 3));
+  RETURN_IF_ERROR(
+      CheckRange("classes_per_anchor", spec.classes_per_anchor(), 1, Detect::kMaxClassesPerAnchor));
   RETURN_IF_ERROR(CheckRange("unused_channels", spec.unused_channels(), 0, 1 << 16));
 
-  DetectorHead head{.op = {.clip = spec.clip_boxes(),
+  DetectorHead head{.op = {.class_agnostic = spec.class_agnostic(),
+                           .clip = spec.clip_boxes(),
+                           .clip_keypoints = spec.clip_keypoints(),
                            .max_candidates = spec.max_candidates(),
                            .max_detections = spec.max_detections()}};
   if (const absl::Status status = ReadLayout(settings, trial, head); !status.ok()) {
     return Invalid("the network (first output ", ToString(trial.outputs.front().type()),
                    ") does not have a ", Spec::Head_Name(spec.head()), " head: ", status.message());
   }
+  head.op.classes_per_anchor = std::min(spec.classes_per_anchor(), head.op.score_count());
   return head;
 }
 

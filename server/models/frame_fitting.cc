@@ -66,7 +66,8 @@ absl::Status FrameFitting::ReadSize(const Dims& input, const Settings& settings)
   const bool is_open = input[rows] == onnx::kDynamic && input[rows + 1] == onnx::kDynamic;
   // OpenCV runs YuNet at each frame's own size.
   const bool keeps_size = is_open && settings.values.detect().head() == settings::Detect::YUNET &&
-                          spec.width() == 0 && spec.height() == 0;
+                          spec.width() == 0 && spec.height() == 0 &&
+                          (!spec.has_fit() || spec.fit() == settings::Frames::LETTERBOX_TOP_LEFT);
   int usual = 0;
   if (settings.values.has_detect() && !keeps_size) usual = kUsualDetectorSide;
   if (settings.values.has_classify()) usual = kUsualClassifierSide;

@@ -32,18 +32,19 @@ struct Preset {
 // clang-format off
 constexpr Preset kPresets[] = {
     {"yolox", "frames { fit: LETTERBOX_TOP_LEFT pad: 114 colour: BGR single_gain: true }"
-              "detect { head: YOLOX score_threshold: 0.3 }"},
+              "detect { head: YOLOX score_threshold: 0.3 class_agnostic: true }"},
     {"yolov5", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: YOLOV5 }"},
+               "detect { head: YOLOV5 max_detections: 1000 clip_keypoints: true }"},
     {"yolov8", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: YOLOV8 iou_threshold: 0.7 }"},
+               "detect { head: YOLOV8 iou_threshold: 0.7 clip_keypoints: true }"},
     {"yolo26", "frames { fit: LETTERBOX_CENTRED pad: 114 std: 255 }"
-               "detect { head: END_TO_END }"},
+               "detect { head: END_TO_END clip_keypoints: true }"},
     {"yunet", "frames { fit: LETTERBOX_TOP_LEFT colour: BGR }"
-              "detect { head: YUNET }"},
-    {"nanodet", "frames { fit: LETTERBOX_TOP_LEFT colour: BGR single_gain: true"
+              "detect { head: YUNET score_threshold: 0.9 iou_threshold: 0.3 max_detections: 1024 }"},
+    {"nanodet", "frames { fit: LETTERBOX_WARPED colour: BGR"
                 "         mean: [103.53, 116.28, 123.675] std: [57.375, 57.12, 58.395] }"
-                "detect { head: NANODET score_threshold: 0.4 }"},
+                "detect { head: NANODET score_threshold: 0.4 iou_threshold: 0.3"
+                "         classes_per_anchor: 4 }"},
     {"imagenet", "frames { fit: CENTRE_CROP crop_fraction: 0.875"
                  "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
                  "classify {}"},

@@ -22,6 +22,7 @@ struct Metadata {
   std::vector<int> stride;
   std::vector<int> size;       // Height and width.
   std::vector<int> keypoints;  // Points, and values of each.
+  int channels = 3;
   bool end_to_end = false;
   bool dynamic = false;
 };
@@ -64,6 +65,11 @@ Metadata ReadMetadata(const onnx::Model& model) {
                     .keypoints = Integers(value("kpt_shape")),
                     .end_to_end = value("end2end") == "True",
                     .dynamic = absl::StrContains(value("args"), "'dynamic': True")};
+  if (const std::vector<int> channels = Integers(value("channels")); channels.size() == 1) {
+    metadata.channels = channels.front();
+  }
+  // An export that holds its own NMS gives the same rows.
+  metadata.end_to_end |= absl::StrContains(value("args"), "'nms': True");
   // YOLOv10 is older than the end2end key. Ultralytics tells it by its shape too.
   const Dims& head = model.outputs().front().shape;
   metadata.end_to_end |= metadata.task == "detect" && head.size() == 3 && head[2] == 6;
@@ -75,7 +81,8 @@ std::string ClientMetadata(const Metadata& metadata) {
   const auto truth = [](bool value) { return value ? "True" : "False"; };
   std::string literal =
       absl::StrCat("{'task': '", absl::CHexEscape(metadata.task),
-                   "', 'batch': 1, 'stride': ", metadata.stride.front(), ", 'imgsz': [",
+                   "', 'batch': 1, 'stride': ", metadata.stride.front(),
+                   ", 'channels': ", metadata.channels, ", 'imgsz': [",
                    absl::StrJoin(metadata.size, ", "), "], 'end2end': ", truth(metadata.end_to_end),
                    ", 'args': {'nms': False, 'dynamic': ", truth(metadata.dynamic), "}, ");
   if (!metadata.keypoints.empty()) {
@@ -101,11 +108,15 @@ UltralyticsExport ReadUltralyticsExport(const onnx::Model& model) {
   settings::Model& settings = result.settings;
   (*settings.mutable_parameters())["metadata"].set_string_value(ClientMetadata(metadata));
   if (metadata.task == "classify") {
-    settings.mutable_frames()->set_fit(settings::Frames::CENTRE_CROP);
+    const bool is_square = metadata.size[0] == metadata.size[1];
+    settings.mutable_frames()->set_fit(is_square ? settings::Frames::CENTRE_CROP
+                                                 : settings::Frames::STRETCH);
     settings.mutable_frames()->add_std(255);
     settings.mutable_classify();
   } else if (metadata.task == "detect" || metadata.task == "pose" || metadata.task == "segment") {
     settings.set_preset(metadata.end_to_end ? "yolo26" : "yolov8");
+    // Only a dynamic export can do with less padding.
+    settings.mutable_frames()->set_size_multiple(metadata.stride.front());
     if (metadata.task == "pose" && metadata.keypoints.size() == 2) {
       settings.mutable_detect()->set_keypoints(metadata.keypoints[0]);
       settings.mutable_detect()->set_keypoint_values(metadata.keypoints[1]);

@@ -221,6 +221,32 @@ class Surveyor {
     Add(shape, Input(shape).Then(Reduce{Reduction::kMax, {1}}));
   }
 
+  void Antialiasing(int frames) {
+    using enum PrepareFrame::Interpolation;
+    struct Resize {
+      std::string_view name;
+      PrepareFrame::Interpolation interpolation;
+      FitRule rule;
+    };
+    for (const auto& [name, interpolation, rule] :
+         {Resize{"bilinear crop to 224", kBilinear, {Fit::kCentreCrop, {224, 224}, 0.875}},
+          {"bicubic crop to 224", kBicubic, {Fit::kCentreCrop, {224, 224}, 0.95}},
+          {"bilinear to 224", kBilinear, {Fit::kStretch, {224, 224}}},
+          {"bicubic to 224", kBicubic, {Fit::kStretch, {224, 224}}},
+          {"bilinear to 512", kBilinear, {Fit::kStretch, {512, 512}}}}) {
+      const PrepareFrame op{rule.target.height, rule.target.width, {}, interpolation};
+      for (const FrameFormat& format : {FrameFormat{1920, 1080, 3 * 1920, PixelFormat::kRgb},
+                                        {1920, 1080, 1920, PixelFormat::kNv12},
+                                        {3840, 2160, 3 * 3840, PixelFormat::kRgb}}) {
+        const FrameRow row{.format = format, .placement = Place(format, rule, rule.target)};
+        Add(absl::StrCat("antialias ", format.pixels == PixelFormat::kRgb ? "rgb " : "nv12 ", name),
+            {frames, format.height, format.width},
+            Case().Input(test::MakeTable(std::vector(frames, row))).Then(op, {}, {dtype_}))
+            .bytes = frames * (format.bytes() + int64_t{3} * op.height * op.width * SizeOf(dtype_));
+      }
+    }
+  }
+
   void Vision() {
     constexpr int kSide = 640;
     for (const int frames : {1, 16}) {
@@ -241,6 +267,7 @@ class Surveyor {
               .bytes = frames * (read + int64_t{3} * kSide * kSide * SizeOf(dtype_));
         }
       }
+      Antialiasing(frames);
       for (const int candidates : {100, 1000, 8400}) {
         Add(absl::StrCat("detect among ", candidates), {frames, 8400, 84},
             Detection(dtype_, {.classes = 80}, frames, 8400, candidates));

@@ -1,5 +1,5 @@
-// Trained detectors on real photos. The expected results are ONNX Runtime's, from data/README.md in
-// the shared folder.
+// Trained detectors on real photos. The expected results come from ONNX Runtime and OpenCV, with
+// the steps of each family's own code around the network.
 
 #include <cstdlib>
 #include <filesystem>
@@ -37,7 +37,7 @@ class PhotosTest : public BackendFolderTest {
     std::vector<std::unique_ptr<models::InferJob>> jobs;
     std::vector<Reply> replies;
     for (const Found& found : expected) {
-      const models::Request request{.inputs = {Files({Read("photos/" + found.photo + ".png")})}};
+      const models::Request request{.inputs = {Files({Read(PathOf(found.photo))})}};
       replies.push_back(Infer(request));
       jobs.push_back(*NewJob(request));
     }
@@ -54,6 +54,10 @@ class PhotosTest : public BackendFolderTest {
   }
 
  private:
+  static std::string PathOf(const std::string& photo) {
+    return photo.ends_with(".jpg") ? "coco/images/" + photo : "photos/" + photo + ".png";
+  }
+
   std::string Read(const std::string& name) const {
     return (std::ostringstream() << std::ifstream(data_ / name, std::ios::binary).rdbuf()).str();
   }
@@ -84,12 +88,17 @@ TEST_P(PhotosTest, YoloxNanoAtFp16) {
 }
 
 TEST_P(PhotosTest, Yunet) {
-  ExpectFound("yunet_n_320.onnx", "preset: 'yunet' detect { score_threshold: 0.2 }",
+  ExpectFound("yunet_n_320.onnx", "preset: 'yunet'",
               {{"astronaut",
                 {"face"},
-                {0.8785},
+                {0.9373},
                 {179.7, 59.7, 270.2, 177.3},
                 {204.4, 105.2, 246.7, 105.1, 223.7, 128.2, 205.3, 145.1, 242.8, 145.1}},
+               {"000000386912.jpg",
+                {"face"},
+                {0.9111},
+                {285.3, 156.6, 334.0, 223.5},
+                {296.6, 182.4, 318.4, 182.6, 305.8, 195.9, 298.9, 206.7, 316.4, 206.9}},
                {"coffee"},
                {"chelsea"}},
               kScore, kPixels);
@@ -97,12 +106,16 @@ TEST_P(PhotosTest, Yunet) {
 
 TEST_P(PhotosTest, Nanodet) {
   ExpectFound("nanodet_m_320.onnx", "preset: 'nanodet'",
-              {{"astronaut", {"person"}, {0.6752}, {11.3, 10.9, 358.4, 508.3}},
+              {{"astronaut", {"person"}, {0.6772}, {12.5, 11.2, 358.9, 507.6}},
                {"coffee",
                 {"cup", "dining table"},
-                {0.6690, 0.4874},
-                {170.5, 17.8, 422.0, 314.6, 0.7, 6.5, 546.6, 389.6}},
-               {"chelsea", {"cat"}, {0.6998}, {1.0, 0, 415.3, 288.8}}},
+                {0.6428, 0.4842},
+                {165.9, 15.1, 422.9, 340.0, 0.4, 5.8, 554.7, 393.2}},
+               {"chelsea", {"cat"}, {0.6819}, {0.4, 0, 413.4, 291.2}},
+               {"000000289393.jpg",
+                {"dog", "cow"},
+                {0.5672, 0.4099},
+                {66.9, 198.2, 364.4, 414.8, 66.9, 198.2, 364.4, 414.8}}},
               kScore, kPixels);
 }
 

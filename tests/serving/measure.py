@@ -35,6 +35,7 @@ CAMERAS = 16
 # The baseline at its best for throughput.
 BASELINE_PROCESSES = 4
 BASELINE_BATCH = 8
+AS_THE_BASELINE = "detect { class_agnostic: false clip_boxes: false }"
 
 IDENTITY_MODEL = """
 import triton_python_backend_utils as utils
@@ -283,7 +284,7 @@ def measure_calls(arguments: argparse.Namespace, scratch: Path) -> None:
     models = scratch / "models"
     models.mkdir()
     (models / "yolox.onnx").symlink_to(arguments.model.resolve())
-    (models / "yolox.pbtxt").write_text('preset: "yolox" precision: FP16')
+    (models / "yolox.pbtxt").write_text(f'preset: "yolox" precision: FP16 {AS_THE_BASELINE}')
     with convlane(models, *arguments.server_flags.split()) as server:
         measure_model(server, arguments.seconds, arguments.rows)
         if "overload" in arguments.rows:

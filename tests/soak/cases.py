@@ -145,16 +145,6 @@ def camera_frame(rng):
     return as_sent(rng, picture, ["pixels", "JPEG", "JPEG"])
 
 
-def stretched(pixels, side):
-    for axis in (0, 1):
-        size = pixels.shape[axis]
-        at = np.clip((np.arange(side) + 0.5) * size / side - 0.5, 0, size - 1)
-        weight = (at % 1).reshape(-1, *[1] * (2 - axis))
-        before, after = (pixels.take(edge(at).astype(int), axis) for edge in (np.floor, np.ceil))
-        pixels = before * (1 - weight) + after * weight
-    return pixels
-
-
 def negative(rng, _client, make_frame=small_frame):
     form, frame, pixels, slack = make_frame(rng)
     message = infer_request("negative", frame=frame)
@@ -163,7 +153,8 @@ def negative(rng, _client, make_frame=small_frame):
 
 def thumbnail(rng, _client, make_frame=small_frame):
     form, frame, pixels, slack = make_frame(rng)
-    expected = stretched(pixels, models.THUMBNAIL_SIDE)
+    side = models.THUMBNAIL_SIDE
+    expected = np.asarray(Image.fromarray(pixels).resize((side, side), Image.BILINEAR), float)
     return model_case(
         f"{form}, resized", infer_request("thumbnail", frame=frame), expected, 1 + slack
     )

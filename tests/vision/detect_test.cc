@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <set>
 #include <span>
 #include <string>
@@ -70,7 +71,8 @@ std::vector<std::array<double, 3>> Cells(const Scene& scene) {
 }
 
 // In the network's pixels.
-Row Decoded(const Detect& op, std::span<const float> v, const std::array<double, 3>& cell) {
+Row Decoded(const Detect& op, std::span<const float> v, const std::array<double, 3>& cell,
+            int nth_class) {
   const auto [x, y, stride] = cell;
   Row row(v.begin(), v.begin() + 4);
   if (op.boxes == Boxes::kSideBins) {
@@ -92,9 +94,13 @@ Row Decoded(const Detect& op, std::span<const float> v, const std::array<double,
     row = {cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2};
   }
   const auto scores = v.subspan(op.scores_at, op.score_count());
-  const auto best = std::max_element(scores.begin(), scores.end());
-  row.push_back(*best * (op.objectness_at < 0 ? 1 : v[op.objectness_at]));
-  row.push_back(op.class_at < 0 ? static_cast<double>(best - scores.begin()) : v[op.class_at]);
+  std::vector<int> ranked(scores.size());
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::stable_sort(ranked, std::greater(), [&](int c) { return scores[c]; });
+  const int chosen = ranked[nth_class];
+  const float product = scores[chosen] * (op.objectness_at < 0 ? 1 : v[op.objectness_at]);
+  row.push_back(op.root_score ? std::sqrt(product) : product);
+  row.push_back(op.class_at < 0 ? static_cast<double>(chosen) : v[op.class_at]);
   for (int k = 0; k < op.keypoints; ++k) {
     const auto point = v.subspan(op.keypoints_at + k * op.keypoint_values, op.keypoint_values);
     row.insert(row.end(), {(point[0] + x) * stride, (point[1] + y) * stride});
@@ -115,7 +121,7 @@ void MapToFrame(const Detect& op, Row& row) {
     const int part = column < 4 ? column % 2 : column < 6 ? 2 : (column - 6) % op.keypoint_values;
     if (part == 2) continue;
     row[column] = (row[column] - 16 * part) * 3.125;
-    if (op.clip && column < 4)
+    if (column < 4 ? op.clip : op.clip_keypoints)
       row[column] = std::clamp(row[column], 0.0, part == 0 ? 200.0 : 100.0);
   }
 }
@@ -128,9 +134,11 @@ std::vector<Row> Expected(const Scene& scene, int n) {
   std::vector<Row> rows;
   for (int a = 0; a < scene.anchors && frame.data != nullptr; ++a) {
     const auto values = std::span(scene.head).subspan((n * scene.anchors + a) * scene.channels);
-    const Row row = Decoded(op, values, cells[a]);
-    if (row[4] > frame.score_threshold && !scene.unwanted.contains(static_cast<int>(row[5]))) {
-      rows.push_back(row);
+    for (int nth = 0; nth < op.classes_per_anchor; ++nth) {
+      const Row row = Decoded(op, values, cells[a], nth);
+      if (row[4] > frame.score_threshold && !scene.unwanted.contains(static_cast<int>(row[5]))) {
+        rows.push_back(row);
+      }
     }
   }
   std::stable_sort(rows.begin(), rows.end(),
@@ -140,7 +148,8 @@ std::vector<Row> Expected(const Scene& scene, int n) {
   std::vector<Row> kept;
   for (const Row& row : rows) {
     const auto hides = [&](const Row& better) {
-      return op.suppress && better[5] == row[5] && Iou(better, row) > frame.iou_threshold;
+      return op.suppress && (op.class_agnostic || better[5] == row[5]) &&
+             Iou(better, row) > frame.iou_threshold;
     };
     if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(row);
     if (std::ssize(kept) <= op.max_detections) continue;
@@ -255,6 +264,39 @@ TEST_P(DetectTest, DecodesEachKindOfHead) {
                               .clip = true},
                              131, 57, frames));
   ExpectDetected(RandomScene({.class_at = 5, .classes = 200, .suppress = false}, 300, 6, frames));
+}
+
+TEST_P(DetectTest, TakesRootsOfScoresAndClipsKeypoints) {
+  ExpectDetected(RandomScene({.boxes = Boxes::kCellOffsets,
+                              .grid_count = 3,
+                              .grids = kGrids,
+                              .objectness_at = 4,
+                              .scores_at = 5,
+                              .keypoints_at = 6,
+                              .keypoints = 5,
+                              .root_score = true,
+                              .clip_keypoints = true},
+                             kCells, 16, {Frame(0.3F), Frame(0.9F)}));
+}
+
+TEST_P(DetectTest, SuppressesAcrossClasses) {
+  ExpectDetected(RandomScene({.classes = 5, .class_agnostic = true}, 1100, 9,
+                             {Frame(0), Frame(0.9F, 0.1001F)}));
+}
+
+TEST_P(DetectTest, AnAnchorCountsForSeveralClasses) {
+  for (const int classes : {3, 80}) {
+    Scene scene = RandomScene({.boxes = Boxes::kCellOffsets,
+                               .grid_count = 3,
+                               .grids = kGrids,
+                               .keypoints_at = 4 + classes,
+                               .classes = classes,
+                               .keypoints = 1,
+                               .classes_per_anchor = 3},
+                              kCells, 6 + classes, {Frame(0.3F), {}, Frame(0.97F)});
+    scene.unwanted = {1};
+    ExpectDetected(scene);
+  }
 }
 
 TEST_P(DetectTest, CandidateCountsAroundWarpsAndBlocks) {

@@ -14,6 +14,7 @@ namespace convlane::test {
 namespace {
 
 using Colour = PrepareFrame::Colour;
+using Interpolation = PrepareFrame::Interpolation;
 
 // A frame of noise, and where a test expects it: resized to `size` and laid at `origin`.
 struct Source {
@@ -69,8 +70,85 @@ double Level(const Source& source, int x, int y, int channel) {
   return (row[2 * sample] + 256 * row[2 * sample + 1]) * 255.0 / ((1 << format.bits) - 1);
 }
 
+using Line = std::vector<double>;
+
+// One pass of an antialiased resize, by the textbook's formulas: pixel `i` of `size`.
+double Filtered(const PrepareFrame& op, const Line& line, int i, int size, double level_unit) {
+  const double step = static_cast<double>(line.size()) / size;
+  double sum = 0;
+  double total = 0;
+  for (int at = 0; at < std::ssize(line); ++at) {
+    const double x = std::abs(at + 0.5 - (i + 0.5) * step) / std::max(step, 1.0);
+    double weight = std::max(1 - x, 0.0);
+    if (op.interpolation == Interpolation::kBicubic) {
+      weight = x < 1   ? (1 - x) * (1 + x - 1.5 * x * x)
+               : x < 2 ? (1 - x) * (2 - x) * (2 - x) / 2
+                       : 0;
+    }
+    sum += weight * line[at];
+    total += weight;
+  }
+  return std::clamp(std::round(sum / total / level_unit) * level_unit, 0.0, 255.0);
+}
+
+// One channel of the result, row by row, before normalising.
+Line AntialiasedLevels(const PrepareFrame& op, const Source& source, int channel) {
+  Line levels(op.height * op.width, op.pad_level);
+  const FrameFormat& format = source.format;
+  const double unit = 255.0 / ((1 << format.bits) - 1);
+  const auto level = [&](int x, int y) {
+    const auto of = [&](int c) { return std::round(Level(source, x, y, c) / unit); };
+    if (op.colour != Colour::kGrey)
+      return of(op.colour == Colour::kBgr ? 2 - channel : channel) * unit;
+    return std::round(0.299 * of(0) + 0.587 * of(1) + 0.114 * of(2)) * unit;
+  };
+  // Pillow filters along the rows first, unless the picture loses far more rows than columns.
+  const int a =
+      format.height - source.size[1] > std::max(2 * (format.width - source.size[0]), 0) ? 1 : 0;
+  const int b = 1 - a;
+  const std::array frame = {format.width, format.height};
+  const std::array result = {op.width, op.height};
+  std::vector lines(frame[b], Line(frame[a]));
+  for (int j = 0; j < frame[b]; ++j) {
+    for (int i = 0; i < frame[a]; ++i) lines[j][i] = a == 0 ? level(i, j) : level(j, i);
+  }
+  const auto begin = [&](int axis) { return std::max(source.origin[axis], 0); };
+  const auto end = [&](int axis) {
+    return std::min(source.origin[axis] + source.size[axis], result[axis]);
+  };
+  for (int i = begin(a); i < end(a); ++i) {
+    Line between;
+    for (const Line& line : lines)
+      between.push_back(Filtered(op, line, i - source.origin[a], source.size[a], unit));
+    for (int j = begin(b); j < end(b); ++j) {
+      levels[a == 0 ? j * op.width + i : i * op.width + j] =
+          Filtered(op, between, j - source.origin[b], source.size[b], unit);
+    }
+  }
+  return levels;
+}
+
+// The frame, on an endless plane of padding, scaled about its middle.
+double WarpedLevel(const PrepareFrame& op, const Source& source, int x, int y, int channel) {
+  const double width = source.format.width;
+  const double height = source.format.height;
+  const double step = std::max(width / op.width, height / op.height);
+  const double across = (x - op.width / 2.0) * step + width / 2;
+  const double down = (y - op.height / 2.0) * step + height / 2;
+  double sum = 0;
+  for (auto j = static_cast<int>(std::floor(down)); j < down + 1; ++j) {
+    for (auto i = static_cast<int>(std::floor(across)); i < across + 1; ++i) {
+      const bool inside = i >= 0 && j >= 0 && i < width && j < height;
+      sum += (1 - std::abs(i - across)) * (1 - std::abs(j - down)) *
+             (inside ? Level(source, i, j, channel) : op.pad_level);
+    }
+  }
+  return sum;
+}
+
 // Before rounding and normalising.
 double ExpectedLevel(const PrepareFrame& op, const Source& source, int x, int y, int channel) {
+  if (source.fit == Fit::kLetterboxWarped) return WarpedLevel(op, source, x, y, channel);
   x -= source.origin[0];
   y -= source.origin[1];
   if (x < 0 || y < 0 || x >= source.size[0] || y >= source.size[1]) return op.pad_level;
@@ -137,6 +215,7 @@ class PrepareFrameTest : public BackendTest {
   static std::string Mismatch(const PrepareFrame& op, const std::vector<Source>& sources,
                               const View& view, const std::byte* buffer) {
     const bool is_half = view.dtype == DType::kFloat16;
+    Line antialiased;
     for (int64_t i = 0; i < view.elements(); ++i) {
       const int x = i % op.width;
       const int y = i / op.width % op.height;
@@ -147,12 +226,16 @@ class PrepareFrameTest : public BackendTest {
       const double value = is_half ? static_cast<float>(reinterpret_cast<const Half*>(buffer)[at])
                                    : reinterpret_cast<const float*>(buffer)[at];
       const double level = (value - op.bias[c]) / op.scale[c];
-      const double expected = ExpectedLevel(op, sources[n], x, y, c);
-      // Half a level for each rounding, and FP32's error in a position far along a row.
+      if (op.antialiases() && x == 0 && y == 0) antialiased = AntialiasedLevels(op, sources[n], c);
+      const double expected =
+          op.antialiases() ? antialiased[y * op.width + x] : ExpectedLevel(op, sources[n], x, y, c);
+      // Half a level for each rounding, and FP32's error in a position far along a row. An
+      // antialiased level is rounded as expected, but for ties.
       const FrameFormat& format = sources[n].format;
-      const double tolerance = (format.pixels == PixelFormat::kNv12 ? 1 : 0.5) + 0.01 +
-                               (format.width + format.height) * 255 * 0x1p-23 +
-                               (is_half ? 0.13 : 0);
+      const double rounding = op.antialiases() ? 1
+                                               : (format.pixels == PixelFormat::kNv12 ? 1 : 0.5) +
+                                                     (format.width + format.height) * 255 * 0x1p-23;
+      const double tolerance = rounding + 0.01 + (is_half ? 0.13 : 0);
       if (std::abs(level - expected) <= tolerance) continue;
       return absl::StrCat("frame ", n, " channel ", c, " at x ", x, ", y ", y, ": level ", level,
                           ", expected ", expected);
@@ -165,28 +248,64 @@ class PrepareFrameTest : public BackendTest {
 INSTANTIATE_TEST_SUITE_P(, PrepareFrameTest, testing::ValuesIn(Backends()),
                          testing::PrintToStringParamName());
 
+constexpr Interpolation kResizes[] = {Interpolation::kLinear, Interpolation::kBilinear,
+                                      Interpolation::kBicubic};
+
 TEST_P(PrepareFrameTest, StretchesFramesOfAnySize) {
   std::vector<Source> sources;
-  for (const auto [width, height] :
-       {std::array{1, 1}, {2, 300}, {67, 21}, {134, 42}, {66, 21}, {1920, 1080}, {7680, 3}}) {
+  for (const auto [width, height] : {std::array{1, 1},
+                                     {2, 300},
+                                     {67, 21},
+                                     {134, 42},
+                                     {66, 21},
+                                     {1920, 1080},
+                                     {7680, 3},
+                                     {30, 4000},
+                                     {5, 4}}) {
     sources.push_back({.format = Format(width, height), .size = {67, 21}});
   }
-  ExpectPrepared({.height = 21, .width = 67}, sources);
+  for (const Interpolation interpolation : kResizes) {
+    ExpectPrepared({.height = 21, .width = 67, .interpolation = interpolation}, sources);
+  }
+}
+
+TEST_P(PrepareFrameTest, AntialiasesDeepFramesAndSinglePixels) {
+  for (const std::array size : {std::array{1, 1}, {9, 35}}) {
+    ExpectPrepared({.height = size[1], .width = size[0], .interpolation = Interpolation::kBicubic},
+                   {{.format = Format(500, 333, PixelFormat::kBgr, 16), .size = size},
+                    {.format = Format(3, 700, PixelFormat::kGrey, 12), .size = size},
+                    {.format = Format(4, 600, PixelFormat::kNv12), .size = size},
+                    {.format = Format(500, 333), .size = size}});
+  }
+}
+
+TEST_P(PrepareFrameTest, WarpsBlendTheFramesEdgesIntoThePadding) {
+  std::vector<Source> sources;
+  for (const FrameFormat& format : {Format(200, 99), Format(7, 9), Format(64, 37), Format(64, 36),
+                                    Format(3000, 1), Format(20, 31, PixelFormat::kRgb, 10)}) {
+    sources.push_back({.format = format, .fit = Fit::kLetterboxWarped});
+  }
+  ExpectPrepared(
+      {.height = 48, .width = 64, .interpolation = Interpolation::kLinearWarp, .pad_level = 20},
+      sources);
 }
 
 TEST_P(PrepareFrameTest, LetterboxesAndCrops) {
   using enum Fit;
-  ExpectPrepared({.height = 48, .width = 64, .pad_level = 114},
-                 {{Format(200, 99), kLetterboxTopLeft, {64, 31}},
-                  {Format(200, 99), kLetterboxCentred, {64, 32}, {0, 8}},
-                  {Format(50, 90), kLetterboxCentred, {27, 48}, {18, 0}},
-                  {Format(64, 37), kLetterboxCentred, {64, 37}, {0, 5}},
-                  {Format(2000, 1), kLetterboxTopLeft, {64, 1}},
-                  {},
-                  {Format(200, 99), kCentreCrop, {97, 48}, {-16, 0}},
-                  {Format(90, 120), kCentreCrop, {80, 107}, {-8, -30}, 0.8},
-                  {Format(1, 3000), kCentreCrop, {64, 192000}, {0, -95976}},
-                  {Format(61, 45), kPad, {61, 45}}});
+  for (const Interpolation interpolation : kResizes) {
+    ExpectPrepared({.height = 48, .width = 64, .interpolation = interpolation, .pad_level = 114},
+                   {{Format(200, 99), kLetterboxTopLeft, {64, 31}},
+                    {Format(200, 99), kLetterboxCentred, {64, 32}, {0, 8}},
+                    {Format(50, 90), kLetterboxCentred, {27, 48}, {18, 0}},
+                    {Format(64, 37), kLetterboxCentred, {64, 37}, {0, 5}},
+                    {Format(2000, 1), kLetterboxTopLeft, {64, 1}},
+                    {},
+                    {Format(200, 99), kCentreCrop, {97, 48}, {-16, 0}},
+                    {Format(90, 120), kCentreCrop, {80, 107}, {-8, -30}, 0.8},
+                    {Format(1, 3000), kCentreCrop, {64, 192000}, {0, -95976}},
+                    {Format(90, 120), kStretchAndCrop, {80, 60}, {-8, -6}, 0.8},
+                    {Format(61, 45), kPad, {61, 45}}});
+  }
 }
 
 TEST_P(PrepareFrameTest, ReadsEveryFormatIntoEveryColourOrder) {
@@ -207,21 +326,27 @@ TEST_P(PrepareFrameTest, ReadsEveryFormatIntoEveryColourOrder) {
   std::vector<Source> sources;
   for (const FrameFormat& format : formats) sources.push_back({.format = format, .size = {30, 20}});
   for (const Colour colour : {Colour::kRgb, Colour::kBgr, Colour::kGrey}) {
-    ExpectPrepared({.height = 20, .width = 30, .colour = colour}, sources);
+    for (const Interpolation interpolation : kResizes) {
+      ExpectPrepared({.height = 20, .width = 30, .colour = colour, .interpolation = interpolation},
+                     sources);
+    }
   }
 }
 
 TEST_P(PrepareFrameTest, NormalisesIntoAnyView) {
-  const PrepareFrame op{.height = 33,
-                        .width = 70,
-                        .pad_level = 20,
-                        .scale = {1 / 58.4F, 1 / 57.1F, 1 / 255.0F},
-                        .bias = {-2.1F, -2.0F, 0}};
+  PrepareFrame op{.height = 33,
+                  .width = 70,
+                  .pad_level = 20,
+                  .scale = {1 / 58.4F, 1 / 57.1F, 1 / 255.0F},
+                  .bias = {-2.1F, -2.0F, 0}};
   const Source source{Format(100, 30), Fit::kLetterboxCentred, {70, 21}, {0, 6}};
   for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
     for (const Layout& layout : {Layout{}, kDense, Layout{.channel_multiple = 8},
                                  Layout{.channels_before = 2, .channels_after = 1}}) {
-      ExpectPrepared(op, {source, source}, {.dtype = dtype, .layout = layout});
+      for (const Interpolation interpolation : kResizes) {
+        op.interpolation = interpolation;
+        ExpectPrepared(op, {source, source}, {.dtype = dtype, .layout = layout});
+      }
     }
   }
 }

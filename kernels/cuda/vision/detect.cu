@@ -1,6 +1,6 @@
-// Box decoding and class-aware NMS, in two launches that need no cleared memory. sm_75 and up.
+// Box decoding and NMS, in two launches that need no cleared memory. sm_75 and up.
 // Score:  32 anchors a block and 8 threads an anchor, laid along whichever of the two is adjacent
-//         in the head. Writes a rank for every anchor, and a box and a class for each candidate.
+//         in the head. Writes a rank for every slot, and a box and a class for each candidate.
 // Select: one block a frame. Ranks -> keys in shared memory -> bitonic sort -> greedy suppression,
 //         32 candidates at a time -> result. Its time follows the number of candidates.
 // Limits: at most 65,535 frames; Detect's kMaxCandidates and kMaxDetections size the shared memory.
@@ -55,20 +55,24 @@ __device__ void ScoreBlock(const Params& p, float* best_scores, int* best_classe
   if (thread >= kAnchors) return;
 
   const int anchor = first_anchor + thread;
-  Candidate candidate;
-  if (anchor < p.anchors) {
-    best = {};
-#pragma unroll
-    for (int i = 0; i < kParts; ++i) {
-      best.Merge({best_scores[i * kAnchors + thread], best_classes[i * kAnchors + thread]});
-    }
-    candidate = Judge(p.op, p.table[frame], AnchorReader<T>(p, frame, anchor), anchor, best);
+  const auto write = [&](int slot_in_frame, const Candidate& candidate) {
+    const int64_t at = int64_t{frame} * p.slots + slot_in_frame;
+    p.ranks[at] = candidate.rank;
+    if (candidate.rank == Candidate::kRejected) return;
+    p.boxes[at] = candidate.box;
+    p.classes[at] = candidate.class_index;
+  };
+  if (anchor >= p.anchors) {
+    for (int i = 0; i < p.op.classes_per_anchor; ++i)
+      write(anchor * p.op.classes_per_anchor + i, {});
+    return;
   }
-  const int64_t at = int64_t{frame} * p.padded_anchors + anchor;
-  p.ranks[at] = candidate.rank;
-  if (candidate.rank == Candidate::kRejected) return;
-  p.boxes[at] = candidate.box;
-  p.classes[at] = candidate.class_index;
+  best = {};
+#pragma unroll
+  for (int i = 0; i < kParts; ++i) {
+    best.Merge({best_scores[i * kAnchors + thread], best_classes[i * kAnchors + thread]});
+  }
+  JudgeAnchor(p.op, p.table[frame], AnchorReader<T>(p, frame, anchor), anchor, best, write);
 }
 
 __global__ void __launch_bounds__(kScoreThreads) ScoreAnchors(const __grid_constant__ Params p) {
@@ -82,13 +86,12 @@ __global__ void __launch_bounds__(kScoreThreads) ScoreAnchors(const __grid_const
   }
 }
 
-// Calls `visit(key)` for this thread's share of the frame's anchors that were not rejected.
+// Calls `visit(key)` for this thread's share of the frame's slots that were not rejected.
 template <class Visitor>
 __device__ void ForEachKey(const Params& p, Visitor visit) {
   constexpr int kLoadsInFlight = 5;  // The 8,400 anchors of a 640x640 input are one round.
-  const auto* ranks =
-      reinterpret_cast<const uint4*>(p.ranks + int64_t{blockIdx.x} * p.padded_anchors);
-  const int quads = p.padded_anchors / 4;
+  const auto* ranks = reinterpret_cast<const uint4*>(p.ranks + int64_t{blockIdx.x} * p.slots);
+  const int quads = p.slots / 4;
   for (int first = static_cast<int>(threadIdx.x); first < quads;
        first += kLoadsInFlight * kSelectThreads) {
     uint4 loaded[kLoadsInFlight];
@@ -134,9 +137,9 @@ __device__ void SortKeys(SelectShared& shared, int count) {
 }
 
 // The earlier lanes whose candidates, if kept, suppress this lane's.
-__device__ unsigned RivalsOf(bool alive, const Box& box, int class_index, float iou_threshold) {
+__device__ unsigned RivalsOf(bool alive, const Box& box, int group, float iou_threshold) {
   const unsigned earlier = (1U << threadIdx.x % kWarp) - 1;
-  unsigned pending = __match_any_sync(kAllLanes, alive ? class_index : -1) & (alive ? earlier : 0);
+  unsigned pending = __match_any_sync(kAllLanes, alive ? group : -1) & (alive ? earlier : 0);
   unsigned rivals = 0;
   for (; __any_sync(kAllLanes, pending != 0); pending &= pending - 1) {
     const int lane = __ffs(static_cast<int>(pending)) - 1;
@@ -171,10 +174,11 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
     int class_index = 0;
     if (alive) {
       key = shared.keys[first + thread];
-      const int64_t at = int64_t{blockIdx.x} * p.padded_anchors + AnchorOf(key);
+      const int64_t at = int64_t{blockIdx.x} * p.slots + SlotOf(key);
       box = p.boxes[at];
       class_index = p.classes[at];
     }
+    const int group = RivalGroup(p.op, class_index);
 
     int tested = 0;
     const auto test_against_kept = [&] {
@@ -182,13 +186,13 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
 #pragma unroll 4
         for (int i = tested; i < kept; ++i) {
           const bool overlaps = Overlaps(shared.kept_boxes[i], box, iou_threshold);
-          alive &= !(shared.kept_classes[i] == class_index && overlaps);
+          alive &= !(RivalGroup(p.op, shared.kept_classes[i]) == group && overlaps);
         }
       }
       tested = kept;
     };
     test_against_kept();
-    const unsigned rivals = RivalsOf(p.op.suppress && alive, box, class_index, iou_threshold);
+    const unsigned rivals = RivalsOf(p.op.suppress && alive, box, group, iou_threshold);
     __syncthreads();  // These keys are read before kept ones overwrite them.
 
     for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
@@ -246,8 +250,8 @@ __global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_co
     } else if (row <= kept) {
       const uint64_t key = shared.keys[row - 1];
       const auto read = [&](int channel) {
-        return p.is_half ? AnchorReader<__half>(p, frame_index, AnchorOf(key))(channel)
-                         : AnchorReader<float>(p, frame_index, AnchorOf(key))(channel);
+        return p.is_half ? AnchorReader<__half>(p, frame_index, AnchorOf(p.op, key))(channel)
+                         : AnchorReader<float>(p, frame_index, AnchorOf(p.op, key))(channel);
       };
       value = DetectionValue(p.op, frame, read, key, shared.kept_classes[row - 1],
                              shared.kept_boxes[row - 1], column);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/ops/detect_formulas.h"
+#include "kernels/ops/frame_resampling.h"
 #include "kernels/ops/frame_row.h"
 #include "kernels/ops/vision.h"
 
@@ -18,7 +19,7 @@ struct FrameTable {
   }
 };
 
-// Grid: tiles across, tiles down, frames.
+// Grid without antialiasing: tiles across, tiles down, frames.
 struct PrepareFrameParams {
   static constexpr int kThreadsAcross = 64;
   static constexpr int kThreadsDown = 4;
@@ -32,6 +33,31 @@ struct PrepareFrameParams {
   int64_t channel_stride;
   int64_t row_stride;
   int64_t column_stride;
+};
+
+// The antialiasing kernel's dynamic shared memory. Grid: tiles, 1, frames.
+struct ResampleShared {
+  static constexpr int kTileColumns = 8;
+  static constexpr int kTileRows = 16;
+  static constexpr int kThreads = 32 * kTileColumns;
+  static constexpr int kPatchColumns = 96;
+  static constexpr int kPatchRows = 96;
+  // Odd, so that lanes on adjacent rows meet different banks.
+  static constexpr int kPatchPitch = kPatchColumns + 1;
+  static constexpr int kFilteredPitch = kTileColumns + 1;
+
+  // One thread works these out, and they take none of the others' registers.
+  FrameRow frame;
+  Passes passes;
+  int tile_x;
+  int tile_y;
+  FilterWindow columns;  // Of the frame, that the tile spans.
+  FilterWindow rows;
+
+  alignas(16) int across_weights[kTileColumns][kPatchColumns];
+  alignas(8) uint32_t patch[kPatchRows * kPatchPitch];
+  alignas(8) uint32_t filtered[kPatchRows * kFilteredPitch];  // After the first pass.
+  int down_weights[kTileRows][kPatchRows];
 };
 
 struct DetectParams {
@@ -52,8 +78,8 @@ struct DetectParams {
   int64_t anchor_stride;
   int64_t channel_stride;
 
-  // From scoring to selecting, each [N, padded_anchors]. Only candidates have a box and a class.
-  int padded_anchors;  // A multiple of kAnchorsPerBlock.
+  // From scoring to selecting, each [N, slots]. Only candidates have a box and a class.
+  int slots;  // classes_per_anchor for each anchor, and those are padded to whole blocks.
   Box* boxes;
   uint32_t* ranks;
   int* classes;
@@ -77,7 +103,8 @@ struct SelectShared {
 using PrepareFrameKernel = void (*)(PrepareFrameParams);
 using DetectKernel = void (*)(DetectParams);
 
-PrepareFrameKernel GetPrepareFrameKernel();
+PrepareFrameKernel GetPrepareFrameKernel(bool blends_edges);
+PrepareFrameKernel GetResampleKernel();
 DetectKernel GetScoreKernel();
 DetectKernel GetSelectKernel();
 

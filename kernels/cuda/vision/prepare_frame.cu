@@ -1,12 +1,10 @@
-// Resizes, pads and normalises frames of any size and format. sm_75 and up.
+// Resizes, pads and normalises frames of any size and format, with no antialiasing. sm_75 and up.
 // Tile:   64x16 pixels of one frame's result; a thread does four rows of one column.
 // Path:   frame -> L1 -> registers -> result. A thread's loads are all in flight before it stores.
 // Limits: at most 65,535 frames.
 
-#include <cuda_fp16.h>
-
 #include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/vision/kernels.h"
+#include "kernels/cuda/vision/store_pixel.cuh"
 #include "kernels/ops/frame_formulas.h"
 
 namespace convlane::cuda {
@@ -16,20 +14,7 @@ using Params = PrepareFrameParams;
 constexpr int kRows = Params::kRowsPerThread;
 constexpr int kThreads = Params::kThreadsAcross * Params::kThreadsDown;
 
-template <class T>
-__device__ void StoreColumn(const Params& p, int x, int top, const Pixel (&pixels)[kRows]) {
-  T* to = static_cast<T*>(p.result) + blockIdx.z * p.frame_stride + top * p.row_stride +
-          x * p.column_stride;
-#pragma unroll
-  for (int i = 0; i < kRows; ++i, to += p.row_stride) {
-    if (top + i >= p.op.height) return;
-    to[0] = static_cast<T>(pixels[i][0]);
-    if (p.op.channels() == 1) continue;
-    to[p.channel_stride] = static_cast<T>(pixels[i][1]);
-    to[2 * p.channel_stride] = static_cast<T>(pixels[i][2]);
-  }
-}
-
+template <bool kBlendsEdges>
 __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant__ Params p) {
   AwaitInputs();
   const int x = static_cast<int>(blockIdx.x * Params::kThreadsAcross + threadIdx.x);
@@ -43,28 +28,37 @@ __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant_
   const FrameRow frame = p.table[blockIdx.z];
   const AxisPlacement& down = frame.placement.y;
   const Taps columns = TapsAt(x, frame.placement.x, frame.format.width);
-  if (!columns.is_padding && top + kRows > down.begin && top < down.end) {
+  // One test, for a branch for each axis would put the table's loads one after another.
+  const AxisPlacement& across = frame.placement.x;
+  if (min(min(x + 1 - across.begin, across.end - x),
+          min(top + kRows - down.begin, down.end - top)) > 0) {
     const float unit = LevelUnit(frame.format);
-    VisitSampler(frame, [&](const auto& sample) {
+    VisitSampler(frame, kBlendsEdges, [&](const auto& sample) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const Taps rows = TapsAt(top + i, down, frame.format.height);
-        const Pixel pixel = Normalised(p.op, sample(columns, rows), unit);
+        Pixel pixel = sample(columns, rows);
+        if constexpr (kBlendsEdges) pixel = WithEdges(p.op, pixel, columns, rows, unit);
+        pixel = Normalised(p.op, pixel, unit);
 #pragma unroll
         for (int c = 0; c < 3; ++c) pixels[i][c] = rows.is_padding ? pixels[i][c] : pixel[c];
       }
     });
   }
 
-  if (p.is_half) {
-    StoreColumn<__half>(p, x, top, pixels);
-  } else {
-    StoreColumn<float>(p, x, top, pixels);
-  }
+  VisitResult(p, x, top, [&](auto* to) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i, to += p.row_stride) {
+      if (top + i >= p.op.height) return;
+      StorePixel(p, to, pixels[i]);
+    }
+  });
 }
 
 }  // namespace
 
-PrepareFrameKernel GetPrepareFrameKernel() { return PrepareFrames; }
+PrepareFrameKernel GetPrepareFrameKernel(bool blends_edges) {
+  return blends_edges ? PrepareFrames<true> : PrepareFrames<false>;
+}
 
 }  // namespace convlane::cuda

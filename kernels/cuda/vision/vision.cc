@@ -1,5 +1,6 @@
 #include "kernels/cuda/vision/vision.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 #include <variant>
@@ -17,6 +18,24 @@ FrameTable TableAt(const Operand& table, const Bindings& bindings) {
   return {bindings.Address<int64_t>(table), table.view.strides[0]};
 }
 
+Grid PrepareFrameGrid(const PrepareFrame& op, int frames) {
+  if (!op.antialiases()) {
+    using Params = PrepareFrameParams;
+    return {
+        .blocks = dim3(CeilDiv(op.width, Params::kThreadsAcross),
+                       CeilDiv(op.height, Params::kThreadsDown * Params::kRowsPerThread), frames),
+        .threads = dim3(Params::kThreadsAcross, Params::kThreadsDown)};
+  }
+  const auto tiles = [](int across, int down) {
+    return CeilDiv(across, ResampleShared::kTileColumns) * CeilDiv(down, ResampleShared::kTileRows);
+  };
+  // Any frame may be one that is transposed.
+  return {
+      .blocks = dim3(std::max(tiles(op.width, op.height), tiles(op.height, op.width)), 1, frames),
+      .threads = dim3(ResampleShared::kThreads),
+      .shared_bytes = sizeof(ResampleShared)};
+}
+
 Task PrepareFrameTask(const PrepareFrame& op, const Step& step, int index, const Target& target) {
   using Params = PrepareFrameParams;
   const View& view = step.output().view;
@@ -26,21 +45,22 @@ Task PrepareFrameTask(const PrepareFrame& op, const Step& step, int index, const
                      .channel_stride = view.strides[1],
                      .row_stride = view.strides[2],
                      .column_stride = view.strides[3]};
-  const Grid grid{.blocks = dim3(CeilDiv(op.width, Params::kThreadsAcross),
-                                 CeilDiv(op.height, Params::kThreadsDown * Params::kRowsPerThread),
-                                 view.shape[0]),
-                  .threads = dim3(Params::kThreadsAcross, Params::kThreadsDown)};
+  const Grid grid = PrepareFrameGrid(op, static_cast<int>(view.shape[0]));
+  const PrepareFrameKernel kernel =
+      op.antialiases()
+          ? GetResampleKernel()
+          : GetPrepareFrameKernel(op.interpolation == PrepareFrame::Interpolation::kLinearWarp);
   const auto run = [=, table = step.input(), result = step.output()](const Bindings& bindings) {
     Params params = shape;
     params.table = TableAt(table, bindings);
     params.result = bindings.Address(result);
-    return LaunchKernel(GetPrepareFrameKernel(), grid, params, target, bindings.stream);
+    return LaunchKernel(kernel, grid, params, target, bindings.stream);
   };
   return {.provider = "cuda",
           .steps = {index},
           .reads = step.inputs(),
           .writes = step.outputs(),
-          .kernels = {{"bilinear", run}}};
+          .kernels = {{op.antialiases() ? "antialiased" : "bilinear", run}}};
 }
 
 absl::StatusOr<std::vector<Task>> DetectTasks(const Detect& op, Program& program, int index,
@@ -59,13 +79,13 @@ absl::StatusOr<std::vector<Task>> DetectTasks(const Detect& op, Program& program
       .head_frame_stride = head.view.strides[0],
       .anchor_stride = head.view.strides[1],
       .channel_stride = head.view.strides[2],
-      .padded_anchors = RoundUp(anchors, Params::kAnchorsPerBlock),
+      .slots = RoundUp(anchors, Params::kAnchorsPerBlock) * op.classes_per_anchor,
       .result_frame_stride = result.view.strides[0],
       .result_row_stride = result.view.strides[1],
       .result_column_stride = result.view.strides[2]};
 
   // A box, a rank and a class are six words.
-  const int64_t slots = frames * shape.padded_anchors;
+  const int64_t slots = frames * shape.slots;
   ASSIGN_OR_RETURN(const TensorType words, TensorType::Make(DType::kInt32, {6, slots}));
   const Operand workspace = program.AddBuffer(Buffer::Role::kTemporary, View::Dense(words));
 
@@ -81,7 +101,7 @@ absl::StatusOr<std::vector<Task>> DetectTasks(const Detect& op, Program& program
       return LaunchKernel(kernel, grid, params, target, bindings.stream);
     };
   };
-  const Grid score{.blocks = dim3(shape.padded_anchors / Params::kAnchorsPerBlock, frames),
+  const Grid score{.blocks = dim3(CeilDiv(anchors, Params::kAnchorsPerBlock), frames),
                    .threads = dim3(Params::kAnchorsPerBlock * Params::kThreadsPerAnchor)};
   const Grid select{.blocks = dim3(frames),
                     .threads = dim3(Params::kSelectThreads),

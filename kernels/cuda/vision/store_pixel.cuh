@@ -1,0 +1,31 @@
+// Writes PrepareFrame's result, for the frame of this block.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "kernels/cuda/vision/kernels.h"
+#include "kernels/ops/frame_formulas.h"
+
+namespace convlane::cuda {
+
+// Calls `visit(to)` with the address of a pixel's first channel, in the result's type.
+template <class Visitor>
+__device__ __forceinline__ void VisitResult(const PrepareFrameParams& p, int x, int y,
+                                            Visitor visit) {
+  const int64_t offset = blockIdx.z * p.frame_stride + y * p.row_stride + x * p.column_stride;
+  if (p.is_half) {
+    visit(static_cast<__half*>(p.result) + offset);
+  } else {
+    visit(static_cast<float*>(p.result) + offset);
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void StorePixel(const PrepareFrameParams& p, T* to, const Pixel& pixel) {
+  to[0] = static_cast<T>(pixel[0]);
+  if (p.op.channels() == 1) return;
+  to[p.channel_stride] = static_cast<T>(pixel[1]);
+  to[2 * p.channel_stride] = static_cast<T>(pixel[2]);
+}
+
+}  // namespace convlane::cuda
