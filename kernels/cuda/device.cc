@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/heap.h"
@@ -242,8 +243,20 @@ absl::StatusOr<Gpu> OpenGpu() {
                       .l2_bytes = properties.l2CacheSize,
                       .conv_path = has_wgmma ? ConvPath::kWgmma : ConvPath::kMma};
   ASSIGN_OR_RETURN(std::shared_ptr<Heap> heap, Heap::Make());
+  const Target running = LimitedTo(target, code.ptxVersion);
+  const std::string warning = OlderCodeWarning(properties.name, target.capability, running);
+  LOG_IF_FIRST_N(WARNING, !warning.empty(), 1) << warning;
   return Gpu{.device = std::make_unique<GpuDevice>(properties.name, std::move(heap)),
-             .target = LimitedTo(target, code.ptxVersion)};
+             .target = running};
+}
+
+std::string OlderCodeWarning(std::string_view gpu_name, int capability, const Target& target) {
+  const bool is_hopper = capability == 90;
+  if (is_hopper ? target.conv_path == ConvPath::kWgmma : target.capability == capability) return "";
+  return absl::StrCat("the ", gpu_name, " (sm_", capability, is_hopper ? "a" : "",
+                      ") runs code for sm_", target.capability,
+                      ", which may be much slower than its own; for that, remove build/ and "
+                      "build on this machine");
 }
 
 Target LimitedTo(Target target, int capability) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
@@ -16,6 +18,10 @@ struct Gpu {
 
 // UNAVAILABLE, with the reason, where there is no driver, no GPU or no code for the GPU.
 absl::StatusOr<Gpu> OpenGpu();
+
+// What to tell the user of a GPU of `capability` that runs code for `target`: nothing if that is
+// its own.
+std::string OlderCodeWarning(std::string_view gpu_name, int capability, const Target& target);
 
 // `target` as it would be for code of at most `capability`, within such a GPU's shared memory.
 Target LimitedTo(Target target, int capability);
