@@ -37,7 +37,7 @@ for library in "${libraries[@]}"; do
 done
 
 # These are compiled into the programs; the last only where there is CUDA.
-built_in=("$CONDA_PREFIX"/{include/{CLI/CLI,nlohmann/json}.hpp,targets/*/lib/libcudart_static*.a})
+built_in=("$CONDA_PREFIX"/{include/{CLI/CLI,boost/beast,nlohmann/json}.hpp,targets/*/lib/libcudart_static*.a})
 python "$(dirname "$0")/licences.py" "$staging/licences" "${libraries[@]}" "${built_in[@]}"
 
 for binary in "${binaries[@]}"; do

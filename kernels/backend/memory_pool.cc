@@ -1,5 +1,7 @@
 #include "kernels/backend/memory_pool.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <iterator>
 #include <utility>
@@ -29,6 +31,16 @@ std::shared_ptr<std::byte> MemoryPool::Take(int64_t bytes) {
   return {memory_.get() + offset, [pool = shared_from_this(), offset, bytes](std::byte* /*piece*/) {
             pool->GiveBack(offset, bytes);
           }};
+}
+
+void MemoryPool::ReturnFreePages() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [offset, free_bytes] : free_) {
+    void* start = memory_.get() + offset;
+    auto bytes = static_cast<size_t>(free_bytes);
+    if (std::align(kPageBytes, kPageBytes, start, bytes) == nullptr) continue;
+    madvise(start, bytes - bytes % kPageBytes, MADV_DONTNEED);
+  }
 }
 
 void MemoryPool::GiveBack(int64_t offset, int64_t bytes) {

@@ -17,6 +17,9 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   // The free piece with the lowest address, which is the likeliest to be in a cache. Null if none
   // is large enough.
   std::shared_ptr<std::byte> Take(int64_t bytes);
+  // Lets the system have the pages that are not lent. Not for pinned memory, which the GPU has
+  // mapped.
+  void ReturnFreePages();
 
  private:
   void GiveBack(int64_t offset, int64_t bytes);

@@ -51,6 +51,21 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     return !Evict(0).empty() || dropped_there;
   }
 
+  void ShrinkTo(int64_t host_bytes) {
+    Entries removed;
+    const std::scoped_lock lock(mutex_);
+    for (auto next = idle_.begin(); next != idle_.end();) {
+      const auto entry = next++;
+      const Plan& plan = *entry->plan;
+      const int64_t bytes = plan.backend().device().is_host() ? BytesOf(plan) : kOverheadBytes;
+      if (bytes > host_bytes) {
+        Remove(entry, removed);
+      } else {
+        host_bytes -= bytes;
+      }
+    }
+  }
+
   void Discard(PlanLease lease) {
     const std::unique_ptr<Plan> plan(lease.release());
     Count(*plan, -1);
@@ -162,6 +177,11 @@ absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backe
 }
 
 bool PlanCache::MakeRoom() { return shelf_->MakeRoom(); }
+
+void PlanCache::ShrinkTo(int64_t host_bytes) {
+  shelf_->ShrinkTo(host_bytes);
+  if (const std::shared_ptr<Shelf> other = shelf_->neighbour.lock()) other->ShrinkTo(host_bytes);
+}
 
 void PlanCache::Forget(std::string_view prefix) { shelf_->Forget(prefix); }
 

@@ -42,6 +42,9 @@ class PlanCache {
 
   // Drops the idle plans that are not resident, and the neighbour's. False if there were none.
   bool MakeRoom();
+  // Here and in the neighbour, drops the idle plans that are not resident, but for the latest
+  // that hold `host_bytes` of the host's memory between them.
+  void ShrinkTo(int64_t host_bytes);
   // Drops the idle plans whose keys begin with `prefix`.
   void Forget(std::string_view prefix);
 

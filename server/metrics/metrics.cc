@@ -1,20 +1,20 @@
 #include "server/metrics/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <exception>
 #include <map>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/errors.h"
 
 namespace convlane::metrics {
 namespace {
@@ -127,36 +127,21 @@ void AppendLevels(const Levels& levels, std::vector<MetricFamily>& families) {
       levels.admitted.bytes);
   add("convlane_unsent_bytes", "Bytes of replies that wait to be read.",
       levels.admitted.unsent_bytes);
+  const auto add_models = [&](const char* name, const char* help, bool Levels::Model::* field) {
+    MetricFamily& family = families.emplace_back(name, help, MetricType::Gauge);
+    for (const Levels::Model& model : levels.models) {
+      family.metric.push_back({.label = {{"model", model.name}, {"version", model.version}},
+                               .gauge = {model.*field ? 1.0 : 0.0}});
+    }
+  };
+  add_models("convlane_model_ready", "1 if it takes requests.", &Levels::Model::ready);
+  add_models("convlane_model_load_failed", "1 if its latest files did not load.",
+             &Levels::Model::failed);
   if (!levels.gpu_memory) return;
   add("convlane_gpu_memory_used_bytes", "GPU memory in use, by any process.",
       levels.gpu_memory->used_bytes);
   add("convlane_gpu_memory_total_bytes", "The GPU's memory.", levels.gpu_memory->total_bytes);
 }
-
-class PrometheusEndpoint : public Metrics::Endpoint {
- public:
-  using Collector = std::function<std::vector<MetricFamily>()>;
-
-  PrometheusEndpoint(const std::string& address, Collector collect)
-      : source_(std::make_shared<Source>(std::move(collect))),
-        // Each of its two threads waits this long for a scraper that stalls.
-        exposer_(std::vector<std::string>{"listening_ports", address, "num_threads", "2",
-                                          "request_timeout_ms", "2000"}) {
-    exposer_.RegisterCollectable(source_);
-  }
-
-  int port() const override { return exposer_.GetListeningPorts().front(); }
-
- private:
-  struct Source : prometheus::Collectable {
-    explicit Source(Collector collect) : collect(std::move(collect)) {}
-    std::vector<MetricFamily> Collect() const override { return collect(); }
-    Collector collect;
-  };
-
-  std::shared_ptr<Source> source_;
-  prometheus::Exposer exposer_;
-};
 
 class PrometheusMetrics : public Metrics {
  public:
@@ -164,6 +149,7 @@ class PrometheusMetrics : public Metrics {
 
   void Observe(const Labels& labels, const Observation& observation) override {
     const std::scoped_lock lock(mutex_);
+    ++answered_;
     if (!labels.model.empty()) RecordOf(labels).Add(observation);
     auto found = series_.find(labels);
     if (found == series_.end()) found = series_.emplace(labels, MakeSeries(labels)).first;
@@ -205,20 +191,26 @@ class PrometheusMetrics : public Metrics {
     return found == models_.end() ? ModelTotals{} : found->second.totals;
   }
 
-  absl::StatusOr<std::unique_ptr<Endpoint>> Serve(const std::string& address,
-                                                  std::function<Levels()> levels) override {
-    try {
-      return std::make_unique<PrometheusEndpoint>(address, [this, levels = std::move(levels)] {
-        std::vector<MetricFamily> families = registry_.Collect();
-        AppendLevels(levels(), families);
-        const std::scoped_lock lock(mutex_);
-        if (!models_.empty()) AppendTritonFamilies(models_, families);
-        return families;
-      });
-    } catch (const std::exception&) {
-      return absl::UnavailableError(absl::StrCat(
-          "cannot serve metrics on ", address, ": the port is in use, or the address is not ours"));
-    }
+  int64_t answered() const override {
+    const std::scoped_lock lock(mutex_);
+    return answered_;
+  }
+
+  absl::StatusOr<std::unique_ptr<http::Server>> Serve(const std::string& address,
+                                                      std::function<Levels()> levels) override {
+    auto server = http::Server::Start(
+        address, [this, levels = std::move(levels)](std::string_view path) -> http::Reply {
+          if (path == "/metrics") {
+            return {.body = prometheus::TextSerializer().Serialize(Collect(levels())),
+                    .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+          }
+          // The Open Inference Protocol's paths.
+          if (path == "/v2/health/live") return {};
+          if (path == "/v2/health/ready") return {.status = levels().ready ? 200 : 503};
+          return {404, "the paths are /metrics, /v2/health/live and /v2/health/ready\n"};
+        });
+    if (server.ok()) return server;
+    return About(absl::StrCat("cannot serve metrics on ", address), server.status());
   }
 
  private:
@@ -241,6 +233,14 @@ class PrometheusMetrics : public Metrics {
     std::array<Counter*, kStages.size()> stages{};
     std::map<absl::StatusCode, Counter*> requests;
   };
+
+  std::vector<MetricFamily> Collect(const Levels& levels) const {
+    std::vector<MetricFamily> families = registry_.Collect();
+    AppendLevels(levels, families);
+    const std::scoped_lock lock(mutex_);
+    if (!models_.empty()) AppendTritonFamilies(models_, families);
+    return families;
+  }
 
   ModelRecord& RecordOf(const Labels& labels) {
     const ModelRecords::key_type key(labels.model, labels.version);
@@ -331,6 +331,7 @@ class PrometheusMetrics : public Metrics {
   mutable std::mutex mutex_;
   std::map<Labels, Series> series_;
   ModelRecords models_;
+  int64_t answered_ = 0;
 };
 
 }  // namespace

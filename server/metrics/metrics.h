@@ -7,9 +7,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
+#include "server/http/server.h"
 #include "server/schedule/admission.h"
 #include "server/schedule/work.h"
 
@@ -53,6 +55,15 @@ struct ModelTotals {
 
 // What is read at each scrape.
 struct Levels {
+  struct Model {
+    std::string name;
+    std::string version;
+    bool ready = false;
+    bool failed = false;  // Its latest files did not load. Older ones may still serve.
+  };
+
+  bool ready = false;  // For probes.
+  std::vector<Model> models;
   schedule::Admission::Usage admitted;
   std::optional<Device::MemoryUse> gpu_memory;
 };
@@ -60,13 +71,6 @@ struct Levels {
 // Thread-safe.
 class Metrics {
  public:
-  // Serves /metrics while it lives.
-  class Endpoint {
-   public:
-    virtual ~Endpoint() = default;
-    virtual int port() const = 0;
-  };
-
   using IsServed = std::function<bool(const std::string& model, const std::string& version)>;
 
   // Of models that are no longer served, only the latest few keep their series.
@@ -77,10 +81,11 @@ class Metrics {
   // Changes the count of a model's requests that wait to run.
   virtual void AddWaiting(const Labels& labels, int requests) = 0;
   virtual ModelTotals TotalsOf(const std::string& model, const std::string& version) const = 0;
+  virtual int64_t answered() const = 0;  // Requests of any kind and outcome.
 
-  // `address` is HOST:PORT, where port 0 picks a free one. The endpoint must go before this does.
-  virtual absl::StatusOr<std::unique_ptr<Endpoint>> Serve(const std::string& address,
-                                                          std::function<Levels()> levels) = 0;
+  // Serves /metrics and the probes at HOST:PORT, until the result goes, which is before this does.
+  virtual absl::StatusOr<std::unique_ptr<http::Server>> Serve(const std::string& address,
+                                                              std::function<Levels()> levels) = 0;
 };
 
 }  // namespace convlane::metrics

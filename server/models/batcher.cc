@@ -141,6 +141,7 @@ absl::Status Batcher::RunOn(const engine::Plan& plan, std::span<BatchJob* const>
   ASSIGN_OR_RETURN(const std::vector<Tensor> results,
                    Download(plan, spec_.max_batch > 0 ? items : 0, staging->transfer()));
   std::move(drain).Cancel();
+  staging->End();
 
   const std::chrono::duration<double, std::micro> total = std::chrono::steady_clock::now() - start;
   ASSIGN_OR_RETURN(const double upload_us, queue.MicrosBetween(kStart, kUploaded));
@@ -185,7 +186,8 @@ int Batcher::BucketFor(int items) const {
 absl::StatusOr<engine::PlanLease> Batcher::Acquire(int bucket, int copy) {
   const auto build = [&]() -> absl::StatusOr<std::unique_ptr<engine::Plan>> {
     ASSIGN_OR_RETURN(const graph::Graph graph, spec_.make_graph(bucket));
-    return spec_.network->BuildPlan(graph, backend(), spec_.tune);
+    const SizeKind kind = bucket == 1 ? spec_.size_kind : SizeKind::kOther;
+    return spec_.network->BuildPlan(graph, backend(), kind, spec_.tune);
   };
   // What a model has once it is loaded, it keeps, whoever else wants the memory.
   const bool resident = spec_.tune && !spec_.evictable && bucket == 1 && copy == 0;

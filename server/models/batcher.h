@@ -40,6 +40,7 @@ class Batcher : public schedule::Runner {
     // is one item and has them to itself.
     int max_batch = 0;
     int64_t item_pixels = 1;
+    SizeKind size_kind = SizeKind::kOther;  // Of one item.
     bool tune = false;
     bool evictable = false;  // Otherwise the first plan, if tuned, stays outside the plan cache.
   };

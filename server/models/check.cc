@@ -2,13 +2,14 @@
 
 #include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "server/models/folder.h"
 #include "server/models/loaded_model.h"
+#include "server/models/snapshot.h"
 
 namespace convlane::models {
 namespace {
@@ -25,17 +26,21 @@ void AppendTensors(std::string_view heading, const std::vector<TensorSpec>& spec
 
 absl::StatusOr<std::string> CheckModel(const std::filesystem::path& file,
                                        engine::Backends& backends, const Options& options) {
-  FileStamps files;
-  ASSIGN_OR_RETURN(const Settings settings, ReadSettings(LocationOfFile(file), files));
+  Writers writers;
+  Snapshot snapshot = ReadSnapshotOfFile(file, writers);
+  ASSIGN_OR_RETURN(onnx::Model network, std::move(snapshot.networks.at(1)));
   ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedModel> model,
                    LoadedModel::Load(std::make_shared<Runtime>(backends, options),
-                                     {.name = file.stem(), .file = file}, settings, files));
+                                     {.name = file.stem()}, std::move(network), snapshot.settings));
 
   std::string report = absl::StrCat(file.string(), " can be served: ", model->Summary(), "\n");
   AppendTensors("input    ", model->tensors().inputs, report);
   AppendTensors("output   ", model->tensors().outputs, report);
   if (const absl::Status& batchable = model->onnx_model().batchable(); !batchable.ok()) {
     absl::StrAppend(&report, "batching off: ", batchable.message(), "\n");
+  }
+  if (model->has_open_sizes()) {
+    absl::StrAppend(&report, "limit    ", DescribeWorkLimit(options.max_work_seconds), "\n");
   }
   for (const std::string& ignored : model->ignored()) {
     absl::StrAppend(&report, "ignored  ", ignored, "\n");

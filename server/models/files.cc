@@ -29,16 +29,28 @@ int64_t Nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 +
 
 void FileStamps::Note(const std::filesystem::path& path) {
   struct stat file{};
-  if (stat(path.c_str(), &file) != 0) file = {};
-  // The change time catches a copy that keeps the old size and modification time.
-  stamps_.try_emplace(path, std::array{static_cast<int64_t>(file.st_ino), file.st_size,
-                                       Nanoseconds(file.st_mtim), Nanoseconds(file.st_ctim)});
+  Stamp stamp;
+  if (stat(path.c_str(), &file) == 0) {
+    stamp = {file.st_ino, file.st_size, Nanoseconds(file.st_mtim), Nanoseconds(file.st_ctim)};
+  }
+  stamps_.try_emplace(path, stamp);
 }
 
 FileStamps FileStamps::Retaken() const {
   FileStamps now;
   for (const auto& [path, stamp] : stamps_) now.Note(path);
   return now;
+}
+
+std::vector<std::filesystem::path> FileStamps::paths() const {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& [path, stamp] : stamps_) paths.emplace_back(path);
+  return paths;
+}
+
+int64_t FileStamps::BytesOf(const std::filesystem::path& path) const {
+  const auto found = stamps_.find(path);
+  return found == stamps_.end() ? -1 : found->second.bytes;
 }
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
@@ -56,11 +68,12 @@ absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
   const std::string name = path.filename();
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
-  if (error) return Invalid("cannot read ", name, ": ", error.message());
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + name);
   if (size > kMaxTextBytes) return Invalid(name, " has ", size, " bytes; the limit is 16 MiB");
   std::string text(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(text.data(), size)) {
-    return Invalid("cannot read ", name, ": ", std::generic_category().message(errno));
+    return absl::UnknownError(
+        absl::StrCat("cannot read ", name, ": ", std::generic_category().message(errno)));
   }
 
   // UTF-16 with no byte order mark can be valid UTF-8, but for its zeros.

@@ -1,7 +1,6 @@
 // Reads the text files beside a model, and notices when any of a model's files change.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -19,11 +18,22 @@ class FileStamps {
   // Call it before reading the file. The first note of a file stands.
   void Note(const std::filesystem::path& path);
   FileStamps Retaken() const;  // The same files, as they are now.
+  std::vector<std::filesystem::path> paths() const;
+  int64_t BytesOf(const std::filesystem::path& path) const;  // -1 if it was missing or not noted.
 
   bool operator==(const FileStamps&) const = default;
 
  private:
-  std::map<std::string, std::array<int64_t, 4>> stamps_;
+  struct Stamp {
+    uint64_t inode = 0;
+    int64_t bytes = -1;
+    int64_t modified_ns = 0;
+    int64_t changed_ns = 0;  // Catches a copy that keeps the old size and modification time.
+
+    bool operator==(const Stamp&) const = default;
+  };
+
+  std::map<std::string, Stamp> stamps_;
 };
 
 bool IsUtf8(std::string_view text);

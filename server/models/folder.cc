@@ -21,12 +21,12 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kTritonSettings = "config.pbtxt";
 
-absl::StatusOr<std::vector<fs::path>> Children(const fs::path& folder) {
-  std::vector<fs::path> children;
+absl::StatusOr<std::vector<fs::directory_entry>> Children(const fs::path& folder) {
+  std::vector<fs::directory_entry> children;
   std::error_code error;
   for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
        it.increment(error)) {
-    if (!it->path().filename().string().starts_with('.')) children.push_back(it->path());
+    if (!it->path().filename().string().starts_with('.')) children.push_back(*it);
   }
   if (error) return Invalid("cannot read the folder ", folder.string(), ": ", error.message());
   std::ranges::sort(children);
@@ -36,6 +36,17 @@ absl::StatusOr<std::vector<fs::path>> Children(const fs::path& folder) {
 fs::file_type TypeOf(const fs::path& path) {
   std::error_code ignored;
   return fs::status(path, ignored).type();
+}
+
+absl::Status CheckReachable(const fs::path& path) {
+  RETURN_IF_ERROR(CheckLink(path));
+  std::error_code error;
+  if (fs::status(path, error).type() != fs::file_type::none) return absl::OkStatus();
+  return Invalid("cannot read ", path.filename().string(), ": ", error.message());
+}
+
+bool IsOnnx(const fs::path& path) {
+  return absl::EqualsIgnoreCase(path.extension().string(), ".onnx");
 }
 
 // Triton passes over numbers that start with 0.
@@ -53,11 +64,14 @@ Location FlatLocation(const fs::path& file) {
 
 std::optional<Location> TritonLocation(const fs::path& folder) {
   Location location{.settings = folder / kTritonSettings, .is_triton = true};
-  for (const fs::path& child : Children(folder).value_or(std::vector<fs::path>())) {
+  const auto children = Children(folder);
+  // Not a model that was removed: the folder may be readable again soon.
+  location.problem = children.status();
+  for (const fs::path& child : children.value_or(std::vector<fs::directory_entry>())) {
     const std::optional<int64_t> version = VersionOf(child);
     if (!version) continue;
     if (TypeOf(child) == fs::file_type::directory) location.versions[*version] = child;
-    location.problem.Update(CheckLink(child));
+    location.problem.Update(CheckReachable(child));
   }
   const fs::path bare = folder / "model.onnx";
   if (location.versions.empty() &&
@@ -72,31 +86,46 @@ std::optional<Location> TritonLocation(const fs::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::map<std::string, Location, std::less<>>> ListModels(const fs::path& folder) {
-  ASSIGN_OR_RETURN(const std::vector<fs::path> children, Children(folder));
-  std::map<std::string, Location, std::less<>> models;
-  for (const fs::path& child : children) {
-    std::optional<Location> location;
-    std::string name = child.filename();
-    if (TypeOf(child) == fs::file_type::directory) {
-      location = TritonLocation(child);
-    } else if (absl::EndsWithIgnoreCase(name, ".onnx")) {
-      location = FlatLocation(child);
-      name = child.stem();
-    } else if (absl::Status link = CheckLink(child); !link.ok() && !child.has_extension()) {
-      location = Location{.problem = std::move(link)};  // It was a model's folder, most likely.
-    }
-    if (!location) continue;
-    if (!IsUtf8(name) || std::ranges::any_of(name, absl::ascii_iscntrl)) {
-      LOG_FIRST_N(WARNING, 10) << "passing over " << Quoted(name) << ": a name must be UTF-8 text";
-      continue;
-    }
-    if (const auto [first, is_new] = models.try_emplace(name, *std::move(location)); !is_new) {
-      first->second.problem =
-          Invalid(child.filename().string(), " and another file or folder have the same name");
+absl::StatusOr<Listing> ListFolder(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<fs::directory_entry> children, Children(folder));
+  Listing listing;
+  for (const fs::directory_entry& child : children) {
+    const fs::path& path = child.path();
+    if (path.filename() == "lost+found") continue;  // At the root of a volume, and root's alone.
+    if (IsOnnx(path)) listing[path.stem()].push_back(path);
+    std::error_code ignored;
+    if (child.is_symlink(ignored) || !child.is_regular_file(ignored)) {
+      listing[path.filename()].push_back(path);
     }
   }
-  return models;
+  return listing;
+}
+
+std::optional<Location> Locate(const std::string& name, const std::vector<fs::path>& entries) {
+  std::optional<Location> found;
+  for (const fs::path& entry : entries) {
+    const bool is_folder = TypeOf(entry) == fs::file_type::directory;
+    std::optional<Location> location;
+    if (entry.filename() != name) {
+      if (!is_folder) location = FlatLocation(entry);
+    } else if (is_folder) {
+      location = TritonLocation(entry);
+    } else if (absl::Status status = CheckReachable(entry);
+               !status.ok() && !entry.has_extension()) {
+      location = Location{.problem = std::move(status)};  // It was a model's folder, most likely.
+    }
+    if (location && found) {
+      found->problem =
+          Invalid(entry.filename().string(), " and another file or folder have the same name");
+    } else if (location) {
+      found = std::move(location);
+    }
+  }
+  if (found && (!IsUtf8(name) || std::ranges::any_of(name, absl::ascii_iscntrl))) {
+    LOG_FIRST_N(WARNING, 10) << "passing over " << Quoted(name) << ": a name must be UTF-8 text";
+    return std::nullopt;
+  }
+  return found;
 }
 
 Location LocationOfFile(const fs::path& file) {

@@ -244,6 +244,9 @@ std::shared_ptr<Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
                          .make_graph = make_graph,
                          .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
                          .item_pixels = int64_t{op.width} * op.height,
+                         .size_kind = fitting_.resizes() || fitting_.IsTypical(op)
+                                          ? SizeKind::kOwn
+                                          : KindOfOpenSize(int64_t{op.width} * op.height),
                          .tune = fitting_.resizes(),
                          .evictable = !fitting_.IsTypical(op)};
   });

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/models/errors.h"
+#include "server/models/files.h"
 #include "server/models/frame_input.h"
 #include "server/models/parameters.h"
 #include "server/models/suggestion.h"
@@ -32,24 +33,11 @@ std::string_view PrecisionName(const Network& network) {
   return network.precision() == graph::Precision::kFloat16 ? "FP16" : "FP32";
 }
 
-// Axis 0 apart.
-bool HasOpenSizes(const Signature& signature) {
-  return std::ranges::any_of(signature.inputs, [](const TensorSpec& input) {
-    return !input.shape.empty() &&
-           std::count(input.shape.begin() + 1, input.shape.end(), onnx::kDynamic) > 0;
-  });
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
-    std::shared_ptr<Runtime> runtime, Source source, const Settings& settings, FileStamps& files) {
+    std::shared_ptr<Runtime> runtime, Source source, onnx::Model model, const Settings& settings) {
   std::shared_ptr<LoadedModel> loaded(new LoadedModel(std::move(source)));
-  files.Note(loaded->source_.file);
-  RETURN_IF_ERROR(CheckLink(loaded->source_.file));
-  ASSIGN_OR_RETURN(onnx::Model model,
-                   onnx::Model::Load(loaded->source_.file,
-                                     [&](const std::filesystem::path& path) { files.Note(path); }));
   if (model.inputs().empty() || model.outputs().empty()) {
     return Invalid("the network has no inputs or no outputs");
   }
@@ -73,7 +61,7 @@ absl::Status LoadedModel::AddEntries(const Settings& given) {
       CheckLabels(given.labels.empty() ? "the metadata" : "the settings", settings.labels));
   ASSIGN_OR_RETURN(Ports ports, MakePorts(network_->model(), settings));
   tensors_ = std::make_shared<TensorEntry>(network_, std::move(ports), settings);
-  if (!HasOpenSizes(tensors_->signature())) {
+  if (!has_open_sizes()) {
     ASSIGN_OR_RETURN(const std::shared_ptr<Batcher> batcher,
                      tensors_->TypicalBatcher(*backend_, 1));
     RETURN_IF_ERROR(batcher ? batcher->Warm(1) : absl::OkStatus());
@@ -137,6 +125,13 @@ absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) c
   return tensors_->NewJob(std::move(request), *backend);
 }
 
+bool LoadedModel::has_open_sizes() const {
+  return std::ranges::any_of(tensors_->signature().inputs, [](const TensorSpec& input) {
+    return !input.shape.empty() &&
+           std::count(input.shape.begin() + 1, input.shape.end(), onnx::kDynamic) > 0;
+  });
+}
+
 std::string LoadedModel::Summary() const {
   return absl::StrCat(backend_->name(), ", precision ", PrecisionName(*network_), "; ",
                       frames_ ? "frames: " + frames_->Describe() : "tensors only",
@@ -153,7 +148,7 @@ absl::StatusOr<std::string> LoadedModel::DescribePlan() const {
     text = plan.Describe();
     return absl::OkStatus();
   });
-  if (frames_ || !HasOpenSizes(tensor_signature_)) {
+  if (frames_ || !has_open_sizes()) {
     RETURN_IF_ERROR(status);
     return text;
   }

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/models/files.h"
 #include "server/models/frame_entry.h"
 #include "server/models/model.h"
 #include "server/models/network.h"
@@ -23,14 +21,11 @@ class LoadedModel : public Model {
   struct Source {
     std::string name;
     int64_t version = 1;
-    std::filesystem::path file;
   };
 
-  // Notes each file in `files` before reading it, also if the load then fails.
   static absl::StatusOr<std::shared_ptr<const LoadedModel>> Load(std::shared_ptr<Runtime> runtime,
-                                                                 Source source,
-                                                                 const Settings& settings,
-                                                                 FileStamps& files);
+                                                                 Source source, onnx::Model model,
+                                                                 const Settings& settings);
 
   const std::string& name() const override { return source_.name; }
   int64_t version() const override { return source_.version; }
@@ -43,6 +38,7 @@ class LoadedModel : public Model {
   // What the settings or the metadata say that has no effect.
   const std::vector<std::string>& ignored() const { return ignored_; }
   const onnx::Model& onnx_model() const { return network_->model(); }
+  bool has_open_sizes() const;  // In its tensors, axis 0 apart.
   // The plan for one frame or, if it takes none, for tensors of a typical size.
   absl::StatusOr<std::string> DescribePlan() const;
 

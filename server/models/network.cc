@@ -4,12 +4,12 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "server/schedule/estimate.h"
 
 namespace convlane::models {
 namespace {
 
-absl::Status CheckLimits(const Program& program, const Backend& backend, const Options& options) {
+absl::Status CheckLimits(const Program& program, const Backend& backend, SizeKind kind,
+                         const Options& options) {
   const auto check = [](std::string_view what, int64_t bytes, std::string_view flag,
                         int64_t limit) {
     if (bytes <= limit) return absl::OkStatus();
@@ -22,7 +22,7 @@ absl::Status CheckLimits(const Program& program, const Backend& backend, const O
     if (buffer.role == Buffer::Role::kOutput) output_bytes += buffer.bytes;
   }
   RETURN_IF_ERROR(check("its output", output_bytes, "--max-output", options.max_output_bytes));
-  return schedule::CheckWork(program, backend, options.max_work_seconds);
+  return CheckWork(program, backend, kind, options.max_work_seconds);
 }
 
 }  // namespace
@@ -37,10 +37,10 @@ absl::StatusOr<Staging*> Runtime::StagingFor(Device& device, Queue& queue) {
 
 absl::StatusOr<std::unique_ptr<engine::Plan>> Network::BuildPlan(const graph::Graph& graph,
                                                                  const Backend& backend,
-                                                                 bool tune) const {
+                                                                 SizeKind kind, bool tune) const {
   ASSIGN_OR_RETURN(Program program,
                    graph::Compile(graph, backend.layout_rules(), {.precision = precision_}));
-  RETURN_IF_ERROR(CheckLimits(program, backend, runtime_->options()));
+  RETURN_IF_ERROR(CheckLimits(program, backend, kind, runtime_->options()));
   engine::PlanOptions options{.tuner = tune ? &runtime_->tuner() : nullptr};
   {
     const std::scoped_lock lock(mutex_);

@@ -13,6 +13,7 @@
 #include "server/graph/compile.h"
 #include "server/models/options.h"
 #include "server/models/staging.h"
+#include "server/models/work_limit.h"
 #include "server/onnx/model.h"
 
 namespace convlane::models {
@@ -54,7 +55,8 @@ class Network {
 
   // A plan that shares this model's weights. Refuses one that is over the options' limits.
   absl::StatusOr<std::unique_ptr<engine::Plan>> BuildPlan(const graph::Graph& graph,
-                                                          const Backend& backend, bool tune) const;
+                                                          const Backend& backend, SizeKind kind,
+                                                          bool tune) const;
 
  private:
   std::shared_ptr<Runtime> runtime_;

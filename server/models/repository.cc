@@ -1,11 +1,10 @@
 #include "server/models/repository.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <map>
 #include <mutex>
 #include <optional>
-#include <system_error>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -13,57 +12,55 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
+#include "server/models/errand.h"
 #include "server/models/errors.h"
-#include "server/models/folder.h"
 #include "server/models/loaded_model.h"
+#include "server/models/served.h"
+#include "server/models/snapshot.h"
+#include "server/schedule/sleep.h"
 
 namespace convlane::models {
 namespace {
 
-constexpr std::string_view kFramesSuffix = ".frames";
-constexpr int kMostLooksBetweenTries = 64;
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
 
-template <class T>
-using ByName = std::map<std::string, T, std::less<>>;
+// For a call to the file system that makes no progress: until the next model's turn, and until
+// this one is listed as failed and no longer waited for.
+constexpr auto kStallUntilNextModel = 1s;
+constexpr auto kStallUntilFailed = 5s;
+// The most looks between two tries of a load. Building costs the device's time, and reading little.
+constexpr int kMostLooksAfterReading = 4;
+constexpr int kMostLooksAfterBuilding = 64;
 
-// What is served under one name. It is replaced as a whole.
-struct Served {
-  std::map<int64_t, ModelHandle> ready;
-  std::map<int64_t, absl::Status> refused;
-  bool lacked_memory = false;  // That is why one was refused.
+struct Look {
+  Sighting now;
+  bool is_finished = false;  // The file that was being written no longer is.
 };
 
-// A model's files at one time.
-struct Sighting {
-  std::optional<Location> location;  // None if it is gone.
-  FileStamps files;
-
-  bool operator==(const Sighting&) const = default;
-};
-
+// What is known of one name in the folder.
 struct Watched {
   Sighting loaded;                  // By the last attempt, whether or not it succeeded.
-  std::optional<Sighting> changed;  // By the last Refresh, if it differed.
+  std::optional<Sighting> changed;  // By the last look.
+  std::set<int64_t> built;          // The versions that serve the files of `loaded`.
+  absl::Status outcome;             // Of the last attempt.
   bool has_settings = false;
   bool is_unloaded = false;
-  // A load that ran out of memory is tried again, ever more rarely.
+  bool is_wanted = false;  // To be read at once, changed or not.
+  fs::path unfinished;     // A file whose writer the model waits for.
+  // A load that failed for a passing reason is tried again, ever more rarely.
   int looks_between_tries = 0;
   int looks_until_try = 0;
+  // These outlast a call only if they have stalled.
+  std::optional<Errand<Look>> looking;
+  std::optional<Errand<Snapshot>> reading;
+
+  bool HasStalled() {
+    return (looking && looking->HasStalled(kStallUntilFailed)) ||
+           (reading && reading->HasStalled(kStallUntilFailed));
+  }
 };
-
-// -1 if there is no such file.
-int64_t SettingsBytes(const Location& location) {
-  std::error_code ignored;
-  return static_cast<int64_t>(std::filesystem::file_size(location.settings, ignored));
-}
-
-absl::Status UnknownModel(std::string_view name) {
-  return absl::NotFoundError(
-      absl::StrCat("Request for unknown model: ", Quoted(name), " is not found"));
-}
 
 // Paths and ONNX names may hold any bytes, and a reason is one line in a protobuf string.
 absl::Status AsText(const absl::Status& status) {
@@ -72,16 +69,41 @@ absl::Status AsText(const absl::Status& status) {
   return {status.code(), is_text ? line : absl::CHexEscape(line)};
 }
 
+// Whether the fault is the system's, such as too many open files, and not that of the files.
+bool MayPass(const absl::Status& read) {
+  return !read.ok() && !absl::IsInvalidArgument(read) && !absl::IsUnimplemented(read) &&
+         !absl::IsNotFound(read);
+}
+
+Look LookAt(const std::string& name, const Listing::mapped_type& entries, const Sighting& loaded,
+            const fs::path& unfinished, Writers& writers) {
+  Sighting now{.location = Locate(name, entries), .files = loaded.files.Retaken()};
+  if (now.location && now.location != loaded.location) {
+    // Which files it has is not known until they are read.
+    now.files.Note(now.location->settings);
+    writers.Watch(now.location->settings.parent_path());
+    for (const auto& [version, path] : now.location->versions) {
+      now.files.Note(now.location->is_triton ? path / "model.onnx" : path);
+      if (now.location->is_triton) writers.Watch(path);
+    }
+  }
+  return {std::move(now), !unfinished.empty() && !absl::IsUnavailable(writers.Check(unfinished))};
+}
+
 class FolderRepository : public Repository {
  public:
-  FolderRepository(std::filesystem::path folder, std::shared_ptr<Runtime> runtime)
+  FolderRepository(fs::path folder, std::shared_ptr<Runtime> runtime)
       : folder_(std::move(folder)), runtime_(std::move(runtime)) {}
 
   absl::Status LoadAll() {
-    const std::scoped_lock lock(loading_);
-    ASSIGN_OR_RETURN(const ByName<Location> found, List());
-    LOG_IF(WARNING, found.empty() && !folder_.empty()) << "no models in " << folder_;
-    for (const auto& [name, location] : found) Reload(name, location).IgnoreError();
+    std::unique_lock lock(loading_);
+    ASSIGN_OR_RETURN(const Listing listing, List());
+    for (const auto& [name, entries] : listing) {
+      watched_[name].is_wanted = true;
+      Advance(name, entries);
+    }
+    for (const auto& [name, entries] : listing) Finish(name, entries, lock).IgnoreError();
+    LOG_IF(WARNING, Index().empty() && !folder_.empty()) << "no models in " << folder_;
     return absl::OkStatus();
   }
 
@@ -92,65 +114,34 @@ class FolderRepository : public Repository {
 
   absl::StatusOr<Description> Describe(std::string_view name,
                                        std::string_view version) const override {
-    std::string_view base = name;
-    std::shared_ptr<const Served> served = ServedAs(name);
-    if (!served && absl::ConsumeSuffix(&base, kFramesSuffix)) served = ServedAs(base);
-    if (!served) return UnknownModel(name);
-
-    int64_t number =
-        served->ready.empty() ? served->refused.rbegin()->first : served->ready.rbegin()->first;
-    if (!version.empty() && !absl::SimpleAtoi(version, &number)) {
-      return Invalid("the model's version is ", Quoted(version), "; it must be a number");
-    }
-    const auto ready = served->ready.find(number);
-    if (ready == served->ready.end()) {
-      const auto refused = served->refused.find(number);
-      if (refused == served->refused.end()) {
-        return absl::NotFoundError(absl::StrCat("Request for unknown model: ", Quoted(name),
-                                                " version ", number, " is not found"));
-      }
-      return absl::UnavailableError(
-          absl::StrCat("model ", Quoted(base), " is not ready: ", refused->second.message()));
-    }
-    const Model& model = *ready->second;
-    Description description{ready->second, base == name ? &model.tensors() : model.frames()};
-    if (description.signature == nullptr) return UnknownModel(name);
-    for (const auto& [ready_version, handle] : served->ready) {
-      description.versions.push_back(ready_version);
-    }
-    return description;
+    return served_.Describe(name, version);
   }
 
-  std::vector<Entry> Index() const override {
-    std::vector<Entry> index;
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [name, served] : served_) {
-      std::map<int64_t, Entry> versions;
-      for (const auto& [version, model] : served->ready) versions[version].ready = true;
-      for (const auto& [version, why] : served->refused) versions[version].reason = why.message();
-      for (const auto& [version, entry] : versions) {
-        index.push_back({name, version, entry.ready, entry.reason});
-      }
-    }
-    return index;
-  }
+  std::vector<Entry> Index() const override { return served_.Index(); }
 
   absl::Status Load(std::string_view name) override {
-    const std::scoped_lock lock(loading_);
-    ASSIGN_OR_RETURN(const ByName<Location> found, List());
-    const auto location = found.find(name);
-    if (location == found.end()) return UnknownModel(name);
-    return Reload(location->first, location->second);
+    std::unique_lock lock(loading_);
+    ASSIGN_OR_RETURN(const Listing listing, List());
+    const auto found = listing.find(name);
+    if (found == listing.end()) return UnknownModel(name);
+    watched_[found->first].is_wanted = true;
+    Advance(found->first, found->second);
+    return Finish(found->first, found->second, lock);
   }
 
   absl::Status Unload(std::string_view name) override {
     const std::scoped_lock lock(loading_);
-    const std::shared_ptr<const Served> served = ServedAs(name);
-    if (!served) return UnknownModel(name);
-    Served unloaded{.refused = served->refused};
-    for (const auto& [version, model] : served->ready) unloaded.refused[version] = {};
+    Served unloaded{.is_unloaded = true};
+    if (const std::shared_ptr<const Served> served = served_.Find(name)) {
+      unloaded.refused = served->refused;
+      for (const auto& [version, model] : served->ready) unloaded.refused[version] = {};
+    }
+    if (unloaded.refused.empty()) return UnknownModel(name);
     for (auto& [version, why] : unloaded.refused) why = absl::UnavailableError("unloaded");
-    watched_[std::string(name)].is_unloaded = true;
+    Watched& watched = watched_[std::string(name)];
+    watched.is_unloaded = true;
+    watched.is_wanted = false;
+    watched.reading.reset();
     Publish(std::string(name), std::move(unloaded));
     LOG(INFO) << "model " << name << ": unloaded";
     return absl::OkStatus();
@@ -158,150 +149,219 @@ class FolderRepository : public Repository {
 
   void Refresh() override {
     const std::scoped_lock lock(loading_);
-    const absl::StatusOr<ByName<Location>> found = List();
-    if (!found.ok()) {
-      LOG_EVERY_N_SEC(WARNING, 60) << found.status().message() << "; its models go on serving";
+    absl::StatusOr<Listing> listing = List();
+    if (!listing.ok()) {
+      LOG_EVERY_N_SEC(WARNING, 60) << listing.status().message() << "; its models go on serving";
       return;
     }
-    for (const auto& [name, location] : *found) watched_.try_emplace(name);
-    for (auto next = watched_.begin(); next != watched_.end();) {
-      auto& [name, watched] = *next;
-      Sighting now{.files = watched.loaded.files.Retaken()};
-      if (found->contains(name)) now.location = found->at(name);
-      // The files of a model that was never read are not known yet.
-      if (now.location && !watched.loaded.location) NoteMainFiles(*now.location, now.files);
-
-      const bool has_settled = std::exchange(watched.changed, now) == now;
-      if (!now.location && has_settled) {
-        LOG_IF(INFO, watched.loaded.location) << "model " << name << ": removed";
-        Publish(name, {});
-        next = watched_.erase(next);
-        continue;
-      }
-      const bool is_due = watched.looks_between_tries > 0 && --watched.looks_until_try <= 0;
-      if (has_settled && (now != watched.loaded || is_due) && !watched.is_unloaded) {
-        if (watched.has_settings && SettingsBytes(*now.location) == 0) {
-          // It would load, but a copy that stalled or failed is likelier than a wish for no
-          // settings.
-          LOG_EVERY_N_SEC(WARNING, 60) << "model " << name << ": waiting for its settings file, "
-                                       << "which is now empty, to be written or removed";
-        } else {
-          Reload(name, *now.location).IgnoreError();
-        }
-      }
-      ++next;
+    for (auto& [name, watched] : watched_) {
+      if (listing->try_emplace(name).second) watched.looking.reset();
     }
+    for (const auto& [name, entries] : *listing) Advance(name, entries);
   }
 
   void Watch(std::chrono::milliseconds interval) override {
     watcher_ = std::jthread([this, interval](const std::stop_token& stop) {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any never;
-      while (!never.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); }))
-        Refresh();
+      while (schedule::SleepUnlessStopped(interval, stop)) Refresh();
     });
   }
 
+  void OnChange(std::function<void()> changed) override {
+    const std::scoped_lock lock(loading_);
+    changed_ = std::move(changed);
+    changed_();
+  }
+
  private:
-  static void NoteMainFiles(const Location& location, FileStamps& files) {
-    files.Note(location.settings);
-    for (const auto& [version, path] : location.versions) {
-      files.Note(location.is_triton ? path / "model.onnx" : path);
+  absl::StatusOr<Listing> List() const {
+    if (folder_.empty()) return Listing();
+    writers_->Watch(folder_);
+    return ListFolder(folder_);
+  }
+
+  // Looks at one name, and loads, reloads or removes its model if that is due. The file system is
+  // only touched on errands, so a model whose files hang waits alone.
+  void Advance(const std::string& name, const Listing::mapped_type& entries) {
+    Watched& watched = watched_[name];
+    TakeReading(name, watched);
+    if (const std::optional<Look> look = TakeLook(name, entries, watched)) {
+      const bool has_settled = std::exchange(watched.changed, look->now) == look->now;
+      if (!look->now.location) {
+        watched.is_wanted = false;
+        watched.outcome = UnknownModel(name);
+        if (has_settled || !watched.loaded.location) Remove(name);
+        return;
+      }
+      if (watched.is_wanted ? !watched.reading : has_settled && IsDue(name, watched, *look)) {
+        StartReading(watched, look->now);
+        TakeReading(name, watched);
+      }
     }
+    if (watched.HasStalled()) ReportStall(name, watched);
   }
 
-  absl::StatusOr<ByName<Location>> List() const {
-    if (folder_.empty()) return ByName<Location>();
-    return ListModels(folder_);
+  // Nothing while it stalls.
+  std::optional<Look> TakeLook(const std::string& name, const Listing::mapped_type& entries,
+                               Watched& watched) {
+    if (entries.empty()) return Look{};
+    if (!watched.looking) {
+      watched.looking = errands_.Start(
+          [name, entries, loaded = watched.loaded, unfinished = watched.unfinished,
+           writers = writers_] { return LookAt(name, entries, loaded, unfinished, *writers); });
+    }
+    if (!watched.looking->Await(kStallUntilNextModel)) return std::nullopt;
+    return std::exchange(watched.looking, {})->Take();
   }
 
-  std::shared_ptr<const Served> ServedAs(std::string_view name) const {
-    const std::scoped_lock lock(mutex_);
-    const auto found = served_.find(name);
-    return found == served_.end() ? nullptr : found->second;
+  // Waits for a model that is wanted, unless it has stalled for long. The others go on meanwhile.
+  absl::Status Finish(const std::string& name, const Listing::mapped_type& entries,
+                      std::unique_lock<std::mutex>& lock) {
+    while (watched_.contains(name)) {
+      Watched& watched = watched_.at(name);
+      if (watched.HasStalled()) ReportStall(name, watched);
+      if ((!watched.is_wanted && !watched.reading) || watched.HasStalled()) return watched.outcome;
+      lock.unlock();
+      std::this_thread::sleep_for(50ms);
+      lock.lock();
+      Advance(name, entries);
+    }
+    return UnknownModel(name);
   }
 
-  // With no versions, the name is forgotten.
-  void Publish(const std::string& name, Served served) {
-    std::shared_ptr<const Served> old;  // Freeing a model is slow, so it happens after the unlock.
-    const std::scoped_lock lock(mutex_);
-    if (auto entry = served_.extract(name)) old = std::move(entry.mapped());
-    if (served.ready.empty() && served.refused.empty()) return;
-    served_[name] = std::make_shared<const Served>(std::move(served));
+  static bool IsDue(const std::string& name, Watched& watched, const Look& look) {
+    const bool tries_again =
+        !watched.reading &&
+        (look.is_finished || (watched.looks_between_tries > 0 && --watched.looks_until_try <= 0));
+    if (watched.is_unloaded || (look.now == watched.loaded && !tries_again)) return false;
+    if (!watched.has_settings || look.now.files.BytesOf(look.now.location->settings) != 0) {
+      return true;
+    }
+    // It would load, but a copy that stalled or failed is likelier than a wish for no settings.
+    LOG_EVERY_N_SEC(WARNING, 60) << "model " << name << ": waiting for its settings file, "
+                                 << "which is now empty, to be written or removed";
+    return false;
   }
 
-  absl::StatusOr<Served> ReadVersions(const std::string& name, const Location& location,
-                                      FileStamps& files) {
-    RETURN_IF_ERROR(location.problem);
-    ASSIGN_OR_RETURN(const Settings settings, ReadSettings(location, files));
-    ASSIGN_OR_RETURN(const auto versions, SelectVersions(location, settings));
+  void StartReading(Watched& watched, const Sighting& now) {
+    if (watched.is_wanted || now != watched.loaded) {
+      watched.built.clear();
+      watched.looks_between_tries = 0;
+    }
+    watched.is_wanted = watched.is_unloaded = false;
+    watched.loaded = now;
+    watched.reading = errands_.Start([location = *now.location, writers = writers_] {
+      return ReadSnapshot(location, *writers);
+    });
+  }
+
+  // Builds and publishes what has been read, if anything.
+  void TakeReading(const std::string& name, Watched& watched) {
+    if (!watched.reading || !watched.reading->Await(kStallUntilNextModel)) return;
+    Snapshot snapshot = std::exchange(watched.reading, {})->Take();
+    if (snapshot.seen != watched.loaded) watched.built.clear();
+    watched.loaded = snapshot.seen;
+    watched.unfinished = snapshot.unfinished;
+    if (const int64_t bytes = snapshot.seen.files.BytesOf(snapshot.seen.location->settings);
+        snapshot.unfinished.empty() || bytes > 0) {
+      watched.has_settings = bytes > 0;
+    }
+
     Served served;
-    for (const auto& [version, file] : versions) {
-      const auto model = LoadedModel::Load(runtime_, {name, version, file}, settings, files);
+    int most_looks = 0;
+    for (auto& [version, network] : snapshot.networks) {
+      if (MayPass(network.status()) && snapshot.unfinished.empty()) {
+        most_looks = std::max(most_looks, kMostLooksAfterReading);
+      }
+      const absl::StatusOr<ModelHandle> model =
+          network.ok() && watched.built.contains(version)
+              ? served_.Find(name)->ready.at(version)
+              : Build({name, version}, std::move(network), snapshot.settings);
+      if (engine::IsOutOfMemory(model.status())) most_looks = kMostLooksAfterBuilding;
       if (model.ok()) {
         served.ready[version] = *model;
       } else {
         served.refused[version] = AsText(model.status());
-        served.lacked_memory |= engine::IsOutOfMemory(model.status());
       }
     }
-    // A file that changed meanwhile may not belong with the others.
-    if (files.Retaken() != files)
-      return absl::AbortedError("its files changed while they were read");
-    return served;
+    watched.built.clear();
+    for (const auto& [version, model] : served.ready) watched.built.insert(version);
+    watched.looks_until_try = watched.looks_between_tries =
+        std::min(std::max(2 * watched.looks_between_tries, 2), most_looks);
+    Replace(name, watched, std::move(served));
   }
 
-  absl::Status Reload(const std::string& name, const Location& location) {
-    Watched watched{.loaded = {.location = location}, .has_settings = SettingsBytes(location) > 0};
-    absl::StatusOr<Served> read = ReadVersions(name, location, watched.loaded.files);
-    if (read.ok() && read->lacked_memory) {
-      watched.looks_until_try = watched.looks_between_tries =
-          std::clamp(2 * watched_[name].looks_between_tries, 2, kMostLooksBetweenTries);
+  absl::StatusOr<ModelHandle> Build(const LoadedModel::Source& source,
+                                    absl::StatusOr<onnx::Model> network, const Settings& settings) {
+    RETURN_IF_ERROR(network.status());
+    ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedModel> model,
+                     LoadedModel::Load(runtime_, source, *std::move(network), settings));
+    LOG(INFO) << "model " << source.name << " version " << source.version << ": "
+              << model->Summary();
+    for (const std::string& ignored : model->ignored()) {
+      LOG(WARNING) << "model " << source.name << ": ignoring " << ignored;
     }
-    watched_[name] = std::move(watched);
-    Served served;
-    if (read.ok()) {
-      served = *std::move(read);
-    } else {
-      served.refused[location.versions.empty() ? 1 : location.versions.rbegin()->first] =
-          AsText(read.status());
-    }
-    for (const auto& [version, handle] : served.ready) {
-      const auto& model = static_cast<const LoadedModel&>(*handle);
-      LOG(INFO) << "model " << name << " version " << version << ": " << model.Summary();
-      for (const std::string& ignored : model.ignored()) {
-        LOG(WARNING) << "model " << name << ": ignoring " << ignored;
-      }
-    }
+    return model;
+  }
 
-    absl::Status status;
-    const std::shared_ptr<const Served> old = ServedAs(name);
-    const bool keeps_old = !served.refused.empty() && old && !old->ready.empty();
+  void ReportStall(const std::string& name, Watched& watched) {
+    const std::optional<Location>& location = watched.loaded.location;
+    // A link such as NAME.pbtxt is looked at in case it leads to a folder.
+    if (watched.is_unloaded || (!location && fs::path(name).has_extension())) return;
+    // So that it is read again, and the reason goes, once the file system answers.
+    watched.looks_between_tries = std::max(watched.looks_between_tries, 1);
+    const absl::Status why =
+        absl::UnavailableError("the file system does not answer for its files");
+    Replace(name, watched, {.refused = {{location ? location->highest_version() : 1, why}}});
+  }
+
+  // Where a version was refused, what was serving goes on.
+  void Replace(const std::string& name, Watched& watched, Served served) {
+    const std::shared_ptr<const Served> found = served_.Find(name);
+    const Served old = found ? *found : Served{};
+    const bool keeps_old = !served.refused.empty() && !old.ready.empty();
     if (keeps_old) {
       const bool has_new = !served.ready.empty();
       // One version that stays broken must not keep all that were ever removed.
-      for (const auto& [version, model] : old->ready) {
-        if (!has_new || location.versions.contains(version)) served.ready.emplace(version, model);
+      for (const auto& [version, model] : old.ready) {
+        if (has_new && !watched.loaded.location->versions.contains(version)) continue;
+        served.ready.emplace(version, model);
       }
     }
+    watched.outcome = absl::OkStatus();
     for (const auto& [version, why] : served.refused) {
-      LOG(ERROR) << "model " << name << " version " << version << " cannot load"
-                 << (keeps_old ? " (what was serving goes on): " : ": ") << why.message();
-      status.Update(Invalid("model ", Quoted(name), " cannot load: ", why.message()));
+      watched.outcome.Update(Invalid("model ", Quoted(name), " cannot load: ", why.message()));
+      if (old.refused.contains(version) && old.refused.at(version) == why) continue;
+      LOG(LEVEL(watched.unfinished.empty() ? absl::LogSeverity::kError
+                                           : absl::LogSeverity::kWarning))
+          << "model " << name << " version " << version << " cannot load"
+          << (keeps_old ? " (what was serving goes on): " : ": ") << why.message();
     }
-    Publish(name, std::move(served));
-    return status;
+    if (served.ready != old.ready || served.refused != old.refused) {
+      Publish(name, std::move(served));
+    }
   }
 
-  const std::filesystem::path folder_;
+  void Remove(const std::string& name) {
+    watched_.erase(name);
+    if (!served_.Find(name)) return;
+    LOG(INFO) << "model " << name << ": removed";
+    Publish(name, {});
+  }
+
+  void Publish(const std::string& name, Served served) {
+    served_.Publish(name, std::move(served));
+    if (changed_) changed_();
+  }
+
+  const fs::path folder_;
   const std::shared_ptr<Runtime> runtime_;
+  const std::shared_ptr<Writers> writers_ = std::make_shared<Writers>();
+  ServedModels served_;
 
-  std::mutex loading_;  // Taken before mutex_. Guards watched_, and the changing of served_.
-  ByName<Watched> watched_;
-
-  mutable std::mutex mutex_;
-  ByName<std::shared_ptr<const Served>> served_;
+  std::mutex loading_;  // Guards what follows, and the changing of served_.
+  Errands errands_;
+  std::map<std::string, Watched> watched_;
+  std::function<void()> changed_;
 
   std::jthread watcher_;
 };

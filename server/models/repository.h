@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -27,6 +28,7 @@ class Repository {
     bool ready = false;
     // Why it is not ready; for one that is, why its changed files were refused.
     std::string reason;
+    bool failed = false;  // It has a reason, other than that it was unloaded.
   };
 
   struct Description {
@@ -58,9 +60,12 @@ class Repository {
   virtual absl::Status Unload(std::string_view name) = 0;
 
   // Takes up files that were added, changed or removed, and have not changed since the last call.
+  // Tries again what failed for a passing reason, or was still being written.
   virtual void Refresh() = 0;
   // Calls Refresh on a thread of its own from now on.
   virtual void Watch(std::chrono::milliseconds interval) = 0;
+  // Calls `changed` now, and after each change of the index. It must not load or unload.
+  virtual void OnChange(std::function<void()> changed) = 0;
 };
 
 }  // namespace convlane::models

@@ -12,6 +12,8 @@ namespace {
 
 // More than this is given back, so that one huge request does not hold memory for ever.
 constexpr int64_t kMaxKeptBytes = int64_t{256} << 20;
+// The host's memory is quick to get again.
+constexpr int64_t kMaxKeptHostBytes = int64_t{32} << 20;
 
 }  // namespace
 
@@ -50,6 +52,12 @@ std::span<char> Staging::Table(const engine::Plan::Port& port) {
 
 absl::Status Staging::Finish() {
   return table_.empty() ? absl::OkStatus() : transfer_.Upload(absl::Cord(table_), table_port_);
+}
+
+void Staging::End() {
+  if (!device_.is_host() || capacity_ <= kMaxKeptHostBytes) return;
+  memory_ = nullptr;
+  capacity_ = 0;
 }
 
 }  // namespace convlane::models

@@ -31,6 +31,8 @@ class Staging {
   std::span<char> Table(const engine::Plan::Port& port);
 
   absl::Status Finish();
+  // Once the batch has run: frees what should not wait for the next one.
+  void End();
 
  private:
   Device& device_;

@@ -156,7 +156,7 @@ absl::StatusOr<std::unique_ptr<InferJob>> TensorEntry::NewJob(Request request,
     outputs.push_back({indices[i], k});
   }
   // Timing kernels for each shape that a client thinks of would take the device from the others.
-  std::shared_ptr<Batcher> batcher = BatcherFor(inputs, backend, /*tune=*/false);
+  std::shared_ptr<Batcher> batcher = BatcherFor(inputs, backend, KindOf(inputs), /*tune=*/false);
   return std::make_unique<Job>(*this, std::move(batcher), std::move(inputs), std::move(outputs));
 }
 
@@ -172,17 +172,17 @@ absl::StatusOr<std::shared_ptr<Batcher>> TensorEntry::TypicalBatcher(const Backe
     ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
     inputs.push_back({type});
   }
-  return BatcherFor(inputs, backend, /*tune=*/true);
+  return BatcherFor(inputs, backend, KindOf(inputs), /*tune=*/true);
 }
 
 absl::StatusOr<std::vector<Tensor>> TensorEntry::Run(const Tensor& input,
                                                      const Backend& backend) const {
   absl::StatusOr<std::vector<Tensor>> outputs;
-  RETURN_IF_ERROR(
-      BatcherFor({{input.type()}}, backend, /*tune=*/true)->WithPlan([&](engine::Plan& plan) {
-        outputs = plan.Run(std::span(&input, 1));
-        return outputs.status();
-      }));
+  RETURN_IF_ERROR(BatcherFor({{input.type()}}, backend, SizeKind::kOwn, /*tune=*/true)
+                      ->WithPlan([&](engine::Plan& plan) {
+                        outputs = plan.Run(std::span(&input, 1));
+                        return outputs.status();
+                      }));
   outputs->erase(outputs->begin() + std::ssize(network_->model().outputs()), outputs->end());
   return outputs;
 }
@@ -243,8 +243,25 @@ absl::StatusOr<std::vector<TensorEntry::Input>> TensorEntry::CheckInputs(
   return inputs;
 }
 
+SizeKind TensorEntry::KindOf(const std::vector<Input>& inputs) const {
+  int64_t most_pixels = 1;
+  bool values_decide = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Ports::Link& link = ports_.inputs[i];
+    const Dims& given = link.reshape ? *link.reshape : signature().inputs[link.index].shape;
+    int64_t pixels = 1;
+    for (size_t axis = merges_requests_ ? 1 : 0; axis < given.size(); ++axis) {
+      if (given[axis] == onnx::kDynamic) pixels *= inputs[i].type.shape()[axis];
+    }
+    most_pixels = std::max(most_pixels, pixels);
+    values_decide |= network_->model().inputs()[i].must_be_constant;
+  }
+  return most_pixels == 1 && !values_decide ? SizeKind::kOwn : KindOfOpenSize(most_pixels);
+}
+
 std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& inputs,
-                                                 const Backend& backend, bool tune) const {
+                                                 const Backend& backend, SizeKind kind,
+                                                 bool tune) const {
   const std::vector<onnx::Port>& ports = network_->model().inputs();
   std::string key;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -255,6 +272,7 @@ std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& input
     Batcher::Spec spec{.network = network_,
                        .backend = &backend,
                        .max_batch = merges_requests_ ? signature().max_batch_size : 0,
+                       .size_kind = kind,
                        .tune = tune};
     std::vector<GraphInput> graph_inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {

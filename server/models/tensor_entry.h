@@ -37,8 +37,9 @@ class TensorEntry : public std::enable_shared_from_this<TensorEntry> {
   };
 
   absl::StatusOr<std::vector<Input>> CheckInputs(std::vector<WireTensor> given) const;
+  SizeKind KindOf(const std::vector<Input>& inputs) const;
   std::shared_ptr<Batcher> BatcherFor(const std::vector<Input>& inputs, const Backend& backend,
-                                      bool tune) const;
+                                      SizeKind kind, bool tune) const;
 
   std::shared_ptr<const Network> network_;
   Ports ports_;

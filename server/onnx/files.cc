@@ -26,7 +26,8 @@ absl::StatusOr<std::string> ReadRange(const fs::path& path, int64_t offset, int6
   if (!file) return absl::ErrnoToStatus(errno, "cannot open the file");
   std::string bytes(size, '\0');
   if (!file.seekg(offset).read(bytes.data(), size)) {
-    return Invalid("the file changed while it was being read");
+    if (!file.eof()) return absl::ErrnoToStatus(errno, "cannot read the file");
+    return absl::AbortedError("the file changed while it was being read");
   }
   return bytes;
 }

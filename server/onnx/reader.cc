@@ -202,9 +202,7 @@ class Reader {
       }
     }
     absl::StatusOr<std::string> bytes = files_.ReadExternal(data, size);
-    if (!bytes.ok()) {
-      return Invalid("external data ", Quoted(data.location), ": ", bytes.status().message());
-    }
+    if (!bytes.ok()) return About("external data " + Quoted(data.location), bytes.status());
     return bytes;
   }
 

@@ -203,6 +203,12 @@ void Executor::Remember(std::string key, const std::vector<absl::Cord>& operatio
   }
 }
 
+void Executor::ForgetRecent() {
+  const std::scoped_lock lock(recent_mutex_);
+  recent_.clear();
+  recent_bytes_ = 0;
+}
+
 absl::StatusOr<schedule::Transfer*> Executor::TransferFor(Device& device, Queue& queue) {
   const std::scoped_lock lock(transfers_mutex_);
   auto found = transfers_.find(&queue);

@@ -79,6 +79,8 @@ class Executor {
   // Makes `operations` share their bytes with a recent, equal list. The two then compare at once,
   // however large their weights are.
   void ShareWithRecent(std::vector<absl::Cord>& operations);
+  // Lets go of the recent requests, and so of their weights.
+  void ForgetRecent();
 
  private:
   friend class Job;

@@ -71,7 +71,7 @@ absl::Status Catalog::Answer(const inference::ServerLiveRequest&,
 
 absl::Status Catalog::Answer(const inference::ServerReadyRequest&,
                              inference::ServerReadyResponse& response) {
-  response.set_ready(ready_);
+  response.set_ready(readiness_.is_ready());
   return absl::OkStatus();
 }
 
@@ -88,7 +88,8 @@ absl::Status Catalog::Answer(const inference::ServerMetadataRequest&,
 
 absl::Status Catalog::Answer(const inference::ModelReadyRequest& request,
                              inference::ModelReadyResponse& response) {
-  response.set_ready(ready_ && repository_.Describe(request.name(), request.version()).ok());
+  response.set_ready(!readiness_.is_stopping() &&
+                     repository_.Describe(request.name(), request.version()).ok());
   return absl::OkStatus();
 }
 

@@ -1,22 +1,20 @@
 // The Open Inference Protocol's calls about the server and its models.
 #pragma once
 
-#include <atomic>
-
 #include "absl/status/statusor.h"
 #include "proto/inference.pb.h"
-#include "server/metrics/metrics.h"
-#include "server/models/repository.h"
+#include "server/rpc/runtime.h"
 
 namespace convlane::rpc {
 
 // Thread-safe. Only loading and unloading take long.
 class Catalog {
  public:
-  Catalog(models::Repository& repository, const metrics::Metrics& metrics, bool model_control)
-      : repository_(repository), metrics_(metrics), model_control_(model_control) {}
-
-  void SetNotReady() { ready_ = false; }
+  Catalog(Runtime& runtime, bool model_control)
+      : repository_(runtime.repository()),
+        metrics_(runtime.metrics()),
+        readiness_(runtime.readiness()),
+        model_control_(model_control) {}
 
   absl::Status Answer(const inference::ServerLiveRequest&, inference::ServerLiveResponse&);
   absl::Status Answer(const inference::ServerReadyRequest&, inference::ServerReadyResponse&);
@@ -38,8 +36,8 @@ class Catalog {
 
   models::Repository& repository_;
   const metrics::Metrics& metrics_;
+  const Readiness& readiness_;
   const bool model_control_;
-  std::atomic<bool> ready_ = true;
 };
 
 }  // namespace convlane::rpc

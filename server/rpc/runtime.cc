@@ -15,6 +15,8 @@ namespace {
 
 // They sleep while the GPU decodes: on an H100, two batches of 14, with a third waiting.
 constexpr int kWorkersThatAwaitJpegs = 42;
+// What each cache of plans keeps in an idle server, for a client that calls now and then.
+constexpr int64_t kIdlePlanBytes = 32 << 20;
 
 std::chrono::milliseconds FromSeconds(double seconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
@@ -77,10 +79,52 @@ absl::Status Runtime::Load() {
   for_models.plan_cache_bytes = limits.plan_cache_bytes;
   for_models.other_plans = &executor_->plans();
   ASSIGN_OR_RETURN(repository_, models::Repository::Open(options_.models, backends_, for_models));
+  StartJanitor();
+  repository_->OnChange([this, &repository = *repository_] { NoteModelsChanged(repository); });
   if (!options_.models.empty() && options_.reload_seconds > 0) {
     repository_->Watch(FromSeconds(options_.reload_seconds));
   }
   return absl::OkStatus();
+}
+
+void Runtime::StartJanitor() {
+  janitor_ = std::make_unique<Janitor>(
+      Janitor::Hooks{.was_busy =
+                         [this, answered = int64_t{0}]() mutable {
+                           const int64_t before = std::exchange(answered, metrics_->answered());
+                           return answered != before || admission_.usage().requests > 0;
+                         },
+                     .return_free_memory =
+                         [this] {
+                           std::unique_lock lock(mutex_);
+                           const std::shared_ptr<MemoryPool> frames = pageable_frames_.lock();
+                           lock.unlock();
+                           if (frames != nullptr) frames->ReturnFreePages();
+                         },
+                     .empty_caches =
+                         [this] {
+                           executor_->ForgetRecent();
+                           executor_->plans().ShrinkTo(kIdlePlanBytes);
+                         }});
+}
+
+void Runtime::NoteModelsChanged(const models::Repository& repository) {
+  using Entry = models::Repository::Entry;
+  const std::vector<Entry> index = repository.Index();
+  const bool can_serve =
+      std::ranges::any_of(index, &Entry::ready) || std::ranges::none_of(index, &Entry::failed);
+  LOG_IF(ERROR, !can_serve && readiness_.is_ready()) << "not ready: no model has loaded";
+  readiness_.SetCanServe(can_serve);
+  janitor_->NoteModelsChanged();
+}
+
+absl::StatusOr<std::shared_ptr<MemoryPool>> Runtime::MakeFramePool(int64_t bytes) {
+  Device& device = default_backend_->device();
+  ASSIGN_OR_RETURN(Memory memory, device.AllocatePinned(bytes));
+  auto pool = std::make_shared<MemoryPool>(std::move(memory), bytes);
+  const std::scoped_lock lock(mutex_);
+  if (device.is_host()) pageable_frames_ = pool;
+  return pool;
 }
 
 void Runtime::WhenStarted(std::string_view backend, WithBackend then) {
@@ -171,7 +215,10 @@ metrics::Levels Runtime::levels() const {
       if (!device->is_host()) gpu = device;
     }
   }
-  metrics::Levels levels{.admitted = admission_.usage()};
+  metrics::Levels levels{.ready = readiness_.is_ready(), .admitted = admission_.usage()};
+  for (const models::Repository::Entry& entry : repository_->Index()) {
+    levels.models.push_back({entry.name, std::to_string(entry.version), entry.ready, entry.failed});
+  }
   if (gpu == nullptr) return levels;
   if (const auto use = gpu->memory_use(); use.ok()) levels.gpu_memory = *use;
   return levels;

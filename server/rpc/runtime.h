@@ -13,10 +13,13 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "kernels/backend/memory_pool.h"
 #include "server/engine/backends.h"
 #include "server/metrics/metrics.h"
 #include "server/models/repository.h"
 #include "server/operations/limits.h"
+#include "server/rpc/janitor.h"
+#include "server/rpc/readiness.h"
 #include "server/schedule/admission.h"
 #include "server/schedule/scheduler.h"
 
@@ -57,6 +60,10 @@ class Runtime {
   metrics::Metrics& metrics() { return *metrics_; }
   operations::Executor& executor() { return *executor_; }
   models::Repository& repository() { return *repository_; }
+  Readiness& readiness() { return readiness_; }
+
+  // The memory that frames are received into. Called once.
+  absl::StatusOr<std::shared_ptr<MemoryPool>> MakeFramePool(int64_t bytes);
 
   // Never waits: if the back end has yet to start, `then` is called later, on another thread. An
   // empty name and "auto" mean the default.
@@ -80,6 +87,9 @@ class Runtime {
 
   explicit Runtime(const Options& options);
 
+  void StartJanitor();
+  void NoteModelsChanged(const models::Repository& repository);
+
   // Each member may be used by those below it.
   const Options options_;
   mutable std::mutex mutex_;
@@ -89,6 +99,9 @@ class Runtime {
   std::map<uint64_t, std::weak_ptr<schedule::Admission::Account>> accounts_;
   std::unique_ptr<metrics::Metrics> metrics_;
   std::unique_ptr<operations::Executor> executor_;
+  Readiness readiness_;
+  std::weak_ptr<MemoryPool> pageable_frames_;
+  std::unique_ptr<Janitor> janitor_;
   std::unique_ptr<models::Repository> repository_;
   std::map<Device*, std::unique_ptr<schedule::Scheduler>> schedulers_;
   std::map<std::string_view, Starter> starters_;

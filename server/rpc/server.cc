@@ -190,10 +190,11 @@ class GrpcServer : public Server {
         guard_(runtime, *network_.peers, connections_,
                {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}),
         reactors_(runtime, access, *network_.peers),
-        catalog_(runtime.repository(), runtime.metrics(), options.model_control),
+        catalog_(runtime, options.model_control),
         operations_(reactors_),
         inference_(reactors_, catalog_),
         reflection_(reactors_) {}
+  ~GrpcServer() override { runtime_.readiness().Tell(nullptr); }
 
   absl::Status Listen(const Options& options) {
     grpc::EnableDefaultHealthCheckService(true);
@@ -215,17 +216,19 @@ class GrpcServer : public Server {
       return absl::UnavailableError(absl::StrCat(
           "cannot listen on ", addresses, ": the port is in use, or the address is not ours"));
     }
-    for (const char* service :
-         {Operations::service_full_name(), GRPCInferenceService::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(service, true);
-    }
+    grpc::HealthCheckServiceInterface* health = server_->GetHealthCheckService();
+    health->SetServingStatus(Operations::service_full_name(), true);  // They need no model.
+    runtime_.readiness().Tell([health](bool is_ready) {
+      health->SetServingStatus("", is_ready);
+      health->SetServingStatus(GRPCInferenceService::service_full_name(), is_ready);
+    });
     return absl::OkStatus();
   }
 
   int port() const override { return port_; }
 
   void SetNotServing() override {
-    catalog_.SetNotReady();
+    runtime_.readiness().SetStopping();
     server_->GetHealthCheckService()->Shutdown();
   }
 
@@ -280,15 +283,13 @@ class GrpcServer : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, Access& access,
                                                       const Options& options) {
   const int64_t pool_bytes = options.frame_pool_bytes;
-  ASSIGN_OR_RETURN(Memory pool, runtime.default_backend().device().AllocatePinned(pool_bytes));
+  ASSIGN_OR_RETURN(std::shared_ptr<MemoryPool> pool, runtime.MakeFramePool(pool_bytes));
 
   const std::stop_source closing;
-  const net::Network network{
-      .peers = std::make_shared<net::Peers>(
-          std::make_shared<MemoryPool>(std::move(pool), pool_bytes), pool_bytes),
-      .tls = access.tls(),
-      .on_refused_handshake = std::bind_front(LogRefusal, "a connection"),
-      .closing = closing.get_token()};
+  const net::Network network{.peers = std::make_shared<net::Peers>(std::move(pool), pool_bytes),
+                             .tls = access.tls(),
+                             .on_refused_handshake = std::bind_front(LogRefusal, "a connection"),
+                             .closing = closing.get_token()};
   net::TakeOverSockets(network);
   auto server = std::make_unique<GrpcServer>(runtime, access, options, network, closing);
   RETURN_IF_ERROR(server->Listen(options));
