@@ -38,21 +38,22 @@ FROM ${RUNTIME_BASE} AS runtime
 ENV PATH=/opt/convlane/bin:$PATH \
     CONVLANE_HOST=0.0.0.0 \
     CONVLANE_PORT=8001 \
+    CONVLANE_METRICS_PORT=8002 \
     CONVLANE_MODELS=/models
 WORKDIR /models
 USER 10001:10001
 EXPOSE 8001 8002
-# The port opens once the models are loaded, and a server whose GPU fails exits. Unlike a call, this
-# check needs no certificate or token.
+# Unlike a gRPC call, this check needs no certificate or token.
 HEALTHCHECK --interval=10s --timeout=3s --start-period=60s \
-    CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/$CONVLANE_PORT"]
+    CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/$CONVLANE_METRICS_PORT && printf 'GET /v2/health/ready HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]
 ENTRYPOINT ["convlane-server"]
 
 FROM runtime AS cpu
 COPY --from=build-cpu /out /opt/convlane
 
 FROM runtime AS slim
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# "video" mounts the driver's libnvcuvid, without which nvJPEG finds no hardware decoder.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 COPY --from=build-cuda /out /opt/convlane
 
 FROM slim AS full

@@ -10,7 +10,8 @@ services:
       resources:
         reservations:
           devices:
-            - { driver: nvidia, count: 1, capabilities: [gpu] }
+            # "video" is for the hardware JPEG decoder.
+            - { driver: nvidia, count: 1, capabilities: [gpu, compute, utility, video] }
 
   load:
     image: convlane:latest

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer Prometheus. Its log says why it stopped."
 
+      - alert: ConvlaneModelFailed
+        expr: count by (namespace, model, version) (convlane_model_load_failed == 1)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.model }} does not load on {{ $value }} of the servers. `convlane models` says why."
+
       # A client's own mistakes, such as INVALID_ARGUMENT and NOT_FOUND, raise nothing.
       - alert: ConvlaneErrors
         expr: >-

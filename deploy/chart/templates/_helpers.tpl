@@ -14,9 +14,9 @@ app.kubernetes.io/version: {{ quote .Chart.AppVersion }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* The kubelet's gRPC probe cannot speak TLS. The port opens only once the models are loaded. */}}
+{{/* Takes "live" or "ready". Not over gRPC, since the kubelet's probe for that cannot speak TLS. */}}
 {{- define "convlane.probe" -}}
-{{ empty .Values.tls.secretName | ternary "grpc" "tcpSocket" }}: { port: 8001 }
+httpGet: { path: /v2/health/{{ . }}, port: metrics }
 timeoutSeconds: 2
 {{- end }}
 

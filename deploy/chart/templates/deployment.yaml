@@ -52,15 +52,20 @@ spec:
           image: "{{ required "image.repository is required: where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{- include "convlane.args" . | trim | nindent 12 }}
+          {{- if ne .Values.backend "cpu" }}
+          env:
+            # "video" is for the hardware JPEG decoder.
+            - { name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility,video" }
+          {{- end }}
           ports:
             - { name: grpc, containerPort: 8001 }
             - { name: metrics, containerPort: 8002 }
-          startupProbe: {{- include "convlane.probe" . | nindent 12 }}
+          startupProbe: {{- include "convlane.probe" "live" | nindent 12 }}
             periodSeconds: 2
             failureThreshold: {{ div .Values.models.loadSeconds 2 }}
-          readinessProbe: {{- include "convlane.probe" . | nindent 12 }}
+          readinessProbe: {{- include "convlane.probe" "ready" | nindent 12 }}
             periodSeconds: 5
-          livenessProbe: {{- include "convlane.probe" . | nindent 12 }}
+          livenessProbe: {{- include "convlane.probe" "live" | nindent 12 }}
             periodSeconds: 10
             failureThreshold: 6
           resources: {{ toJson $resources }}

@@ -22,6 +22,21 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: No convlane server answers Prometheus. }
 
+  - name: one model fails to load, and another only while it is copied
+    interval: 1m
+    input_series:
+      - { series: 'convlane_model_load_failed{instance="a", model="bad", version="2"}', values: 1x20 }
+      - { series: 'convlane_model_load_failed{instance="b", model="bad", version="2"}', values: 1x20 }
+      - { series: 'convlane_model_load_failed{instance="a", model="copied", version="1"}', values: 0x3 1x2 0x20 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: ConvlaneModelFailed }
+      - eval_time: 10m
+        alertname: ConvlaneModelFailed
+        exp_alerts:
+          - exp_labels: { severity: warning, model: bad, version: "2" }
+            exp_annotations:
+              summary: Version 2 of bad does not load on 2 of the servers. `convlane models` says why.
+
   - name: the server's failures count, and the clients' do not
     interval: 1m
     input_series:

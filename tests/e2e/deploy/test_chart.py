@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 import yaml
-from harness import Server, program, refusal, request
+from harness import NO_PROXY, Server, program, refusal, request
 from programs import CHART, bare_environment, daemon, free_addresses, listens, port_of, run
 
 LEAST = {
@@ -197,6 +197,9 @@ def local_flags(tmp_path, models):
 def test_with_no_gpu_the_server_fails(render, local_flags):
     container = container_of(render(LEAST))
     assert container["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility,video"} in container[
+        "env"
+    ]
     env = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
     error = run(program("convlane-server"), *local_flags(container), env=env, fails=True)
     assert "the cuda back end is not available" in error
@@ -204,12 +207,15 @@ def test_with_no_gpu_the_server_fails(render, local_flags):
 
 def test_the_server_takes_the_charts_flags_and_secrets(render, local_flags, tmp_path):
     container = container_of(render(MOST | {"backend": "cpu"}))
-    assert "limits" not in container["resources"] and "tcpSocket" in container["readinessProbe"]
-    assert "grpc" in container_of(render(LEAST))["readinessProbe"]
+    assert "limits" not in container["resources"] and "env" not in container
     pems = [(tmp_path / name).read_bytes() for name in ["ca.crt", "tls.key", "tls.crt"]]
     call = request(np.zeros((2, 2, 1), np.float32), {"focus": {}})
     with Server(*local_flags(container)) as server:
         assert "models=5/6" in server.line
+        for kind, path in (("startup", "live"), ("liveness", "live"), ("readiness", "ready")):
+            probe = container[f"{kind}Probe"]["httpGet"]
+            assert probe == {"path": f"/v2/health/{path}", "port": "metrics"}
+            NO_PROXY.open(f"http://{server.metrics_address}{probe['path']}").close()
         client = server.connect(credentials=grpc.ssl_channel_credentials(*pems))
         assert client.call(call, metadata=[("authorization", "Bearer open-sesame")]).output.data
         assert refusal(client.call, call).code() == grpc.StatusCode.UNAUTHENTICATED

@@ -40,7 +40,20 @@ def test_ports_are_private_and_what_is_named_exists(services, overrides):
 def test_the_override_insists_on_a_gpu(services):
     server = services("compose.yaml", "gpu.yaml")["server"]
     assert server["environment"]["CONVLANE_BACKEND"] == "cuda"
-    assert server["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    (device,) = server["deploy"]["resources"]["reservations"]["devices"]
+    assert device["capabilities"] == ["gpu", "compute", "utility", "video"]
+    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video\n" in (ROOT / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("has_broken_model", [False, True])
+def test_the_images_health_check(tmp_path, has_broken_model):
+    words = json.loads(re.search(r"CMD (\[.*)", (ROOT / "Dockerfile").read_text())[1])
+    if has_broken_model:
+        (tmp_path / "m.onnx").write_text("broken")
+    with Server("--backend=cpu", "--models", tmp_path) as server:
+        port = server.metrics_address.split(":")[1]
+        env = bare_environment(tmp_path, CONVLANE_METRICS_PORT=port)
+        run(*words, env=env, fails=has_broken_model)
 
 
 def test_grafana_is_given_the_dashboard(services):
