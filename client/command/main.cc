@@ -270,7 +270,10 @@ void AddModelFlags(CLI::App& app, ModelOptions& model) {
   app.add_option("--model-version", model.version, "The highest by default");
   app.add_option("--threshold", model.score_threshold, "The least score of a detection, 0 to 1");
   app.add_option("--iou", model.iou_threshold, "Boxes that overlap more are merged, 0 to 1");
-  app.add_option("--classes", model.classes, "Detect only these: 0,2,bus");
+  // CLI11 would take an empty value for none at all.
+  app.add_option_function<std::string>(
+      "--classes", [&model](const std::string& text) { model.classes = text; },
+      "Detect only these: 0,2,bus");
   app.add_option("--top", model.top_k, "How many of a classifier's classes to give");
   AddRepeated(app, "--param", model.parameters, "KEY=VALUE", "Any request parameter: format=bgr");
 }

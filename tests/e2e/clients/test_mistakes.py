@@ -161,7 +161,7 @@ def test_classes(python, model, classes, labels):
 
 def test_the_command_passes_on_an_empty_filter(command):
     Image.fromarray(PURPLE).save("purple.png")
-    assert "is empty" in command("infer", "boxes", "purple.png", "--param", "classes=", status=1)
+    assert "is empty" in command("infer", "boxes", "purple.png", "--classes", "", status=1)
     assert "red" not in command("infer", "boxes", "purple.png", "--classes", "[]")
 
 
