@@ -11,11 +11,12 @@
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "server/engine/backends.h"
 #include "server/models/errors.h"
+#include "server/models/suggestion.h"
 #include "server/models/ultralytics.h"
+#include "server/models/unknown_field.h"
 
 namespace convlane::models {
 namespace {
@@ -51,28 +52,24 @@ constexpr Preset kPresets[] = {
 };
 // clang-format on
 
+constexpr Synonym kPresetsOfOtherFamilies[] = {
+    {"yolov7", "yolov5"},   {"yolo11", "yolov8"}, {"yolov11", "yolov8"},      {"yolov10", "yolo26"},
+    {"resnet", "imagenet"}, {"timm", "imagenet"}, {"torchvision", "imagenet"}};
+
 class Complaints : public protobuf::io::ErrorCollector {
  public:
   explicit Complaints(std::string file) : file_(std::move(file)) {}
 
   void RecordError(int line, int /*column*/, std::string_view message) override {
-    errors.push_back(At(line, message));
+    const std::optional<UnknownField> field = UnknownField::In(message);
+    errors.push_back(At(line, field ? absl::StrCat("there is no setting ", Quoted(field->name),
+                                                   " here", field->advice)
+                                    : message));
   }
-  void RecordWarning(int line, int /*column*/, std::string_view message) override {
-    // 'Message type "T" has no field named "F".' Triton has none of the messages for frames, so an
-    // unknown field in them is a slip.
-    const auto is_in = [&](std::string_view type) {
-      return absl::StrContains(message, absl::StrCat("settings.", type, "\""));
-    };
-    if (std::ranges::any_of(std::array{"Frames", "Detect", "Classify", "Segment", "Image"},
-                            is_in)) {
-      errors.push_back(At(line, message));
-      return;
-    }
-    const size_t field = message.find("named ");
-    unknown.push_back(At(line, field == std::string_view::npos
-                                   ? message
-                                   : absl::StripSuffix(message.substr(field + 6), ".")));
+  void RecordWarning(int line, int column, std::string_view message) override {
+    const std::optional<UnknownField> field = UnknownField::In(message);
+    if (field && field->is_slip) return RecordError(line, column, message);
+    unknown.push_back(At(line, field ? Quoted(field->name) : message));
   }
 
   std::vector<std::string> errors;
@@ -141,9 +138,11 @@ absl::Status ExpandPreset(settings::Model& values) {
   if (!values.has_preset()) return absl::OkStatus();
   const auto* preset = std::ranges::find(kPresets, values.preset(), &Preset::name);
   if (preset == std::end(kPresets)) {
-    const auto name = [](std::string* out, const Preset& known) { out->append(known.name); };
-    return Invalid("preset is ", Quoted(values.preset()), "; it must be one of ",
-                   absl::StrJoin(kPresets, ", ", name));
+    std::vector<std::string_view> names;
+    for (const Preset& known : kPresets) names.push_back(known.name);
+    return Invalid("preset is ", Quoted(values.preset()),
+                   DidYouMean(values.preset(), names, kPresetsOfOtherFamilies),
+                   "; it must be one of ", absl::StrJoin(names, ", "));
   }
   settings::Model expanded;
   CHECK(protobuf::TextFormat::ParseFromString(preset->text, &expanded));
