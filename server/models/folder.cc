@@ -49,9 +49,10 @@ bool IsOnnx(const fs::path& path) {
   return absl::EqualsIgnoreCase(path.extension().string(), ".onnx");
 }
 
-// Triton passes over numbers that start with 0.
+// Triton passes over numbers with leading zeros, but not 0 itself.
 std::optional<int64_t> VersionOf(const fs::path& folder) {
   const std::string name = folder.filename();
+  if (name == "0") return 0;
   int64_t version = 0;
   if (name.empty() || name[0] < '1' || name[0] > '9' || !absl::SimpleAtoi(name, &version))
     return {};

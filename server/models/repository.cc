@@ -16,6 +16,7 @@
 #include "server/models/errand.h"
 #include "server/models/errors.h"
 #include "server/models/loaded_model.h"
+#include "server/models/not_found.h"
 #include "server/models/served.h"
 #include "server/models/snapshot.h"
 #include "server/schedule/sleep.h"
@@ -123,7 +124,7 @@ class FolderRepository : public Repository {
     std::unique_lock lock(loading_);
     ASSIGN_OR_RETURN(const Listing listing, List());
     const auto found = listing.find(name);
-    if (found == listing.end()) return UnknownModel(name);
+    if (found == listing.end()) return UnknownModel(name, Index());
     watched_[found->first].is_wanted = true;
     Advance(found->first, found->second);
     return Finish(found->first, found->second, lock);
@@ -136,7 +137,7 @@ class FolderRepository : public Repository {
       unloaded.refused = served->refused;
       for (const auto& [version, model] : served->ready) unloaded.refused[version] = {};
     }
-    if (unloaded.refused.empty()) return UnknownModel(name);
+    if (unloaded.refused.empty()) return UnknownModel(name, Index());
     for (auto& [version, why] : unloaded.refused) why = absl::UnavailableError("unloaded");
     Watched& watched = watched_[std::string(name)];
     watched.is_unloaded = true;
@@ -188,7 +189,7 @@ class FolderRepository : public Repository {
       const bool has_settled = std::exchange(watched.changed, look->now) == look->now;
       if (!look->now.location) {
         watched.is_wanted = false;
-        watched.outcome = UnknownModel(name);
+        watched.outcome = UnknownModel(name, Index());
         if (has_settled || !watched.loaded.location) Remove(name);
         return;
       }
@@ -225,7 +226,7 @@ class FolderRepository : public Repository {
       lock.lock();
       Advance(name, entries);
     }
-    return UnknownModel(name);
+    return UnknownModel(name, Index());
   }
 
   static bool IsDue(const std::string& name, Watched& watched, const Look& look) {

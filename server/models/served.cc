@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "server/models/errors.h"
+#include "server/models/not_found.h"
 
 namespace convlane::models {
 namespace {
@@ -12,11 +13,6 @@ namespace {
 constexpr std::string_view kFramesSuffix = ".frames";
 
 }  // namespace
-
-absl::Status UnknownModel(std::string_view name) {
-  return absl::NotFoundError(
-      absl::StrCat("Request for unknown model: ", Quoted(name), " is not found"));
-}
 
 std::shared_ptr<const Served> ServedModels::Find(std::string_view name) const {
   const std::scoped_lock lock(mutex_);
@@ -29,7 +25,7 @@ absl::StatusOr<Repository::Description> ServedModels::Describe(std::string_view 
   std::string_view base = name;
   std::shared_ptr<const Served> served = Find(name);
   if (!served && absl::ConsumeSuffix(&base, kFramesSuffix)) served = Find(base);
-  if (!served) return UnknownModel(name);
+  if (!served) return UnknownModel(name, Index());
 
   int64_t number =
       served->ready.empty() ? served->refused.rbegin()->first : served->ready.rbegin()->first;
@@ -39,17 +35,14 @@ absl::StatusOr<Repository::Description> ServedModels::Describe(std::string_view 
   const auto ready = served->ready.find(number);
   if (ready == served->ready.end()) {
     const auto refused = served->refused.find(number);
-    if (refused == served->refused.end()) {
-      return absl::NotFoundError(absl::StrCat("Request for unknown model: ", Quoted(name),
-                                              " version ", number, " is not found"));
-    }
+    if (refused == served->refused.end()) return UnknownVersion(base, number, Index());
     return absl::UnavailableError(
         absl::StrCat("model ", Quoted(base), " is not ready: ", refused->second.message()));
   }
   const Model& model = *ready->second;
   Repository::Description description{ready->second,
                                       base == name ? &model.tensors() : model.frames()};
-  if (description.signature == nullptr) return UnknownModel(name);
+  if (description.signature == nullptr) return TakesNoFrames(model);
   for (const auto& [ready_version, handle] : served->ready) {
     description.versions.push_back(ready_version);
   }

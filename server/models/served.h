@@ -20,8 +20,6 @@ struct Served {
   bool is_unloaded = false;
 };
 
-absl::Status UnknownModel(std::string_view name);
-
 // Thread-safe. Describe and Index are as Repository's.
 class ServedModels {
  public:

@@ -120,6 +120,7 @@ absl::Status Catalog::Answer(const inference::ModelConfigRequest& request,
     inference::ModelInput& input = *config.add_input();
     Configure(spec, batched, input);
     input.set_format(ToWire(spec.format));
+    input.set_optional(spec.is_optional);
   }
   for (const TensorSpec& spec : signature.outputs) {
     inference::ModelOutput& output = *config.add_output();

@@ -75,6 +75,7 @@ def test_without_batching_it_has_none(client):
 
 
 def test_an_initializer_that_the_config_lists_is_optional(client):
+    assert client.get_model_config("optional").config.input[1].optional
     assert infer(client, "optional", x=X).as_numpy("y").tolist() == [[2, 4, 6]]
     gain = np.float32([10])
     assert infer(client, "optional", x=X, gain=gain).as_numpy("y").tolist() == [[10, 20, 30]]

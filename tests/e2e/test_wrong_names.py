@@ -47,3 +47,17 @@ def test_a_slip_in_a_triton_config_stops_the_load(client, number, words):
 
 def test_fields_that_change_no_answer_do_not(client):
     assert client.ask("ModelMetadata", name="harmless").versions == ["1"]
+
+
+def test_version_0_is_served_but_not_one_with_a_leading_zero(client):
+    assert client.ask("ModelMetadata", name="first").versions == ["0"]
+    assert client.ask("ModelReady", name="first", version="0").ready
+
+
+def test_an_unknown_model_is_told_which_there_are(client):
+    def message(**fields):
+        return refusal(client.ask, "ModelMetadata", **fields).details()
+
+    assert "(did you mean 'first'?); the models are 'first', 'harmless'" in message(name="frist")
+    assert "the versions served are 0" in message(name="first", version="3")
+    assert "takes only its own tensors" in message(name="first.frames")
