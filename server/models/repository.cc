@@ -294,7 +294,7 @@ class FolderRepository : public Repository {
   absl::StatusOr<ModelHandle> Build(const LoadedModel::Source& source,
                                     absl::StatusOr<onnx::Model> network, const Settings& settings) {
     RETURN_IF_ERROR(network.status());
-    ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedModel> model,
+    ASSIGN_OR_RETURN(std::shared_ptr<const LoadedModel> model,
                      LoadedModel::Load(runtime_, source, *std::move(network), settings));
     LOG(INFO) << "model " << source.name << " version " << source.version << ": "
               << model->Summary();
