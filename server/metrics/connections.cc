@@ -6,17 +6,17 @@
 
 namespace convlane::metrics {
 
-Connections::Connections() : registry_(std::make_shared<prometheus::Registry>()) {
+Connections::Connections(prometheus::Registry& registry) : registry_(registry) {
   auto& buffered = prometheus::BuildGauge()
                        .Name("convlane_buffered_bytes")
                        .Help("Received bytes of requests that are arriving, waiting or admitted.")
-                       .Register(*registry_);
+                       .Register(registry_);
   heap_bytes_ = &buffered.Add({{"memory", "heap"}});
   pooled_bytes_ = &buffered.Add({{"memory", "pool"}});
   auto& cut_off = prometheus::BuildCounter()
                       .Name("convlane_connections_cut_off_total")
                       .Help("Connections that the server has cut off.")
-                      .Register(*registry_);
+                      .Register(registry_);
   const auto add = [&](const char* reason) { return &cut_off.Add({{"reason", reason}}); };
   cut_off_ = {add("unread"), add("stalled"), add("full"), add("untrusted")};
 }
@@ -33,7 +33,7 @@ void Connections::SetCertificateExpiry(absl::Time expiry) {
   prometheus::BuildGauge()
       .Name("convlane_certificate_expiry_timestamp_seconds")
       .Help("When the served certificate expires, in Unix time.")
-      .Register(*registry_)
+      .Register(registry_)
       .Add({})
       .Set(static_cast<double>(absl::ToUnixSeconds(expiry)));
 }

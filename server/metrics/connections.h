@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 
 #include "absl/time/time.h"
 
@@ -20,16 +19,14 @@ enum class CutOff : uint8_t { kUnread, kStalled, kFull, kUntrusted };
 // Thread-safe.
 class Connections {
  public:
-  Connections();
-
-  const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
+  explicit Connections(prometheus::Registry& registry);
 
   void SetBuffered(int64_t heap_bytes, int64_t pooled_bytes);
   void CountCutOff(CutOff reason);
   void SetCertificateExpiry(absl::Time expiry);  // There is no such series before.
 
  private:
-  const std::shared_ptr<prometheus::Registry> registry_;
+  prometheus::Registry& registry_;
   prometheus::Gauge* heap_bytes_;
   prometheus::Gauge* pooled_bytes_;
   std::array<prometheus::Counter*, 4> cut_off_;

@@ -191,6 +191,8 @@ class PrometheusMetrics : public Metrics {
     return found == models_.end() ? ModelTotals{} : found->second.totals;
   }
 
+  Connections& connections() override { return connections_; }
+
   int64_t answered() const override {
     const std::scoped_lock lock(mutex_);
     return answered_;
@@ -310,6 +312,7 @@ class PrometheusMetrics : public Metrics {
 
   const IsServed is_served_;
   prometheus::Registry registry_;
+  Connections connections_{registry_};
   prometheus::Family<Counter>& requests_ =
       Counters("convlane_requests_total", "Requests answered.");
   prometheus::Family<Counter>& received_ =

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
 #include "server/http/server.h"
+#include "server/metrics/connections.h"
 #include "server/schedule/admission.h"
 #include "server/schedule/work.h"
 
@@ -82,6 +83,7 @@ class Metrics {
   virtual void AddWaiting(const Labels& labels, int requests) = 0;
   virtual ModelTotals TotalsOf(const std::string& model, const std::string& version) const = 0;
   virtual int64_t answered() const = 0;  // Requests of any kind and outcome.
+  virtual Connections& connections() = 0;
 
   // Serves /metrics and the probes at HOST:PORT, until the result goes, which is before this does.
   virtual absl::StatusOr<std::unique_ptr<http::Server>> Serve(const std::string& address,

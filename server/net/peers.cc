@@ -101,7 +101,7 @@ void Peers::WhenHeapExceeds(int64_t bytes, std::function<void()> relieve) {
 }
 
 void Peers::CountHeap(int64_t bytes) {
-  if ((heap_bytes_ += bytes) <= heap_limit_bytes_) return;
+  if (heap_bytes_.fetch_add(bytes) + bytes <= heap_limit_bytes_) return;
   const std::unique_lock lock(relief_mutex_, std::try_to_lock);
   if (lock && relieve_) relieve_();
 }

@@ -12,7 +12,7 @@ namespace {
 // Stalls are counted in these, so that a server that was itself held up blames nobody for it.
 constexpr std::chrono::milliseconds kTick(250);
 // An idle stream keeps the buffer that its headers came in.
-constexpr int64_t kLeastStalledBytes = 1 << 20;
+constexpr int64_t kLeastStalledBytes = 64 << 10;
 // Progress is moving this part of what waits, so that a trickle is none.
 constexpr int64_t kProgressDivisor = 64;
 
@@ -30,9 +30,8 @@ bool BufferGuard::Suspect::MadeProgress(const Progress& since) const {
   return peer->received_bytes() - since.received_bytes >= enough || peer->has_unread_bytes();
 }
 
-BufferGuard::BufferGuard(Runtime& runtime, net::Peers& peers, metrics::Connections& metrics,
-                         const BufferLimits& limits)
-    : runtime_(runtime), peers_(peers), metrics_(metrics), limits_(limits) {
+BufferGuard::BufferGuard(Runtime& runtime, net::Peers& peers, const BufferLimits& limits)
+    : runtime_(runtime), peers_(peers), limits_(limits) {
   peers_.WhenHeapExceeds(limits_.heap_bytes, [this] {
     const std::scoped_lock lock(mutex_);
     CutOffOffenders(FindSuspects());
@@ -43,7 +42,7 @@ BufferGuard::BufferGuard(Runtime& runtime, net::Peers& peers, metrics::Connectio
     NoteProgress(suspects);
     CutOffOffenders(suspects);
     const net::BufferUse all = peers_.buffers();
-    metrics_.SetBuffered(all.heap_bytes, all.pooled_bytes);
+    runtime_.metrics().connections().SetBuffered(all.heap_bytes, all.pooled_bytes);
   });
 }
 
@@ -93,7 +92,7 @@ void BufferGuard::CutOffOffenders(const std::vector<Suspect>& suspects) {
                            : std::pair{metrics::CutOff::kStalled, "and has stopped sending them"};
     LOG(WARNING) << "cut off " << suspect.peer->name() << ": it holds " << suspect.waiting_bytes()
                  << " bytes of requests that are not yet admitted, " << words;
-    metrics_.CountCutOff(reason);
+    runtime_.metrics().connections().CountCutOff(reason);
     suspect.peer->CutOff();
   }
 }

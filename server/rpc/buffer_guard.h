@@ -12,7 +12,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/metrics/connections.h"
 #include "server/net/peers.h"
 #include "server/rpc/offenders.h"
 #include "server/rpc/runtime.h"
@@ -22,8 +21,7 @@ namespace convlane::rpc {
 // It works from a thread of its own, and from whichever finds the buffers full.
 class BufferGuard {
  public:
-  BufferGuard(Runtime& runtime, net::Peers& peers, metrics::Connections& metrics,
-              const BufferLimits& limits);
+  BufferGuard(Runtime& runtime, net::Peers& peers, const BufferLimits& limits);
   ~BufferGuard();
 
  private:
@@ -50,7 +48,6 @@ class BufferGuard {
 
   Runtime& runtime_;
   net::Peers& peers_;
-  metrics::Connections& metrics_;
   const BufferLimits limits_;
   std::mutex mutex_;
   std::unordered_map<uint64_t, Progress> progress_;

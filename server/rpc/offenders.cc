@@ -14,20 +14,20 @@ constexpr auto kPatienceWhenFull = 500ms;
 // The connections that have stalled for a given time.
 struct Stalled {
   int64_t bytes = 0;
-  Offender worst{.index = 0, .stalled = true};  // By its bytes times that time.
+  Offender worst{.index = 0, .stalled = true};
 };
 
 Stalled FindStalled(std::span<const Holding> holdings, std::chrono::milliseconds patience,
                     int64_t Holding::* kind) {
   Stalled stalled;
-  int64_t worst_cost = 0;
+  int64_t worst_bytes = 0;
   for (size_t index = 0; index < holdings.size(); ++index) {
     const Holding& holding = holdings[index];
     if (holding.stalled_for < patience) continue;
     const int64_t bytes = std::min(holding.*kind, holding.waiting_bytes);
     stalled.bytes += bytes;
-    if (const int64_t cost = (bytes >> 10) * holding.stalled_for.count(); cost >= worst_cost) {
-      worst_cost = cost;
+    if (bytes > worst_bytes) {
+      worst_bytes = bytes;
       stalled.worst.index = index;
     }
   }

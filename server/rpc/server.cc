@@ -187,7 +187,7 @@ class GrpcServer : public Server {
         access_(access),
         network_(std::move(network)),
         closing_(std::move(closing)),
-        guard_(runtime, *network_.peers, connections_,
+        guard_(runtime, *network_.peers,
                {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}),
         reactors_(runtime, access, *network_.peers),
         catalog_(runtime, options.model_control),
@@ -252,12 +252,12 @@ class GrpcServer : public Server {
     if (access_.RenewToken()) reactors_.CloseUnauthorizedStreams();
     if (network_.tls == nullptr) return;
     access_.RenewTls();
-    connections_.SetCertificateExpiry(network_.tls->context().expiry);
+    runtime_.metrics().connections().SetCertificateExpiry(network_.tls->context().expiry);
     for (const std::shared_ptr<net::Peer>& peer : network_.peers->Open()) {
       const absl::Status trusted = peer->tls()->CheckTrust(*network_.tls);
       if (trusted.ok()) continue;
       LOG(WARNING) << "cut off " << peer->name() << ": " << trusted.message();
-      connections_.CountCutOff(metrics::CutOff::kUntrusted);
+      runtime_.metrics().connections().CountCutOff(metrics::CutOff::kUntrusted);
       peer->CutOff();
     }
   }
@@ -266,7 +266,6 @@ class GrpcServer : public Server {
   Access& access_;
   const net::Network network_;
   std::stop_source closing_;
-  metrics::Connections connections_;
   BufferGuard guard_;
   Reactors reactors_;
   Catalog catalog_;

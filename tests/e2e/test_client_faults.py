@@ -9,6 +9,7 @@ import socket
 import struct
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,7 +65,8 @@ def holds_nothing(server):
 
 
 def open_files(server):
-    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+    """Less the pipes, which a sanitizer opens to its symbolizer."""
+    return sum(not file.is_fifo() for file in Path(f"/proc/{server.process.pid}/fd").iterdir())
 
 
 @pytest.mark.parametrize("streaming", [False, True], ids=["unary", "stream"])

@@ -28,7 +28,7 @@ TEST(OffendersTest, NobodyIsBlamedWithinTheLimits) {
 }
 
 TEST(OffendersTest, StallsHaveALimitOfTheirOwn) {
-  EXPECT_EQ(Blame({InHeap(600), InHeap(150, 3s), InHeap(101, 9s)}), 2);
+  EXPECT_EQ(Blame({InHeap(600), InHeap(150, 3s), InHeap(101, 9s)}), 1);
 }
 
 TEST(OffendersTest, StallsKeepHalfOfThePool) {
@@ -40,7 +40,7 @@ TEST(OffendersTest, StallsKeepHalfOfThePool) {
 TEST(OffendersTest, WhenFullManySmallStallsGoBeforeABusyClient) {
   std::vector holdings(40, InHeap(20, 1s));
   holdings[0] = InHeap(300);
-  holdings[7].stalled_for = 2s;
+  holdings[7] = InHeap(21, 1s);
   EXPECT_EQ(Blame(holdings), 7);
 }
 

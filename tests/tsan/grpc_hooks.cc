@@ -26,3 +26,15 @@ extern "C" grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_
                                                  void* reserved) {
   return CallInOrder<decltype(grpc_completion_queue_next)>(__func__, cq, deadline, reserved);
 }
+
+// NOLINTBEGIN(*-reserved-identifier,readability-identifier-naming)
+
+// gRPC copies and frees memory under locks that cannot be seen.
+extern "C" const char* __tsan_default_options() {
+  return "ignore_noninstrumented_modules=1 halt_on_error=1";
+}
+
+// A task's own storage is touched before the task can say that gRPC ran it.
+extern "C" const char* __tsan_default_suppressions() { return "race_top:internal_any_invocable"; }
+
+// NOLINTEND(*-reserved-identifier,readability-identifier-naming)
