@@ -22,6 +22,15 @@ TEST(TargetTest, OlderCodeGetsThatGpusLimits) {
   EXPECT_EQ(LimitedTo({.conv_path = ConvPath::kSimt}, 80).conv_path, ConvPath::kSimt);
 }
 
+TEST(TargetTest, OlderCodeIsPointedOut) {
+  EXPECT_TRUE(OlderCodeWarning("NVIDIA L4", 89, LimitedTo({}, 75))
+                  .starts_with("the NVIDIA L4 (sm_89) runs code for sm_75,"));
+  EXPECT_TRUE(OlderCodeWarning("H100", 90, {.conv_path = ConvPath::kMma})
+                  .starts_with("the H100 (sm_90a) runs code for sm_90,"));
+  EXPECT_EQ(OlderCodeWarning("NVIDIA L4", 89, LimitedTo({}, 89)), "");
+  EXPECT_EQ(OlderCodeWarning("H100", 90, {}), "");
+}
+
 TEST(TargetTest, LimitsNeverRise) {
   EXPECT_EQ(LimitedTo({}, 120).capability, 90);
   EXPECT_EQ(LimitedTo({}, 90).conv_path, ConvPath::kWgmma);
