@@ -4,8 +4,6 @@
 #include <utf8_validity.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <system_error>
 
 #include "absl/status/status_macros.h"
@@ -15,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "server/models/errors.h"
+#include "server/onnx/files.h"
 
 namespace convlane::models {
 namespace {
@@ -70,11 +69,9 @@ absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
   if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + name);
   if (size > kMaxTextBytes) return Invalid(name, " has ", size, " bytes; the limit is 16 MiB");
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), size)) {
-    return absl::UnknownError(
-        absl::StrCat("cannot read ", name, ": ", std::generic_category().message(errno)));
-  }
+  const absl::StatusOr<std::string> bytes = onnx::ReadMessage(path);
+  RETURN_IF_ERROR(About(name, bytes.status()));
+  const std::string& text = *bytes;
 
   // UTF-16 with no byte order mark can be valid UTF-8, but for its zeros.
   const size_t valid = std::min(utf8_range::SpanStructurallyValid(text), text.find('\0'));

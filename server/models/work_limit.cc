@@ -20,7 +20,7 @@ SizeKind KindOfOpenSize(int64_t pixels) {
 absl::Status CheckWork(const Program& program, const Backend& backend, SizeKind kind,
                        double max_seconds) {
   if (kind == SizeKind::kOwn) return absl::OkStatus();
-  const absl::Status status = schedule::CheckWork(program, backend, max_seconds);
+  absl::Status status = schedule::CheckWork(program, backend, max_seconds);
   if (status.ok() || kind == SizeKind::kOther) return status;
   if (schedule::CheckWork(program, backend, kPictureAllowance * max_seconds).ok()) {
     return absl::OkStatus();

@@ -127,8 +127,11 @@ void Writers::Apply(const inotify_event& event) {
   if (event.mask & IN_MODIFY) file.is_written |= file.opened > 0 || !file.was_closed;
   if (event.mask & IN_CLOSE) file.opened = std::max(file.opened - 1, 0);
   if (event.mask & IN_CLOSE_WRITE) file = {.opened = file.opened, .was_closed = true};
-  if (event.mask & IN_MOVED_TO) file = moving_.first == event.cookie ? moving_.second : Activity{};
-  if (event.mask & IN_MOVED_FROM) moving_ = {event.cookie, file};
+  if (event.mask & IN_MOVED_TO) file = rename_cookie_ == event.cookie ? renamed_ : Activity{};
+  if (event.mask & IN_MOVED_FROM) {
+    rename_cookie_ = event.cookie;
+    renamed_ = file;
+  }
   if (event.mask & (IN_MOVED_FROM | IN_DELETE)) activity_.erase(name);
 }
 

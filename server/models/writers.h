@@ -51,7 +51,8 @@ class Writers {
   const int events_;
   std::mutex mutex_;
   std::map<Name, Activity> activity_;
-  std::pair<unsigned, Activity> moving_;  // A rename's cookie, and what it renames.
+  unsigned rename_cookie_ = 0;  // Joins a rename's two events.
+  Activity renamed_;
 };
 
 }  // namespace convlane::models

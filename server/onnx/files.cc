@@ -1,11 +1,14 @@
 #include "server/onnx/files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <fstream>
 #include <system_error>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "server/onnx/source.h"
 
@@ -22,12 +25,16 @@ absl::StatusOr<int64_t> SizeOfFile(const fs::path& path) {
 }
 
 absl::StatusOr<std::string> ReadRange(const fs::path& path, int64_t offset, int64_t size) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return absl::ErrnoToStatus(errno, "cannot open the file");
+  // Fails, and does not wait, where a file server holds the file for a client that writes.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot open the file");
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
   std::string bytes(size, '\0');
-  if (!file.seekg(offset).read(bytes.data(), size)) {
-    if (!file.eof()) return absl::ErrnoToStatus(errno, "cannot read the file");
-    return absl::AbortedError("the file changed while it was being read");
+  for (int64_t done = 0; done < size;) {
+    const ssize_t count = pread(descriptor, &bytes[done], size - done, offset + done);
+    if (count < 0) return absl::ErrnoToStatus(errno, "cannot read the file");
+    if (count == 0) return absl::AbortedError("the file changed while it was being read");
+    done += count;
   }
   return bytes;
 }
