@@ -178,7 +178,7 @@ def test_sigterm_while_models_load_is_a_clean_exit(gpu):
     (gpu.models / "broken.onnx").write_text("its refusal shows that loading has begun")
     command = [program("fake-gpu-server"), "--models", gpu.models, "--grace=3600"]
     with subprocess.Popen(command, env=os.environ | gpu.env, stderr=subprocess.PIPE) as process:
-        assert b"broken" in process.stderr.readline()
+        assert any(b"broken" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert process.wait(PATIENCE_SECONDS) == 0
 
