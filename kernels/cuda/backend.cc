@@ -36,66 +36,91 @@ absl::Status CheckStrides(const Step& step) {
   return absl::OkStatus();
 }
 
-std::vector<int> GroupFrom(const Program& program, int first, const std::vector<bool>& taken) {
-  const Op& op = program.steps[first].op();
-  if (std::holds_alternative<Copy>(op)) return GroupCopies(program.steps, first, taken);
-  if (std::holds_alternative<Pool>(op)) return GroupPools(program.steps, first, taken);
-  return {first};
-}
+template <class Primitive>
+constexpr bool kIsVision =
+    std::is_same_v<Primitive, PrepareFrame> || std::is_same_v<Primitive, Detect>;
 
-// Tasks for the step `first`, and for any later ones that share its launch.
-absl::StatusOr<std::vector<Task>> CompileFrom(Program& program, int first,
-                                              const std::vector<bool>& taken,
-                                              const Target& target) {
-  return std::visit(
-      [&]<class Kind>(const Kind& op) -> absl::StatusOr<std::vector<Task>> {
-        if constexpr (requires(TaskBuilder task) { OfferKernels(op, task); }) {
-          TaskBuilder task(program, GroupFrom(program, first, taken), target);
+using Taken = std::vector<bool>;  // By step: whether a task does it already.
+
+// A way to do several steps in one task.
+struct Fusion {
+  // The steps that fuse from `first` on, or none.
+  std::vector<int> (&match)(const Program& program, int first, const Taken& taken);
+  void (&offer)(TaskBuilder& task);
+};
+
+void OfferForFirstStep(TaskBuilder& task) {
+  std::visit(
+      [&]<class Primitive>(const Primitive& op) {
+        // Convolutions have been taken by now.
+        if constexpr (!std::is_same_v<Primitive, Conv> && !kIsVision<Primitive>)
           OfferKernels(op, task);
-          return std::vector{std::move(task).Build()};
-        } else if constexpr (std::is_same_v<Kind, PrepareFrame> || std::is_same_v<Kind, Detect>) {
-          return PlanVision(program, first, target);
-        } else {
-          static_assert(std::is_same_v<Kind, Conv>, "a primitive needs an OfferKernels");
-          return absl::InternalError(absl::StrCat("no kernel took ", ToString(op)));
-        }
       },
-      program.steps[first].op());
+      task.step().op());
 }
 
-std::vector<Task> CompileSqueezeExcites(Program& program, const Target& target) {
-  std::vector<Task> tasks;
-  for (int first = 0; first < std::ssize(program.steps); ++first) {
-    const std::optional<std::vector<int>> steps = FindSqueezeExcite(program, first);
-    if (!steps) continue;
-    TaskBuilder task(program, *steps, target);
-    OfferSqueezeExcite(task);
-    tasks.push_back(std::move(task).Build());
+// Those that hold a convolution come before the convolutions' own fusions, and the others after.
+constexpr Fusion kEarlyFusions[] = {{MatchSqueezeExcite, OfferSqueezeExcite}};
+constexpr Fusion kLateFusions[] = {{MatchCopies, OfferForFirstStep},
+                                   {MatchPools, OfferForFirstStep}};
+
+class TaskList {
+ public:
+  TaskList(Program& program, const Target& target)
+      : program_(program), target_(target), taken_(program.steps.size()) {}
+
+  absl::StatusOr<std::vector<Task>> Compile() && {
+    Fuse(kEarlyFusions);
+    Add(CompileConvs(program_, taken_, target_));
+    Fuse(kLateFusions);
+    for (int step = 0; step < std::ssize(taken_); ++step) {
+      if (taken_[step]) continue;
+      if (std::visit([]<class T>(const T&) { return kIsVision<T>; }, program_.steps[step].op())) {
+        ASSIGN_OR_RETURN(std::vector<Task> tasks, PlanVision(program_, step, target_));
+        Add(std::move(tasks));
+      } else {
+        Add({step}, OfferForFirstStep);
+      }
+    }
+    std::ranges::stable_sort(tasks_, {}, [](const Task& task) { return task.steps.front(); });
+    return std::move(tasks_);
   }
-  return tasks;
-}
+
+ private:
+  void Fuse(std::span<const Fusion> fusions) {
+    for (int first = 0; first < std::ssize(taken_); ++first) {
+      for (const Fusion& fusion : fusions) {
+        if (taken_[first]) break;
+        std::vector<int> steps = fusion.match(program_, first, taken_);
+        if (!steps.empty()) Add(std::move(steps), fusion.offer);
+      }
+    }
+  }
+
+  void Add(std::vector<int> steps, void (&offer)(TaskBuilder&)) {
+    TaskBuilder task(program_, std::move(steps), target_);
+    offer(task);
+    Add({std::move(task).Build()});
+  }
+
+  void Add(std::vector<Task> tasks) {
+    for (Task& task : tasks) {
+      for (const int step : task.steps) taken_[step] = true;
+      tasks_.push_back(std::move(task));
+    }
+  }
+
+  Program& program_;
+  const Target& target_;
+  Taken taken_;
+  std::vector<Task> tasks_;
+};
 
 absl::StatusOr<std::vector<Task>> CompileTasks(Program& program, const Target& target) {
   for (const Step& step : program.steps) RETURN_IF_ERROR(CheckStrides(step));
   RETURN_IF_ERROR(StageConvs(program, target));
   RETURN_IF_ERROR(StageOperands(program, RestageAttention));
-  std::vector<Task> tasks;
-  std::vector<bool> taken(program.steps.size());
-  const auto add = [&](std::vector<Task> more) {
-    for (Task& task : more) {
-      for (const int step : task.steps) taken[step] = true;
-      tasks.push_back(std::move(task));
-    }
-  };
-  add(CompileSqueezeExcites(program, target));
-  add(CompileConvs(program, taken, target));
-  for (int step = 0; step < std::ssize(program.steps); ++step) {
-    if (taken[step]) continue;
-    ASSIGN_OR_RETURN(std::vector<Task> more, CompileFrom(program, step, taken, target));
-    add(std::move(more));
-  }
-  std::ranges::stable_sort(tasks, {}, [](const Task& task) { return task.steps.front(); });
-  return tasks;
+  return TaskList(program, target).Compile();
 }
 
 class CudaBackend final : public Backend {

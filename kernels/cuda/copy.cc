@@ -160,10 +160,10 @@ bool IsSmallCopy(const Step& step) {
 
 }  // namespace
 
-std::vector<int> GroupCopies(std::span<const Step> steps, int first,
-                             const std::vector<bool>& taken) {
+std::vector<int> MatchCopies(const Program& program, int first, const std::vector<bool>& taken) {
+  const std::vector<Step>& steps = program.steps;
+  if (!IsSmallCopy(steps[first])) return {};
   std::vector<int> group = {first};
-  if (!IsSmallCopy(steps[first])) return group;
   for (int next = first + 1; next < std::ssize(steps); ++next) {
     const auto feeds_next = [&](int step) {
       return MayOverlap(steps[step].output(), steps[next].input());

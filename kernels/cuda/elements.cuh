@@ -166,7 +166,7 @@ template <int kLanes>
 __device__ __forceinline__ void StoreFloats(const Array& array, int64_t offset,
                                             const Floats<kLanes>& v) {
   if constexpr (kLanes == 1) {
-    StoreOne(array.data, offset, array.dtype == DType::kFloat16, v[0]);
+    StoreOne(array.data, offset, array.dtype, v[0]);
   } else if (array.dtype == DType::kFloat16) {
     const auto pair = [&](int i) { return PackHalves(v[i], v[i + 1]); };
     StoreGlobal(Elements<__half>(array) + offset, {pair(0), pair(2), pair(4), pair(6)});

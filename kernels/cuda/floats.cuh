@@ -4,8 +4,19 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <type_traits>
+
+#include "kernels/ops/dtype.h"
 
 namespace convlane::cuda {
+
+// The type that stores a float of this kind.
+template <DType kType>
+  requires(IsFloat(kType))
+using FloatOf = std::conditional_t<kType == DType::kFloat16, __half, float>;
+
+// SizeOf for floats, in fewer instructions.
+constexpr int FloatBytes(DType dtype) { return dtype == DType::kFloat16 ? 2 : 4; }
 
 __device__ __forceinline__ uint32_t PackHalves(float low, float high) {
   const __half2 pair = __floats2half2_rn(low, high);
@@ -16,21 +27,21 @@ __device__ __forceinline__ float2 UnpackHalves(uint32_t bits) {
   return __half22float2(reinterpret_cast<const __half2&>(bits));
 }
 
-__device__ __forceinline__ float LoadOne(const void* data, int64_t index, bool is_half) {
-  return is_half ? __half2float(static_cast<const __half*>(data)[index])
-                 : static_cast<const float*>(data)[index];
+__device__ __forceinline__ float LoadOne(const void* data, int64_t index, DType dtype) {
+  return dtype == DType::kFloat16 ? __half2float(static_cast<const __half*>(data)[index])
+                                  : static_cast<const float*>(data)[index];
 }
 
-__device__ __forceinline__ void StoreOne(void* data, int64_t index, bool is_half, float value) {
-  if (is_half) {
+__device__ __forceinline__ void StoreOne(void* data, int64_t index, DType dtype, float value) {
+  if (dtype == DType::kFloat16) {
     static_cast<__half*>(data)[index] = __float2half_rn(value);
   } else {
     static_cast<float*>(data)[index] = value;
   }
 }
 
-__device__ __forceinline__ void LoadFour(float (&values)[4], const void* from, bool is_half) {
-  if (is_half) {
+__device__ __forceinline__ void LoadFour(float (&values)[4], const void* from, DType dtype) {
+  if (dtype == DType::kFloat16) {
     const uint2 bits = *static_cast<const uint2*>(from);
     const float2 low = UnpackHalves(bits.x);
     const float2 high = UnpackHalves(bits.y);
@@ -41,8 +52,8 @@ __device__ __forceinline__ void LoadFour(float (&values)[4], const void* from, b
   }
 }
 
-__device__ __forceinline__ void StoreFour(void* to, bool is_half, const float* values) {
-  if (is_half) {
+__device__ __forceinline__ void StoreFour(void* to, DType dtype, const float* values) {
+  if (dtype == DType::kFloat16) {
     *static_cast<uint2*>(to) = {PackHalves(values[0], values[1]), PackHalves(values[2], values[3])};
   } else {
     *static_cast<float4*>(to) = {values[0], values[1], values[2], values[3]};

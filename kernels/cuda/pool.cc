@@ -239,11 +239,11 @@ void OfferMeanOfWindows(const Pool& op, TaskBuilder& task) {
 
 }  // namespace
 
-std::vector<int> GroupPools(std::span<const Step> steps, int first,
-                            const std::vector<bool>& taken) {
-  std::vector<int> group = {first};
+std::vector<int> MatchPools(const Program& program, int first, const std::vector<bool>& taken) {
+  const std::vector<Step>& steps = program.steps;
   Pyramid pyramid;
-  if (!pyramid.Add(steps[first])) return group;
+  if (!pyramid.Add(steps[first])) return {};
+  std::vector<int> group = {first};
   const int end = std::min(static_cast<int>(steps.size()), first + kSearchedSteps);
   for (int next = first + 1; next < end; ++next) {
     if (!taken[next] && pyramid.Add(steps[next])) group.push_back(next);

@@ -97,15 +97,15 @@ Packing PackWeights(const Step& hidden, const Step& gate, const Params& layout) 
 
 }  // namespace
 
-std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int first) {
+std::vector<int> MatchSqueezeExcite(const Program& program, int first,
+                                    const std::vector<bool>& /*taken*/) {
   const Step& mean = program.steps[first];
   const auto* reduce = std::get_if<Reduce>(&mean.op());
-  if (!reduce || reduce->reduction != Reduction::kMean || reduce->axes != Dims{2, 3})
-    return std::nullopt;
+  if (!reduce || reduce->reduction != Reduction::kMean || reduce->axes != Dims{2, 3}) return {};
   std::vector<int> steps = {first};
   while (steps.size() <= kScale) {
     const std::optional<int> reader = SoleReader(program, steps.back());
-    if (!reader) return std::nullopt;
+    if (!reader) return {};
     steps.push_back(*reader);
   }
   const View& x = mean.input().view;
@@ -114,14 +114,14 @@ std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int fi
   const Step& scale = program.steps[steps[kScale]];
   if (x.rank() != 4 || !IsLayerOn(hidden, mean) || !IsLayerOn(gate, hidden) ||
       !Scales(scale, mean.input(), gate.output())) {
-    return std::nullopt;
+    return {};
   }
   const int64_t units = hidden.output().view.shape[1];
   const bool fits = x.dtype == scale.output().view.dtype && units <= Params::kThreads &&
                     x.shape[0] <= kMostImages &&
                     x.shape[0] * x.shape[1] * units <= kMostWeightsRead && PixelStrides(x) &&
                     PixelStrides(scale.output().view);
-  return fits ? std::optional(steps) : std::nullopt;
+  return fits ? steps : std::vector<int>();
 }
 
 void OfferSqueezeExcite(TaskBuilder& task) {

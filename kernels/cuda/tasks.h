@@ -70,13 +70,12 @@ inline auto BindXY(const Operand& x, const Operand& y) {
   };
 }
 
-// The steps from `first` on that one launch does, `first` among them. `taken` ones are left out.
-std::vector<int> GroupCopies(std::span<const Step> steps, int first,
-                             const std::vector<bool>& taken);
-std::vector<int> GroupPools(std::span<const Step> steps, int first, const std::vector<bool>& taken);
-
-// A mean at `first`, the two layers that make gates of it, and the product, if they fuse.
-std::optional<std::vector<int>> FindSqueezeExcite(const Program& program, int first);
+// The steps from `first` on that one launch does, or none. `taken` ones are left out.
+std::vector<int> MatchCopies(const Program& program, int first, const std::vector<bool>& taken);
+std::vector<int> MatchPools(const Program& program, int first, const std::vector<bool>& taken);
+// A mean, the two layers that make gates of it, and the product.
+std::vector<int> MatchSqueezeExcite(const Program& program, int first,
+                                    const std::vector<bool>& taken);
 void OfferSqueezeExcite(TaskBuilder& task);
 
 // For families that end in a reduction, or are one of another view. The expected fastest first.

@@ -44,14 +44,14 @@ absl::StatusOr<CUtensorMap> EncodeTensorMap(const TensorMapSpec& spec, const voi
   static const absl::StatusOr<Driver> driver = FindDriver();
   RETURN_IF_ERROR(driver.status());
 
-  const auto box_row = static_cast<cuuint32_t>(spec.box_row_bytes / spec.element_bytes);
+  const auto box_row = static_cast<cuuint32_t>(spec.box_row_bytes / SizeOf(spec.dtype));
   std::array<cuuint64_t, 5> sizes = {static_cast<cuuint64_t>(spec.row_elements)};
   std::array<cuuint32_t, 5> box = {box_row};
   std::array<cuuint32_t, 5> strides = {1};
   std::array<cuuint64_t, 4> stride_bytes{};
   std::array<int, 4> lower{};
   std::array<int, 4> upper{};
-  int64_t span_bytes = spec.row_elements * spec.element_bytes;
+  int64_t span_bytes = spec.row_elements * SizeOf(spec.dtype);
   for (size_t i = 0; i < spec.axes.size(); ++i) {
     const TensorMapSpec::Axis& axis = spec.axes[i];
     sizes[i + 1] = axis.size;
@@ -64,8 +64,8 @@ absl::StatusOr<CUtensorMap> EncodeTensorMap(const TensorMapSpec& spec, const voi
   }
 
   CUtensorMap map{};
-  const CUtensorMapDataType type =
-      spec.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  const CUtensorMapDataType type = spec.dtype == DType::kFloat16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                                                 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   const auto rank = static_cast<cuuint32_t>(spec.axes.size() + 1);
   void* data = const_cast<void*>(address);
   const CUresult result =

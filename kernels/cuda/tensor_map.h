@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/ops/dtype.h"
 
 namespace convlane::cuda {
 
@@ -21,11 +22,11 @@ struct TensorMapSpec {
     int upper_corner = 0;
   };
 
-  int element_bytes = 2;
-  int64_t row_elements = 0;  // The innermost axis's size.
-  int box_row_bytes = 128;   // 32, 64 or 128, with the swizzle to match.
-  std::vector<Axis> axes;    // Innermost first.
-  int im2col_pixels = 0;     // In a box; 0 for a tiled map.
+  DType dtype = DType::kFloat16;  // Or FP32.
+  int64_t row_elements = 0;       // The innermost axis's size.
+  int box_row_bytes = 128;        // 32, 64 or 128, with the swizzle to match.
+  std::vector<Axis> axes;         // Innermost first.
+  int im2col_pixels = 0;          // In a box; 0 for a tiled map.
 };
 
 // Elements beyond the tensor read as zero.

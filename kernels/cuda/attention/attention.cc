@@ -43,7 +43,7 @@ struct Problem {
     head_index = static_cast<int>(std::ranges::lower_bound(kHeadSizes, size) - kHeadSizes);
   }
 
-  bool is_half() const { return operands[kResult].view.dtype == DType::kFloat16; }
+  DType dtype() const { return operands[kResult].view.dtype; }
   int query_tiles() const { return CeilDiv(params.queries, kTileQueries); }
 
   void Bind(Params& bound, const Bindings& bindings) const {
@@ -61,9 +61,9 @@ struct Problem {
 Kernel MmaKernel(const Problem& problem, const TaskBuilder& task) {
   const bool has_tf32 =
       task.target().capability >= 80 && task.target().conv_path != ConvPath::kSimt;
-  const Products products = problem.is_half() ? Products::kHalf
-                            : has_tf32        ? Products::kSplitTf32
-                                              : Products::kFloat;
+  const Products products = problem.dtype() == DType::kFloat16 ? Products::kHalf
+                            : has_tf32                         ? Products::kSplitTf32
+                                                               : Products::kFloat;
   const MmaTile tile{products, kHeadSizes[problem.head_index]};
   Params params = problem.params;
   params.items_per_head = Divisor(problem.query_tiles());
@@ -156,7 +156,8 @@ Kernel WgmmaKernel(const Problem& problem, const Candidate& candidate, const Tar
 
 std::vector<Candidate> RankWgmmaSchedules(const Problem& problem, const Target& target) {
   std::vector<Candidate> candidates;
-  if (!HasWgmma(target) || !problem.is_half() || problem.batches[0].rank() > kMaxBatchAxes) {
+  if (!HasWgmma(target) || problem.dtype() != DType::kFloat16 ||
+      problem.batches[0].rank() > kMaxBatchAxes) {
     return candidates;
   }
   for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {

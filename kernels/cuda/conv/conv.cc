@@ -34,8 +34,8 @@ bool PacksMostlyZeros(const Problem& problem) {
 bool SuitsPatch(const Problem& problem, const Target& target) {
   const bool few = problem.group_out_channels() <= 4
                        ? problem.group_in_channels() < 8
-                       : problem.group_in_channels() <= 4 &&
-                             (!problem.is_half() || problem.group_out_channels() <= 16);
+                       : problem.group_in_channels() <= 4 && (problem.dtype() == DType::kFloat32 ||
+                                                              problem.group_out_channels() <= 16);
   return few && problem.geometry().taps > 1 && PatchRefusal(problem, target) == nullptr;
 }
 
@@ -48,10 +48,12 @@ Family FamilyOf(const Problem& problem, const Target& target) {
     if (SuitsPatch(problem, target)) return {MakePatch};
     // Tensor cores would multiply mostly padding, and splitting would dominate a short sum's error.
     const int64_t terms = int64_t{problem.group_in_channels()} * problem.geometry().taps;
-    const bool too_small = narrow ? problem.group_in_channels() < (problem.is_half() ? 8 : 16)
-                                  : !problem.is_half() && terms < 16;
+    const bool too_small =
+        narrow ? problem.group_in_channels() < (problem.dtype() == DType::kFloat16 ? 8 : 16)
+               : problem.dtype() == DType::kFloat32 && terms < 16;
     // The copy engine spends a row on each tap of each pixel; mma.sync packs eight taps into one.
-    const bool packs_taps = problem.is_half() && problem.in_channels() <= 8 && terms > 80;
+    const bool packs_taps =
+        problem.dtype() == DType::kFloat16 && problem.in_channels() <= 8 && terms > 80;
     // A pointwise layer reads its input once, so an aligned copy would take as long as it does.
     const bool spares_copy = problem.IsPointwise() && target.capability >= 80 &&
                              !PixelsAlign(problem.input.view, 16) &&

@@ -18,7 +18,7 @@ using Costed = std::vector<std::pair<double, Kernel>>;
 
 bool HasWindow(const Problem& problem, const auto& tile) {
   const Windows& windows = problem.op.windows;
-  return tile.is_half == problem.is_half() && tile.stride == windows[1].stride() &&
+  return tile.dtype == problem.dtype() && tile.stride == windows[1].stride() &&
          std::ranges::all_of(windows,
                              [&](const Window& window) { return window.taps() == tile.taps; });
 }

@@ -11,12 +11,12 @@ namespace convlane::cuda::conv {
 namespace {
 
 // Applies the activation and the residual to sums that have their bias.
-template <bool kHalf, int kCount, class AddResidual>
+template <DType kResult, int kCount, class AddResidual>
 __device__ __forceinline__ void Finish(float (&sums)[kCount], const Epilogue& epilogue,
                                        AddResidual add_residual) {
   if (epilogue.residual_before) add_residual();
   const auto activate = [&]<Activation::Kind kKind>() {
-    ActivateEach<kKind, kHalf>(sums, epilogue.activation);
+    ActivateEach<kKind, kResult>(sums, epilogue.activation);
   };
   if (epilogue.activation.kind == Activation::Kind::kSilu) {
     activate.template operator()<Activation::Kind::kSilu>();
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   constexpr DepthwiseTile kTile = kDepthwiseTiles[kIndex];
   constexpr int kTaps = kTile.taps;
   constexpr int kColumns = (kTile.run - 1) * kTile.stride + kTaps;
-  using Piece = std::conditional_t<kTile.is_half, uint2, float4>;
+  using Piece = std::conditional_t<kTile.dtype == DType::kFloat16, uint2, float4>;
   constexpr int kElementBytes = sizeof(Piece) / 4;
 
   const Axis& across = p.geometry.axes[0];
@@ -62,9 +62,9 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
   float weights[kTaps * kTaps][4];
 #pragma unroll
   for (int i = 0; i < kTaps * kTaps; ++i)
-    LoadFour(weights[i], p.weights + (i * p.pieces.value() + piece) * 4, false);
+    LoadFour(weights[i], p.weights + (i * p.pieces.value() + piece) * 4, DType::kFloat32);
   float bias[4];
-  LoadFour(bias, p.epilogue.bias + piece * 4, false);
+  LoadFour(bias, p.epilogue.bias + piece * 4, DType::kFloat32);
   AwaitInputs();
   if (thread >= p.threads) return;
 
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
 #pragma unroll
   for (int i = 0; i < kTaps * kColumns; ++i) {
     float values[4];
-    LoadFour(values, &pieces[i / kColumns][i % kColumns], kTile.is_half);
+    LoadFour(values, &pieces[i / kColumns][i % kColumns], kTile.dtype);
 #pragma unroll
     for (int pixel = 0; pixel < kTile.run; ++pixel) {
       const int tap = i % kColumns - pixel * kTile.stride;
@@ -107,20 +107,19 @@ __global__ void __launch_bounds__(kDepthwiseThreads)
     for (int pixel = 0; pixel < kTile.run; ++pixel) {
       float values[4] = {};
       if (pixel * spacing < pixels)
-        LoadFour(values, from + pixel * spacing * epilogue.residual.pixel_bytes, kTile.is_half);
+        LoadFour(values, from + pixel * spacing * epilogue.residual.pixel_bytes, kTile.dtype);
 #pragma unroll
       for (int c = 0; c < 4; ++c) sums[pixel * 4 + c] += values[c];
     }
   };
 #pragma unroll
   for (int i = 0; i < kTile.run * 4; ++i) sums[i] += bias[i % 4];
-  Finish<kTile.is_half>(sums, epilogue, add_residual);
+  Finish<kTile.dtype>(sums, epilogue, add_residual);
   char* to = AddressOf(epilogue.output, place, piece * 4);
 #pragma unroll
   for (int pixel = 0; pixel < kTile.run; ++pixel) {
     if (pixel * spacing < pixels)
-      StoreFour(to + pixel * spacing * epilogue.output.pixel_bytes, kTile.is_half,
-                sums + pixel * 4);
+      StoreFour(to + pixel * spacing * epilogue.output.pixel_bytes, kTile.dtype, sums + pixel * 4);
   }
 }
 
@@ -135,8 +134,8 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
   constexpr int kTaps = kTile.taps;
   constexpr int kColumns = kTile.Span(kHaloRun);
   constexpr int kPieces = kHaloChannels / 4;
-  using Element = std::conditional_t<kTile.is_half, __half, float>;
-  using Piece = std::conditional_t<kTile.is_half, uint2, float4>;
+  using Element = FloatOf<kTile.dtype>;
+  using Piece = std::conditional_t<kTile.dtype == DType::kFloat16, uint2, float4>;
   extern __shared__ float4 halo[];  // [row, column, piece]
 
   const Axis& across = p.geometry.axes[0];
@@ -183,7 +182,7 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
       float values[4];
-      LoadFour(values, &pieces[column], kTile.is_half);
+      LoadFour(values, &pieces[column], kTile.dtype);
       halo[(halo_row * kColumns + column) * kPieces + piece] = {values[0], values[1], values[2],
                                                                 values[3]};
     }
@@ -223,11 +222,11 @@ __global__ void __launch_bounds__(kHaloMostWarps * 32)
       }
     }
   };
-  Finish<kTile.is_half>(sums, p.epilogue, [&] {
+  Finish<kTile.dtype>(sums, p.epilogue, [&] {
     for_results(p.epilogue.residual,
-                [&](float& sum, const char* at) { sum += LoadOne(at, 0, kTile.is_half); });
+                [&](float& sum, const char* at) { sum += LoadOne(at, 0, kTile.dtype); });
   });
-  for_results(p.epilogue.output, [&](float sum, char* at) { StoreOne(at, 0, kTile.is_half, sum); });
+  for_results(p.epilogue.output, [&](float sum, char* at) { StoreOne(at, 0, kTile.dtype, sum); });
 }
 
 }  // namespace

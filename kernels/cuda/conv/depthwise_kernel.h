@@ -8,7 +8,7 @@ namespace convlane::cuda::conv {
 inline constexpr int kDepthwiseThreads = 128;
 
 struct DepthwiseTile {
-  bool is_half;
+  DType dtype;
   int taps;    // On both axes.
   int stride;  // Across.
   int run;     // Output pixels a thread.
@@ -17,8 +17,9 @@ struct DepthwiseTile {
 
 // Short runs give small layers enough threads; long ones read less.
 inline constexpr DepthwiseTile kDepthwiseTiles[] = {
-    {true, 3, 1, 1},  {true, 3, 1, 4},  {true, 3, 2, 1},       {true, 3, 2, 4},
-    {false, 3, 1, 4}, {false, 3, 2, 2}, {true, 3, 1, 4, true}, {false, 3, 1, 4, true},
+    {DType::kFloat16, 3, 1, 1},       {DType::kFloat16, 3, 1, 4},       {DType::kFloat16, 3, 2, 1},
+    {DType::kFloat16, 3, 2, 4},       {DType::kFloat32, 3, 1, 4},       {DType::kFloat32, 3, 2, 2},
+    {DType::kFloat16, 3, 1, 4, true}, {DType::kFloat32, 3, 1, 4, true},
 };
 
 struct DepthwiseParams {
@@ -47,15 +48,16 @@ struct HaloTile {
     return Span(warps * rows) * Span(kHaloRun) * kHaloChannels * 4;
   }
 
-  bool is_half;
+  DType dtype;
   int taps;    // On both axes.
   int stride;  // Likewise.
   int rows;    // Of results, for a warp.
 };
 
 inline constexpr HaloTile kHaloTiles[] = {
-    {true, 5, 1, 2},  {true, 5, 2, 1},  {true, 7, 1, 1},  {true, 7, 1, 2},
-    {false, 5, 1, 2}, {false, 5, 2, 1}, {false, 7, 1, 2},
+    {DType::kFloat16, 5, 1, 2}, {DType::kFloat16, 5, 2, 1}, {DType::kFloat16, 7, 1, 1},
+    {DType::kFloat16, 7, 1, 2}, {DType::kFloat32, 5, 1, 2}, {DType::kFloat32, 5, 2, 1},
+    {DType::kFloat32, 7, 1, 2},
 };
 
 struct HaloParams {

@@ -22,7 +22,7 @@ __device__ __forceinline__ Place PlaceOf(int index, const Geometry& geometry) {
 
 __device__ __forceinline__ char* AddressOf(const PixelRows& rows, Place place, int channel) {
   return rows.data + place.image * rows.image_bytes + place.pixel * rows.pixel_bytes +
-         channel * (rows.is_half ? 2 : 4);
+         channel * FloatBytes(rows.dtype);
 }
 
 // A position in the input, or a tap's distance from a window's corner.
@@ -78,12 +78,12 @@ __device__ __forceinline__ bool IsInside(const Position<kAxes>& corner,
 }
 
 // For a result that is stored as FP16, SiLU and GELU take one special-function operation.
-template <Activation::Kind kKind, bool kForHalf>
+template <Activation::Kind kKind, DType kResult>
 __device__ __forceinline__ float ActivateOne(float x, const Activation& activation) {
   const float half = 0.5F * x;
-  if constexpr (kForHalf && kKind == Activation::Kind::kSilu) {
+  if constexpr (kResult == DType::kFloat16 && kKind == Activation::Kind::kSilu) {
     return fmaf(half, ApproximateTanh(half), half);
-  } else if constexpr (kForHalf && kKind == Activation::Kind::kGelu) {
+  } else if constexpr (kResult == DType::kFloat16 && kKind == Activation::Kind::kGelu) {
     // A minimax fit, within 2.6e-5 of the erf form.
     const float square = fminf(x * x, 50);
     const float inner = x * (0.79750788F + square * (0.037005646F - square * 0.00035151682F));
@@ -93,17 +93,17 @@ __device__ __forceinline__ float ActivateOne(float x, const Activation& activati
   }
 }
 
-template <Activation::Kind kKind, bool kForHalf, int kCount>
+template <Activation::Kind kKind, DType kResult, int kCount>
 __device__ __forceinline__ void ActivateEach(float (&values)[kCount],
                                              const Activation& activation) {
 #pragma unroll
-  for (float& x : values) x = ActivateOne<kKind, kForHalf>(x, activation);
+  for (float& x : values) x = ActivateOne<kKind, kResult>(x, activation);
 }
 
 template <int kCount>
 __device__ __forceinline__ void ActivateAny(float (&values)[kCount], const Activation& activation) {
   VisitActivation(activation.kind, [&]<Activation::Kind kKind>() {
-    ActivateEach<kKind, false>(values, activation);
+    ActivateEach<kKind, DType::kFloat32>(values, activation);
   });
 }
 
@@ -123,18 +123,17 @@ __device__ __forceinline__ void FinishFour(float (&sums)[4], Place place, int ch
     const char* residual = AddressOf(epilogue.residual, place, channel);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (i < count) sums[i] += LoadOne(residual, i, epilogue.residual.is_half);
+      if (i < count) sums[i] += LoadOne(residual, i, epilogue.residual.dtype);
     }
   };
   if (epilogue.residual_before) add_residual();
   ActivateAny(sums, epilogue.activation);
   if (epilogue.residual_after) add_residual();
   char* output = AddressOf(epilogue.output, place, channel);
-  if (epilogue.ending != Ending::kScattered)
-    return StoreFour(output, epilogue.output.is_half, sums);
+  if (epilogue.ending != Ending::kScattered) return StoreFour(output, epilogue.output.dtype, sums);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (i < count) StoreOne(output, i, epilogue.output.is_half, sums[i]);
+    if (i < count) StoreOne(output, i, epilogue.output.dtype, sums[i]);
   }
 }
 

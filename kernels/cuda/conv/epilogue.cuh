@@ -37,7 +37,7 @@ class WarpTile {
 #pragma unroll
     for (int i = 0; i < kChunks * 4; ++i) {
       float four[4];
-      LoadFour(four, bias + i * 16 + Lane() % 4 * 4, false);
+      LoadFour(four, bias + i * 16 + Lane() % 4 * 4, DType::kFloat32);
 #pragma unroll
       for (int j = 0; j < kSlices * 4; ++j) sums[j / 4][i * 4 + j % 4] = four[j % 4];
     }
@@ -60,7 +60,7 @@ class WarpTile {
 
   // Stores the chunks whose bits are set. `scatter` is this warp's own kScatterBytes.
   // Ending::kVectors stands for kScattered too.
-  template <Ending kEnding, bool kFromHalf = true>
+  template <Ending kEnding, DType kOperands = DType::kFloat16>
   __device__ __forceinline__ void Finish(Sums& sums, float* scatter,
                                          uint32_t chunks = kAllChunks) const {
     using enum Activation::Kind;
@@ -73,7 +73,7 @@ class WarpTile {
         FinishQuick<kEnding, kKind>(sums, chunks);
       });
     } else {
-      FinishEachChunk<kFromHalf>(sums, scatter, chunks);
+      FinishEachChunk<kOperands>(sums, scatter, chunks);
     }
   }
 
@@ -146,7 +146,8 @@ class WarpTile {
         float x = At(sums, row, chunk, 2 * pair);
         float y = At(sums, row, chunk, 2 * pair + 1);
         if constexpr (kKind != Activation::Kind::kClip) {
-          x = ActivateOne<kKind, true>(x, activation), y = ActivateOne<kKind, true>(y, activation);
+          x = ActivateOne<kKind, DType::kFloat16>(x, activation),
+          y = ActivateOne<kKind, DType::kFloat16>(y, activation);
         }
         if constexpr (kEnding == Ending::kAddThenClip || kEnding == Ending::kSiluThenAdd) {
           const float2 added = UnpackHalves(residual[pair]);
@@ -166,7 +167,7 @@ class WarpTile {
   }
 
   // One copy of the long code, fed a chunk at a time.
-  template <bool kFromHalf>
+  template <DType kOperands>
   __device__ __forceinline__ void FinishEachChunk(Sums& sums, float* scatter,
                                                   uint32_t chunks) const {
 #pragma unroll 1
@@ -186,12 +187,12 @@ class WarpTile {
           Pin(values[i]);
         }
       }
-      FinishAny<kFromHalf>(values, places, chunk * kChunkChannels, scatter);
+      FinishAny<kOperands>(values, places, chunk * kChunkChannels, scatter);
     }
   }
 
   // `values` is [2 pixels, 8 channels] of the chunk that starts `offset` channels into the tile.
-  template <bool kFromHalf>
+  template <DType kOperands>
   __device__ __forceinline__ void FinishAny(float (&values)[16], const Place (&places)[2],
                                             int offset, float* scatter) const {
     const int channel = first_channel_ + offset + LaneChannel();
@@ -208,12 +209,13 @@ class WarpTile {
       for (int i = 0; i < 16; ++i) values[i] += static_cast<float>(residual[i]);
     };
     const auto add_residual = [&] {
-      epilogue_.residual.is_half ? add_residual_of(__half{}) : add_residual_of(float{});
+      epilogue_.residual.dtype == DType::kFloat16 ? add_residual_of(__half{})
+                                                  : add_residual_of(float{});
     };
 #pragma unroll
     for (float& x : values) x *= epilogue_.scale;
     if (epilogue_.residual_before) add_residual();
-    if (kFromHalf && epilogue_.activation.kind == Activation::Kind::kSigmoid) {
+    if (kOperands == DType::kFloat16 && epilogue_.activation.kind == Activation::Kind::kSigmoid) {
       // Errs by far less than the FP16 input does. Detectors end with it, on many values.
 #pragma unroll
       for (float& x : values) x = __fdividef(1, 1 + __expf(-x));
@@ -228,11 +230,11 @@ class WarpTile {
     for (int row = 0; row < 2; ++row) {
       if (places[row].pixel < 0 || count <= 0) continue;
       char* to = AddressOf(output, places[row], channel);
-      if (output.is_half) {
+      if (output.dtype == DType::kFloat16) {
         *reinterpret_cast<uint4*>(to) = PackEight(values + row * 8);
       } else {
-        StoreFour(to, false, values + row * 8);
-        StoreFour(to + 16, false, values + row * 8 + 4);
+        StoreFour(to, DType::kFloat32, values + row * 8);
+        StoreFour(to + 16, DType::kFloat32, values + row * 8 + 4);
       }
     }
   }
@@ -244,8 +246,8 @@ class WarpTile {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float* line = scatter + (row * 8 + Lane() / 4) * kScatterPitch;
-      StoreFour(line + LaneChannel(), false, values + row * 8);
-      StoreFour(line + LaneChannel() + 4, false, values + row * 8 + 4);
+      StoreFour(line + LaneChannel(), DType::kFloat32, values + row * 8);
+      StoreFour(line + LaneChannel() + 4, DType::kFloat32, values + row * 8 + 4);
       // The line's padding carries its address.
       char* to = AddressOf(epilogue_.output, places[row], first_channel_ + offset);
       if (LaneChannel() == 0) {
@@ -262,7 +264,7 @@ class WarpTile {
         StoreIf(to != nullptr, to + Lane(), T{line[Lane()]});
       }
     };
-    epilogue_.output.is_half ? store_as(__half{}) : store_as(float{});
+    epilogue_.output.dtype == DType::kFloat16 ? store_as(__half{}) : store_as(float{});
   }
 
   const Epilogue& epilogue_;

@@ -50,6 +50,18 @@ Choices MakePatch(const Problem& problem, const Target& target);
 Choices MakeSimt(const Problem& problem, const Target& target);
 Choices MakeDirect(const Problem& problem, const Target& target);
 
+// Without addresses.
+inline PlainParams PlainParamsOf(const Problem& problem, const WeightLayout& layout,
+                                 int tiles_per_section) {
+  return {.input_dtype = problem.dtype(),
+          .epilogue = EpilogueOf(problem, layout.sections),
+          .geometry = problem.geometry(),
+          .sections = layout.sections,
+          .channel_tiles = Divisor(int64_t{layout.sections.count} * tiles_per_section),
+          .tiles_per_section = Divisor(tiles_per_section),
+          .terms = static_cast<int>(layout.steps())};
+}
+
 // A kernel that binds the addresses in `params` (input, weights and epilogue) at each launch.
 template <class Params>
 Kernel Launching(std::string name, void (*kernel)(Params), const Grid& grid, const Params& params,

@@ -14,7 +14,8 @@ namespace {
 // Clocks, roughly. A step takes the longest of its products, its loads and one block's latency.
 double Cost(const MmaTile& tile, int64_t blocks, int steps, const Target& target) {
   const double per_multiprocessor = static_cast<double>(CeilDiv(blocks, target.multiprocessors));
-  const double products = tile.Pixels() * tile.Channels() / (tile.element_bytes == 2 ? 19.0 : 5.0);
+  const double products =
+      tile.Pixels() * tile.Channels() / (tile.dtype == DType::kFloat16 ? 19.0 : 5.0);
   const double loads = tile.StageBytes() / 40.0;
   const double step = std::max(per_multiprocessor * std::max(products, loads), products + 250);
   return steps * step + per_multiprocessor * tile.slices * tile.chunks * 150;
@@ -23,7 +24,7 @@ double Cost(const MmaTile& tile, int64_t blocks, int steps, const Target& target
 }  // namespace
 
 const char* MmaRefusal(const Problem& problem, const Target& target) {
-  if (!problem.is_half() && target.capability < 80) return "the GPU has no TF32";
+  if (problem.dtype() == DType::kFloat32 && target.capability < 80) return "the GPU has no TF32";
   if (problem.spatial_axes() > 3) return "there are more than three spatial axes";
   // Covers the padded copy that the input may need, too.
   const int64_t padded_bytes = View::ChannelsLast(problem.input.view.type(), 8).BytesNeeded();
@@ -37,16 +38,16 @@ Choices MakeMma(const Problem& problem, const Target& target) {
   const Sections sections = JoinedSections(problem);
   const Geometry geometry = problem.geometry();
   const int vector_channels = 16 / problem.element_bytes();
-  const WeightLayout layout{
-      .kind = problem.is_half() ? WeightLayout::Kind::kHalf : WeightLayout::Kind::kWholeFloat,
-      .sections = sections,
-      .taps = geometry.taps,
-      .slab_channels = RoundUp(sections.in_channels, vector_channels),
-      .step_elements = kMmaRowBytes / problem.element_bytes()};
+  const WeightLayout layout{.dtype = problem.dtype(),
+                            .kind = WeightLayout::Kind::kTensorCores,
+                            .sections = sections,
+                            .taps = geometry.taps,
+                            .slab_channels = RoundUp(sections.in_channels, vector_channels),
+                            .step_elements = kMmaRowBytes / problem.element_bytes()};
   std::vector<std::pair<double, Kernel>> costed;
   for (int index = 0; index < std::ssize(kMmaTiles); ++index) {
     const MmaTile& tile = kMmaTiles[index];
-    if (tile.element_bytes != problem.element_bytes()) continue;
+    if (tile.dtype != problem.dtype()) continue;
     if (tile.in_halves == PixelsAlign(problem.input.view, 16)) continue;
     const int shared_bytes = tile.SharedBytes(target.capability);
     if (shared_bytes > target.shared_bytes_per_block) continue;

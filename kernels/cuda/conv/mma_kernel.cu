@@ -94,7 +94,7 @@ class Loader {
     const auto [tap, vector] = p_.vectors_per_tap.Divide(step * 8 + Vector());
     const int channel = channels_.first_in + vector * kVectorChannels;
     const int real_channels = min(max(p_.sections.all_in_channels - channel, 0), kVectorChannels);
-    input_bytes_ = tap < p_.geometry.taps ? kTile.element_bytes * real_channels : 0;
+    input_bytes_ = tap < p_.geometry.taps ? SizeOf(kTile.dtype) * real_channels : 0;
     const Position<3> reach = ReachOf<3>(tap, p_.geometry);
     const int to = stage * kTile.StageBytes() + Swizzled(Row(), Vector());
 #pragma unroll
@@ -104,7 +104,7 @@ class Loader {
       const auto offset = static_cast<uint32_t>(corners_[i].offset + reach.offset + channel);
       input_.template Start<kTile.in_halves>(
           i, to,
-          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * kTile.element_bytes,
+          static_cast<const char*>(p_.input) + size_t{bytes > 0 ? offset : 0} * SizeOf(kTile.dtype),
           bytes);
     }
   }
@@ -115,7 +115,7 @@ class Loader {
   }
 
  private:
-  static constexpr int kVectorChannels = 16 / kTile.element_bytes;
+  static constexpr int kVectorChannels = 16 / SizeOf(kTile.dtype);
   static constexpr int kInputPasses = kTile.Pixels() / kRowsPerPass;
   static constexpr int kWeightPasses = kTile.Channels() / kRowsPerPass;
 
@@ -154,7 +154,7 @@ __device__ __forceinline__ void MultiplyStage(float (&sums)[kTile.slices][kTile.
                                  slice * kChunkPixels * kMmaRowBytes);
     }
     uint32_t a_high[kTile.slices][4];
-    if constexpr (kTile.element_bytes == 4) {
+    if constexpr (kTile.dtype == DType::kFloat32) {
 #pragma unroll
       for (int slice = 0; slice < kTile.slices; ++slice) SplitOffTf32(a_high[slice], a[slice]);
     }
@@ -164,13 +164,13 @@ __device__ __forceinline__ void MultiplyStage(float (&sums)[kTile.slices][kTile.
       LoadMatrices(b,
                    base + Swizzled(weight_row, vector + lane / 8 % 2) + pair * 16 * kMmaRowBytes);
       uint32_t b_high[4];
-      if constexpr (kTile.element_bytes == 4) SplitOffTf32(b_high, b);
+      if constexpr (kTile.dtype == DType::kFloat32) SplitOffTf32(b_high, b);
 #pragma unroll
       for (int i = 0; i < kTile.slices * 2; ++i) {
         const int slice = i / 2;
         const int k = i % 2 * 2;
         float* sum = sums[slice] + pair * 8 + 2 * k;
-        if constexpr (kTile.element_bytes == 2) {
+        if constexpr (kTile.dtype == DType::kFloat16) {
           WarpMultiply(sum, a[slice], b[k], b[k + 1]);
         } else {
           // From zero and small terms first, for tensor cores truncate as they add.
@@ -198,7 +198,8 @@ __device__ __forceinline__ void AddDepths(float (&sums)[kTile.slices][kTile.chun
   float4* mine = reinterpret_cast<float4*>(shared + 4 * kScatterBytes) + threadIdx.x;
   if (seat.depth > 0) {
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) StoreFour(mine + i * kMmaThreads, false, sums_at(i));
+    for (int i = 0; i < kVectors; ++i)
+      StoreFour(mine + i * kMmaThreads, DType::kFloat32, sums_at(i));
   }
   __syncthreads();
   if (seat.depth > 0) return;
@@ -207,7 +208,7 @@ __device__ __forceinline__ void AddDepths(float (&sums)[kTile.slices][kTile.chun
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       float four[4];
-      LoadFour(four, mine + i * kMmaThreads + depth * kLayerThreads, false);
+      LoadFour(four, mine + i * kMmaThreads + depth * kLayerThreads, DType::kFloat32);
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums_at(i)[j] += four[j];
     }
@@ -271,8 +272,8 @@ __device__ __forceinline__ void RunBlock(const MmaParams& p) {
   if constexpr (kTile.warps_deep > 1) AddDepths<kTile>(sums, seat);
   if (seat.depth > 0) return;
   auto* scatter = reinterpret_cast<float*>(shared + warp * kScatterBytes);
-  if constexpr (kTile.element_bytes == 4) {
-    output.template Finish<Ending::kVectors, false>(sums, scatter);
+  if constexpr (kTile.dtype == DType::kFloat32) {
+    output.template Finish<Ending::kVectors, DType::kFloat32>(sums, scatter);
   } else {
     VisitEnding(p.epilogue.ending, [&]<Ending kEnding>() {
       output.template FetchResidual<kEnding>();
@@ -283,7 +284,7 @@ __device__ __forceinline__ void RunBlock(const MmaParams& p) {
 
 template <int kIndex>
 __global__ void __launch_bounds__(kMmaThreads) MmaConv(const __grid_constant__ MmaParams p) {
-  if constexpr ((kMmaTiles[kIndex].element_bytes == 2 && !kMmaTiles[kIndex].in_halves) ||
+  if constexpr ((kMmaTiles[kIndex].dtype == DType::kFloat16 && !kMmaTiles[kIndex].in_halves) ||
                 kCapability >= 80) {
     RunBlock<kMmaTiles[kIndex]>(p);
   } else {

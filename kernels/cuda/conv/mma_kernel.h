@@ -9,7 +9,7 @@ inline constexpr int kMmaThreads = 128;
 inline constexpr int kMmaRowBytes = 128;  // One pixel's or output channel's terms in a stage.
 
 struct MmaTile {
-  int element_bytes;  // FP32 needs sm_80.
+  DType dtype;  // FP32 needs sm_80.
   // How the four warps share the tile's pixels, its channels and each stage's terms.
   int warps_down;
   int warps_across;
@@ -32,11 +32,14 @@ struct MmaTile {
 };
 
 inline constexpr MmaTile kMmaTiles[] = {
-    {2, 2, 2, 1, 4, 2, 3},       {2, 4, 1, 1, 2, 2, 3},       {2, 4, 1, 1, 2, 1, 3},
-    {2, 2, 2, 1, 2, 1, 4},       {2, 2, 1, 2, 2, 1, 6},       {2, 1, 1, 4, 2, 1, 8},
-    {2, 1, 1, 4, 1, 1, 8},       {4, 4, 1, 1, 2, 2, 3},       {4, 4, 1, 1, 2, 1, 3},
-    {4, 2, 1, 2, 2, 1, 4},       {4, 1, 1, 4, 2, 1, 4},       {2, 4, 1, 1, 2, 2, 3, true},
-    {2, 4, 1, 1, 2, 1, 3, true}, {2, 1, 1, 4, 2, 1, 8, true}, {4, 4, 1, 1, 2, 1, 3, true},
+    {DType::kFloat16, 2, 2, 1, 4, 2, 3},       {DType::kFloat16, 4, 1, 1, 2, 2, 3},
+    {DType::kFloat16, 4, 1, 1, 2, 1, 3},       {DType::kFloat16, 2, 2, 1, 2, 1, 4},
+    {DType::kFloat16, 2, 1, 2, 2, 1, 6},       {DType::kFloat16, 1, 1, 4, 2, 1, 8},
+    {DType::kFloat16, 1, 1, 4, 1, 1, 8},       {DType::kFloat32, 4, 1, 1, 2, 2, 3},
+    {DType::kFloat32, 4, 1, 1, 2, 1, 3},       {DType::kFloat32, 2, 1, 2, 2, 1, 4},
+    {DType::kFloat32, 1, 1, 4, 2, 1, 4},       {DType::kFloat16, 4, 1, 1, 2, 2, 3, true},
+    {DType::kFloat16, 4, 1, 1, 2, 1, 3, true}, {DType::kFloat16, 1, 1, 4, 2, 1, 8, true},
+    {DType::kFloat32, 4, 1, 1, 2, 1, 3, true},
 };
 
 struct MmaParams {

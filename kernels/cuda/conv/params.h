@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/divisor.h"
 #include "kernels/ops/activation.h"
+#include "kernels/ops/dtype.h"
 
 namespace convlane::cuda::conv {
 
@@ -82,7 +83,7 @@ struct PixelRows {
   char* data = nullptr;
   int64_t image_bytes = 0;
   int64_t pixel_bytes = 0;
-  bool is_half = false;
+  DType dtype = DType::kFloat32;
 };
 
 // How sums become the output. Each but the last two is straight-line code, for a single warp's
@@ -110,6 +111,19 @@ struct Epilogue {
   bool residual_before = false;
   bool residual_after = false;
   Ending ending = Ending::kScattered;
+};
+
+// How the kernels that compute in plain FP32 begin their arguments.
+struct PlainParams {
+  const void* input = nullptr;
+  DType input_dtype = DType::kFloat32;
+  const float* weights = nullptr;  // [tap, channel of the group, packed row]
+  Epilogue epilogue;
+  Geometry geometry;
+  Sections sections;
+  Divisor channel_tiles;
+  Divisor tiles_per_section;
+  int terms = 0;
 };
 
 }  // namespace convlane::cuda::conv

@@ -46,19 +46,13 @@ std::pair<double, Kernel> CostedKernel(const Problem& problem, const WeightLayou
   const int64_t tiles = int64_t{problem.batch()} * tiles_across * tiles_down * problem.groups();
   const int tiles_per_section =
       CeilDiv(problem.group_out_channels(), teams * ThreadChannels(problem));
-  const PatchParams params{.input_is_half = problem.is_half(),
-                           .epilogue = EpilogueOf(problem, layout.sections),
-                           .geometry = problem.geometry(),
-                           .sections = layout.sections,
-                           .channel_tiles = Divisor(int64_t{problem.groups()} * tiles_per_section),
-                           .tiles_per_section = Divisor(tiles_per_section),
-                           .tiles_across = Divisor(tiles_across),
-                           .tiles_down = Divisor(tiles_down),
-                           .in_channels = Divisor(problem.group_in_channels()),
-                           .terms = static_cast<int>(layout.steps()),
-                           .phases = Divisor(windows[1].stride()),
-                           .phase_columns = static_cast<int>(PhaseColumns(windows[1])),
-                           .rows = static_cast<int>(Rows(windows[0]))};
+  PatchParams params{PlainParamsOf(problem, layout, tiles_per_section)};
+  params.tiles_across = Divisor(tiles_across);
+  params.tiles_down = Divisor(tiles_down);
+  params.in_channels = Divisor(problem.group_in_channels());
+  params.phases = Divisor(windows[1].stride());
+  params.phase_columns = static_cast<int>(PhaseColumns(windows[1]));
+  params.rows = static_cast<int>(Rows(windows[0]));
   const Grid grid{.blocks = dim3(tiles * tiles_per_section),
                   .threads = dim3(teams * kPatchTeamThreads),
                   .shared_bytes = static_cast<int>(SharedBytes(problem, teams))};

@@ -57,9 +57,9 @@ __device__ __forceinline__ void StoreUpToFour(const float (&values)[4], Place pl
                                               int count, const Epilogue& epilogue) {
   char* output = AddressOf(epilogue.output, place, channel);
   if (count >= 4 && epilogue.ending != Ending::kScattered)
-    return StoreFour(output, epilogue.output.is_half, values);
+    return StoreFour(output, epilogue.output.dtype, values);
 #pragma unroll
-  for (int i = 0; i < 4 && i < count; ++i) StoreOne(output, i, epilogue.output.is_half, values[i]);
+  for (int i = 0; i < 4 && i < count; ++i) StoreOne(output, i, epilogue.output.dtype, values[i]);
 }
 
 // Not inlined: a thread calls it many times, and it is long.
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kPatchTeamThreads* kPatchMostTeams)
   }
 
   AwaitInputs();
-  if (p.input_is_half) {
+  if (p.input_dtype == DType::kFloat16) {
     LoadInput<uint16_t>(p, tile, channels.first_in, patch);
   } else {
     LoadInput<float>(p, tile, channels.first_in, patch);
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kPatchTeamThreads* kPatchMostTeams)
     } else {
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece)
-        LoadFour(factors[piece], weights + term * kChannels + 4 * piece, false);
+        LoadFour(factors[piece], weights + term * kChannels + 4 * piece, DType::kFloat32);
     }
 #pragma unroll
     for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {

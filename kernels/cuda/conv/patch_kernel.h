@@ -10,19 +10,10 @@ inline constexpr int kPatchHeight = 8;
 inline constexpr int kPatchTeamThreads = 128;  // A team does a tile for a few output channels.
 inline constexpr int kPatchMostTeams = 4;
 
-struct PatchParams {
-  const void* input;
-  bool input_is_half;
-  const float* weights;  // [tap, channel of the group, packed row]
-  Epilogue epilogue;
-  Geometry geometry;
-  Sections sections;
-  Divisor channel_tiles;
-  Divisor tiles_per_section;
+struct PatchParams : PlainParams {
   Divisor tiles_across;
   Divisor tiles_down;
   Divisor in_channels;  // Of a group.
-  int terms;
   // A tile's input is kept as [channel, row, phase, column of the phase], where the phase is the
   // column modulo the stride. Adjacent results then read adjacent words.
   Divisor phases;

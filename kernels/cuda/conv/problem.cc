@@ -24,7 +24,7 @@ PixelRows PixelRowsOf(const View& view) {
   const View flat = Flattened(view).value();
   return {.image_bytes = StepAlong(flat, 0) * SizeOf(view.dtype),
           .pixel_bytes = StepAlong(flat, 2) * SizeOf(view.dtype),
-          .is_half = view.dtype == DType::kFloat16};
+          .dtype = view.dtype};
 }
 
 Sections SectionsOf(const Problem& problem, int joined_groups, int row_multiple) {
@@ -66,7 +66,7 @@ Problem::Problem(const Step& step)
       weights(step.input(Conv::kWeights).buffer),
       bias(step.input(Conv::kBias).buffer) {
   if (op.residual != Conv::Residual::kNone) residual = step.input(Conv::kResidual);
-  if (!is_half()) op.weight_exponent = 0;
+  if (dtype() != DType::kFloat16) op.weight_exponent = 0;
 }
 
 Geometry Problem::geometry() const {
@@ -144,10 +144,11 @@ Epilogue EpilogueOf(const Problem& problem, const Sections& sections) {
   if (problem.op.activation.kind == Activation::Kind::kNone && epilogue.residual_after) {
     std::swap(epilogue.residual_before, epilogue.residual_after);
   }
-  bool all_half = epilogue.output.is_half;
+  bool all_half = epilogue.output.dtype == DType::kFloat16;
   if (problem.residual) {
     epilogue.residual = PixelRowsOf(problem.residual->view);
-    all_half = all_half && epilogue.residual.is_half && PixelsAlign(problem.residual->view, 16);
+    all_half = all_half && epilogue.residual.dtype == DType::kFloat16 &&
+               PixelsAlign(problem.residual->view, 16);
   }
   if (PixelsAlign(problem.output.view, 16) && sections.out_channels % 8 == 0 &&
       sections.all_out_channels % 8 == 0) {

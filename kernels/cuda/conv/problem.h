@@ -13,8 +13,8 @@ namespace convlane::cuda::conv {
 struct Problem {
   explicit Problem(const Step& step);
 
-  bool is_half() const { return input.view.dtype == DType::kFloat16; }
-  int element_bytes() const { return SizeOf(input.view.dtype); }
+  DType dtype() const { return input.view.dtype; }  // Of the operands; sums are FP32.
+  int element_bytes() const { return SizeOf(dtype()); }
   int batch() const { return static_cast<int>(input.view.shape[0]); }
   int in_channels() const { return static_cast<int>(input.view.shape[1]); }
   int out_channels() const { return static_cast<int>(output.view.shape[1]); }

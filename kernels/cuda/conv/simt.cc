@@ -15,17 +15,8 @@ namespace convlane::cuda::conv {
 namespace {
 
 SimtParams ParamsOf(const Problem& problem, const WeightLayout& layout, int tile_channels) {
-  const Sections& sections = layout.sections;
-  const int tiles_per_section = CeilDiv(sections.out_channels, tile_channels);
-  return {.input_is_half = problem.is_half(),
-          .epilogue = EpilogueOf(problem, sections),
-          .geometry = problem.geometry(),
-          .sections = sections,
-          .group_in_channels = Divisor(problem.group_in_channels()),
-          .group_out_channels = Divisor(problem.group_out_channels()),
-          .channel_tiles = Divisor(int64_t{sections.count} * tiles_per_section),
-          .tiles_per_section = Divisor(tiles_per_section),
-          .terms = static_cast<int>(layout.steps())};
+  return {PlainParamsOf(problem, layout, CeilDiv(layout.sections.out_channels, tile_channels)),
+          Divisor(problem.group_in_channels()), Divisor(problem.group_out_channels())};
 }
 
 std::optional<Kernel> SlidingKernelOf(const Problem& problem, const WeightLayout& layout,
@@ -47,7 +38,7 @@ std::optional<Kernel> SlidingKernelOf(const Problem& problem, const WeightLayout
                    problem.out_channels();
   return Launching(
       "sliding",
-      SlidingKernel(CeilDiv(int64_t{across.taps.value()}, across.stride), problem.is_half()),
+      SlidingKernel(CeilDiv(int64_t{across.taps.value()}, across.stride), problem.dtype()),
       {.blocks = dim3(CeilDiv(int64_t{params.threads}, kSlidingThreads)),
        .threads = kSlidingThreads},
       params, problem, layout, target);

@@ -32,7 +32,7 @@ class Terms {
     for (int i = 0; i < kInputs; ++i) {
       const Position<4> corner = shared.corners[Pixel(i)];
       const bool inside = term < p.terms && IsInside(corner, reach, p.geometry);
-      input_[i] = inside ? LoadOne(p.input, corner.offset + offset, p.input_is_half) : 0;
+      input_[i] = inside ? LoadOne(p.input, corner.offset + offset, p.input_dtype) : 0;
     }
     const int rows = p.sections.Rows();
 #pragma unroll
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kSimtThreads) TiledConv(const __grid_constant_
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         float weights[4];
-        LoadFour(weights, &shared.weights[term][own_channel(piece)], false);
+        LoadFour(weights, &shared.weights[term][own_channel(piece)], DType::kFloat32);
 #pragma unroll
         for (int i = 0; i < kPixels * 4; ++i) {
           sums[i / 4][piece][i % 4] += shared.input[term][own_pixel + i / 4] * weights[i % 4];
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(kSimtThreads) TiledConv(const __grid_constant_
     const int channel = channels.first_out + own_channel(piece);
     if (channel >= channels.end_out) continue;
     float bias[4];
-    LoadFour(bias, p.epilogue.bias + channels.first_row + own_channel(piece), false);
+    LoadFour(bias, p.epilogue.bias + channels.first_row + own_channel(piece), DType::kFloat32);
 #pragma unroll
     for (int i = 0; i < kPixels; ++i) {
       const int pixel = first_pixel + own_pixel + i;
@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
                 p.group_in_channels.value() * geometry.channel_step;
   }
   float bias[4];
-  LoadFour(bias, p.epilogue.bias + channel, false);
+  LoadFour(bias, p.epilogue.bias + channel, DType::kFloat32);
   AwaitInputs();
   if (place.pixel < 0) return;
 
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
           float values[4] = {};
           float factors[4];
           if (inside) load(values, pixel + c * geometry.channel_step);
-          LoadFour(factors, weights + c * p.sections.packed_rows, false);
+          LoadFour(factors, weights + c * p.sections.packed_rows, DType::kFloat32);
 #pragma unroll
           for (int i = 0; i < 4; ++i) sums[i] += values[i] * factors[i];
         }
@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
       });
     }
   };
-  if (p.input_is_half) {
+  if (p.input_dtype == DType::kFloat16) {
     add_from(static_cast<const __half*>(p.input));
   } else {
     add_from(static_cast<const float*>(p.input));

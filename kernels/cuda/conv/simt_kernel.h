@@ -21,18 +21,9 @@ struct SimtTile {
 
 inline constexpr SimtTile kSimtTiles[] = {{128, 128, 8}, {64, 64, 4}, {128, 16, 4}, {32, 32, 4}};
 
-struct SimtParams {
-  const void* input;
-  bool input_is_half;
-  const float* weights;  // [tap, channel of the group, packed row]
-  Epilogue epilogue;
-  Geometry geometry;
-  Sections sections;
+struct SimtParams : PlainParams {
   Divisor group_in_channels;
   Divisor group_out_channels;
-  Divisor channel_tiles;
-  Divisor tiles_per_section;
-  int terms;
   bool input_vectors;  // Depthwise, and four adjacent channels load as one.
   // For the sliding kernel. Runs interleave: each stretch of a row has one for each phase.
   Divisor runs;
@@ -47,6 +38,6 @@ SimtKernel SimtKernelFor(int tile_index);
 // A thread a pixel and four output channels, which may lie in different groups.
 SimtKernel DirectKernel();
 // A thread one output channel of a run of pixels.
-SimtKernel SlidingKernel(int taps_per_stride, bool is_half);
+SimtKernel SlidingKernel(int taps_per_stride, DType dtype);
 
 }  // namespace convlane::cuda::conv

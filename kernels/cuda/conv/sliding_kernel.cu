@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kSlidingThreads)
   };
   const auto add_residual = [&] {
     for_results(epilogue.residual, [&](float& sum, const char* at) {
-      sum += LoadOne(at, 0, epilogue.residual.is_half);
+      sum += LoadOne(at, 0, epilogue.residual.dtype);
     });
   };
   for (float& sum : sums) sum += bias;
@@ -136,14 +136,15 @@ __global__ void __launch_bounds__(kSlidingThreads)
   ActivateAny(sums, epilogue.activation);
   if (epilogue.residual_after) add_residual();
   for_results(epilogue.output,
-              [&](float sum, char* at) { StoreOne(at, 0, epilogue.output.is_half, sum); });
+              [&](float sum, char* at) { StoreOne(at, 0, epilogue.output.dtype, sum); });
 }
 
 }  // namespace
 
-SimtKernel SlidingKernel(int taps_per_stride, bool is_half) {
-  if (taps_per_stride <= 3) return is_half ? SlidingConv<3, __half> : SlidingConv<3, float>;
-  return is_half ? SlidingConv<8, __half> : SlidingConv<8, float>;
+SimtKernel SlidingKernel(int taps_per_stride, DType dtype) {
+  if (taps_per_stride <= 3)
+    return dtype == DType::kFloat16 ? SlidingConv<3, __half> : SlidingConv<3, float>;
+  return dtype == DType::kFloat16 ? SlidingConv<8, __half> : SlidingConv<8, float>;
 }
 
 }  // namespace convlane::cuda::conv

@@ -13,7 +13,8 @@ namespace {
 constexpr int kMostSharedBytes = 64 * 1024;
 
 WeightLayout LayoutOf(const Problem& problem) {
-  return {.kind = WeightLayout::Kind::kHalf,
+  return {.dtype = DType::kFloat16,
+          .kind = WeightLayout::Kind::kTensorCores,
           .sections = JoinedSections(problem),
           .taps = problem.geometry().taps,
           .slab_channels = kStemChannels,
@@ -38,7 +39,7 @@ int64_t SharedBytes(const WeightLayout& layout) {
 }  // namespace
 
 const char* StemRefusal(const Problem& problem, const Target& target) {
-  if (!problem.is_half()) return "the input is not FP16";
+  if (problem.dtype() != DType::kFloat16) return "the input is not FP16";
   if (problem.spatial_axes() != 2) return "it is not 2-D";
   if (problem.groups() > 1 || problem.in_channels() > kStemChannels) return "too many channels";
   if (problem.residual) return "it has a residual";
@@ -87,9 +88,8 @@ Choices MakeStem(const Problem& problem, const Target& target) {
                                  bound.epilogue = Bound(params.epilogue, problem, bindings);
                                  if (group_channels > 0)
                                    bound.steps = RoundUp(bound.steps, kStemBurstSteps);
-                                 return LaunchKernel(
-                                     StemKernelFor(problem.is_half(), group_channels), grid, bound,
-                                     target, bindings.stream);
+                                 return LaunchKernel(StemKernelFor(problem.dtype(), group_channels),
+                                                     grid, bound, target, bindings.stream);
                                }});
   };
   if (HasWgmma(target)) offer("stem on wgmma", layout.rows() % 64 == 0 ? 64 : 32);

@@ -101,7 +101,7 @@ class PatchPart {
 #pragma unroll
     for (int i = 0; i < kPixels; ++i) {
       const float pixel[] = {values_[i][0], values_[i][1], values_[i][2], values_[i][3]};
-      StoreFour(patch + (threadIdx.x + i * kStemThreads) * kStemPixelBytes, true, pixel);
+      StoreFour(patch + (threadIdx.x + i * kStemThreads) * kStemPixelBytes, DType::kFloat16, pixel);
     }
   }
 
@@ -259,8 +259,9 @@ StemKernel KernelFor(int group_channels) {
 
 }  // namespace
 
-StemKernel StemKernelFor(bool input_is_half, int group_channels) {
-  return input_is_half ? KernelFor<__half>(group_channels) : KernelFor<float>(group_channels);
+StemKernel StemKernelFor(DType input_dtype, int group_channels) {
+  return input_dtype == DType::kFloat16 ? KernelFor<__half>(group_channels)
+                                        : KernelFor<float>(group_channels);
 }
 
 }  // namespace convlane::cuda::conv

@@ -42,6 +42,6 @@ struct StemParams {
 
 using StemKernel = void (*)(StemParams);
 // `group_channels` is those of one wgmma, 32 or 64, or 0 for mma.sync.
-StemKernel StemKernelFor(bool input_is_half, int group_channels);
+StemKernel StemKernelFor(DType input_dtype, int group_channels);
 
 }  // namespace convlane::cuda::conv

@@ -66,7 +66,7 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, float gain,
     int64_t row = int64_t{channel / sections.out_channels} * sections.packed_rows +
                   channel % sections.out_channels;
     const float channel_bias = bias.values<float>()[channel] * gain;
-    if (layout.kind == WeightLayout::Kind::kFloat) {
+    if (layout.kind == WeightLayout::Kind::kPlain) {
       biases[row] += channel_bias;
     } else {
       row = ColumnOf(row);
@@ -79,7 +79,7 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, float gain,
     Half* halves = reinterpret_cast<Half*>(matrix) + row * layout.step_elements;
     float* floats = reinterpret_cast<float*>(matrix) + row * layout.step_elements;
     for (int64_t i = 0; i < terms; ++i) {
-      if (layout.kind == WeightLayout::Kind::kHalf) {
+      if (layout.dtype == DType::kFloat16) {
         halves[to[i]] = static_cast<Half>(from[i] * gain);
       } else if (layout.planes() == 1) {
         floats[to[i]] = from[i];
@@ -116,15 +116,16 @@ WeightLayout FloatLayout(const Problem& problem, const Sections& sections) {
 
 Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
   const Sections& sections = layout.sections;
-  const int exponent = layout.kind == WeightLayout::Kind::kHalf ? problem.op.weight_exponent : 0;
+  const int exponent = layout.dtype == DType::kFloat16 ? problem.op.weight_exponent : 0;
   Packing packing{
       .format = absl::StrCat(
           "cuda conv ",
-          absl::StrJoin({static_cast<int>(layout.kind), problem.groups(), sections.in_channels,
-                         sections.out_channels, sections.packed_rows, layout.slab_channels,
-                         layout.step_elements, layout.first_channel, layout.first_shortcut_channel,
-                         static_cast<int>(layout.follows_product), exponent},
-                        " ")),
+          absl::StrJoin(
+              {static_cast<int>(layout.dtype), static_cast<int>(layout.kind), problem.groups(),
+               sections.in_channels, sections.out_channels, sections.packed_rows,
+               layout.slab_channels, layout.step_elements, layout.first_channel,
+               layout.first_shortcut_channel, static_cast<int>(layout.follows_product), exponent},
+              " ")),
       .constants = {problem.weights, problem.bias},
       .bytes =
           layout.bytes() + int64_t{kSpareRows} * layout.step_elements * layout.element_bytes()};

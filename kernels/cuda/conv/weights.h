@@ -13,13 +13,13 @@ namespace convlane::cuda::conv {
 // zero. No tile size enters, so all of a family's kernels, at every batch size, share one copy.
 struct WeightLayout {
   enum class Kind : uint8_t {
-    kFloat,
-    kHalf,  // This and the rest are for tensor cores, with rows in ChannelOfColumn's order.
-    kWholeFloat,
-    kSplitTf32,  // Two planes: the high part, and the rest.
+    kPlain,
+    kTensorCores,  // With rows in ChannelOfColumn's order.
+    kSplitTf32,    // Likewise, in two planes: the high part, and the rest.
   };
 
-  Kind kind = Kind::kFloat;
+  DType dtype = DType::kFloat32;
+  Kind kind = Kind::kPlain;
   Sections sections;
   int taps = 1;
   int slab_channels = 1;
@@ -30,7 +30,7 @@ struct WeightLayout {
   // The input is an earlier product's sums, whose channels are in ChannelOfColumn's order.
   bool follows_product = false;
 
-  int element_bytes() const { return kind == Kind::kHalf ? 2 : 4; }
+  int element_bytes() const { return SizeOf(dtype); }
   int planes() const { return kind == Kind::kSplitTf32 ? 2 : 1; }
   int64_t rows() const { return int64_t{sections.count} * sections.packed_rows; }
   int slabs() const;

@@ -22,8 +22,9 @@ Bindings WithPacking(Bindings bindings, int first) {
 
 TensorMapSpec InputMap(const Problem& problem, Load load, const WgmmaParams& p) {
   const int bytes = problem.element_bytes();
-  TensorMapSpec spec{
-      .element_bytes = bytes, .row_elements = problem.in_channels(), .box_row_bytes = p.row_bytes};
+  TensorMapSpec spec{.dtype = problem.dtype(),
+                     .row_elements = problem.in_channels(),
+                     .box_row_bytes = p.row_bytes};
   const int tile_pixels = p.subtiles_per_tile * kSubtilePixels;
   if (load == Load::kRows || load == Load::kShortcut) {
     const int64_t pixel_bytes = problem.input.view.PixelStride().value() * bytes;
@@ -49,7 +50,7 @@ TensorMapSpec InputMap(const Problem& problem, Load load, const WgmmaParams& p) 
 
 TensorMapSpec WeightsMap(const WeightLayout& layout, const WgmmaSchedule& schedule) {
   const WgmmaParams& p = schedule.params;
-  return {.element_bytes = layout.element_bytes(),
+  return {.dtype = layout.dtype,
           .row_elements = layout.step_elements,
           .box_row_bytes = p.row_bytes,
           .axes = {
@@ -99,7 +100,8 @@ WeightLayout TailLayout(const Problem& first, const Problem& tail) {
   Sections sections = JoinedSections(tail);
   sections.in_channels = tile.channels;
   sections.packed_rows = RoundUp(sections.out_channels, tile.TailChannels());
-  return {.kind = WeightLayout::Kind::kHalf,
+  return {.dtype = DType::kFloat16,
+          .kind = WeightLayout::Kind::kTensorCores,
           .sections = sections,
           .slab_channels = tile.channels,
           .step_elements = 8,
@@ -133,7 +135,7 @@ Choices MakeWgmma(const Problem& problem, const Target& target) {
 const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut) {
   if (!problem.IsPointwise() || !shortcut.IsPointwise()) return "they are not both pointwise";
   if (problem.spatial_axes() != 2) return "they are not 2-D";
-  if (problem.is_half() != shortcut.is_half()) return "their inputs differ in type";
+  if (problem.dtype() != shortcut.dtype()) return "their inputs differ in type";
   if (problem.op.weight_exponent != shortcut.op.weight_exponent) return "their scales differ";
   if (PossibleLoads(problem) != std::vector{Load::kRows}) return "the first input is not a matrix";
   if (shortcut.residual || shortcut.op.activation.kind != Activation::Kind::kNone) {

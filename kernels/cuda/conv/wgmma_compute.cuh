@@ -48,9 +48,8 @@ class Computer {
       Sums sums;
       WaitForPhase(share_.memory.Barrier(kBiasFull), 0);
       Tile::Start(sums, reinterpret_cast<const float*>(wgmma_shared + kBiasOffset));
-      WaitForEarlierKernels();
-      // Any sooner, and several later kernels crowd onto the idle multiprocessors.
-      ReleaseNextKernel();
+      // Released any sooner, several later kernels crowd onto the idle multiprocessors.
+      AwaitInputs();
       output.template FetchResidual<kEnding>(chunks);
 
       // Taking turns keeps the tensor cores busy during an epilogue, and keeps a warpgroup from
@@ -68,7 +67,7 @@ class Computer {
       if constexpr (kTail) {
         FinishWithTail(output, sums);
       } else {
-        output.template Finish<kEnding, kTile.is_half>(sums, Scatter(), chunks);
+        output.template Finish<kEnding, kTile.dtype>(sums, Scatter(), chunks);
       }
       if (p_.alternate) SkipTile();
     }
@@ -163,7 +162,7 @@ class Computer {
       shift = ends_step ? 0 : shift + (ends_row ? p_.row_end_units : p_.burst_units);
       weights_.WaitUntilFull();
       input_.WaitUntilFull();
-      if constexpr (kTile.is_half) {
+      if constexpr (kTile.dtype == DType::kFloat16) {
         MultiplyHalf<kBurst.terms, kBurst.row_bytes / 32>(sums, p_, input, weights);
         if (refilled) WaitForProducts<1>(), FreeHeldStages();
       } else {
@@ -177,7 +176,7 @@ class Computer {
       // A stage is freed once the products after its own have started, and its own have ended.
       held_weights_ = p_.weight_stages.refilled ? weights_.free() : 0;
       held_input_ = ends_step && refilled ? input_.free() : 0;
-      if constexpr (!kTile.is_half) FreeHeldStages();
+      if constexpr (kTile.dtype == DType::kFloat32) FreeHeldStages();
       weights_.Advance();
       if (ends_step) input_.Advance(), --steps;
     } while (steps > 0);
@@ -228,7 +227,7 @@ class Computer {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           float four[4];
-          LoadFour(four, from + i * 512, false);
+          LoadFour(four, from + i * 512, DType::kFloat32);
 #pragma unroll
           for (int j = 0; j < 4; ++j) sums[chunk * 16 + i * 4 + j] += four[j];
         }

@@ -42,7 +42,7 @@ int TermClocks(const WgmmaTile& tile, int row_bytes) {
   const int arithmetic = tile.channels / 2;
   const int shared_reads = 16 + tile.channels / 4;
   return row_bytes / 32 * tile.subtiles *
-         (tile.is_half ? std::max(arithmetic, shared_reads) : 3 * arithmetic);
+         (tile.dtype == DType::kFloat32 ? 3 * arithmetic : std::max(arithmetic, shared_reads));
 }
 
 double EndingClocks(int channels, const Epilogue& epilogue) {
@@ -75,7 +75,8 @@ double EstimateClocks(const WgmmaSchedule& schedule, const Target& target) {
   const double sharers = p.alternate ? 1 : p.warpgroups;
 
   const double burst = p.terms_per_weight_stage * TermClocks(tile, p.row_bytes);
-  const double gap = kBurstGap + (tile.is_half ? 0 : p.terms_per_weight_stage * kSplitTermGap);
+  const double gap =
+      kBurstGap + (tile.dtype == DType::kFloat32 ? p.terms_per_weight_stage * kSplitTermGap : 0);
   const double products = bursts * std::max(sharers * burst, burst + gap);
   const double ending =
       tile.subtiles * EndingClocks(tile.channels, p.epilogue) + TailClocks(schedule);

@@ -13,7 +13,9 @@ WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending) {
       constexpr int kIndex = decltype(tile)::value;
       constexpr auto kEnding = static_cast<Ending>(decltype(row)::value);
       return &WgmmaConv < kIndex,
-             kWgmmaTiles[kIndex].is_half && IsQuick(kEnding) ? kEnding : Ending::kVectors, false > ;
+             kWgmmaTiles[kIndex].dtype == DType::kFloat16 && IsQuick(kEnding) ? kEnding
+                                                                              : Ending::kVectors,
+             false > ;
     });
   });
 }

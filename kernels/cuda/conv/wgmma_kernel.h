@@ -28,30 +28,38 @@ inline constexpr int kBurstCount = sizeof(kBursts) / sizeof(Burst);
 
 // What one computing warpgroup holds.
 struct WgmmaTile {
-  bool is_half;
+  DType dtype;
   int subtiles;
   int channels;
 
-  constexpr int Sums() const { return subtiles * channels / 2 * (is_half ? 1 : 2); }
+  constexpr int Sums() const {
+    return subtiles * channels / 2 * (dtype == DType::kFloat16 ? 1 : 2);
+  }
   // Such a tile takes the loaders' registers, and with them all of a multiprocessor's.
   constexpr bool IsLarge() const { return Sums() > 64; }
   // Two blocks of two warpgroups fit a multiprocessor.
-  constexpr bool IsSmall() const { return is_half && subtiles == 1 && channels <= 64; }
+  constexpr bool IsSmall() const {
+    return dtype == DType::kFloat16 && subtiles == 1 && channels <= 64;
+  }
   constexpr bool CanSplit() const { return subtiles == 1 && !IsLarge(); }
   // Whether a second convolution can follow on its sums, and how many channels of that it makes
   // at a time.
-  constexpr bool TakesTail() const { return is_half && subtiles == 1 && channels != 96; }
+  constexpr bool TakesTail() const {
+    return dtype == DType::kFloat16 && subtiles == 1 && channels != 96;
+  }
   constexpr int TailChannels() const { return channels < 64 ? channels : 64; }
   constexpr bool Has(const Burst& burst) const {
     if (IsLarge()) return burst.terms == 1 && burst.row_bytes == 128;
-    return is_half || burst.terms == 1 || burst.terms == 3;
+    return dtype == DType::kFloat16 || burst.terms == 1 || burst.terms == 3;
   }
   constexpr int Threads(int warpgroups) const { return IsLarge() ? 384 : warpgroups * 128 + 64; }
 };
 
 inline constexpr WgmmaTile kWgmmaTiles[] = {
-    {true, 1, 32}, {true, 1, 64},  {true, 1, 96},  {true, 1, 128}, {true, 1, 256},  {true, 2, 32},
-    {true, 2, 64}, {true, 2, 128}, {false, 1, 32}, {false, 1, 64}, {false, 1, 128},
+    {DType::kFloat16, 1, 32},  {DType::kFloat16, 1, 64},  {DType::kFloat16, 1, 96},
+    {DType::kFloat16, 1, 128}, {DType::kFloat16, 1, 256}, {DType::kFloat16, 2, 32},
+    {DType::kFloat16, 2, 64},  {DType::kFloat16, 2, 128}, {DType::kFloat32, 1, 32},
+    {DType::kFloat32, 1, 64},  {DType::kFloat32, 1, 128},
 };
 
 enum class Load : uint8_t {

@@ -184,7 +184,7 @@ __device__ __forceinline__ void LoadWeights(const WgmmaArguments& arguments, con
               arguments.tail.bytes, bias_full);
   }
 
-  constexpr int kPlanes = kTile.is_half ? 1 : 2;
+  constexpr int kPlanes = kTile.dtype == DType::kFloat32 ? 2 : 1;
   WeightCursor cursor(p.weight_stages, share.memory);
   for (int tile = blockIdx.z; tile < p.tiles; tile += gridDim.z) {
 #pragma unroll 1

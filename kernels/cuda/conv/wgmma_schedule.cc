@@ -225,7 +225,7 @@ std::vector<Choice> ChoicesFor(const WeightLayout& layout, std::optional<int> on
   std::vector<Choice> choices;
   for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {
     const WgmmaTile& tile = kWgmmaTiles[index];
-    if (tile.is_half != (layout.kind == WeightLayout::Kind::kHalf)) continue;
+    if (tile.dtype != layout.dtype) continue;
     if (only_tile ? index != *only_tile : 2 * tile.channels > 3 * layout.sections.packed_rows)
       continue;
     for (int burst = 0; burst < kBurstCount; ++burst) {
@@ -268,7 +268,9 @@ WeightLayout WgmmaWeightLayout(const Problem& problem) {
   const int first_shortcut_channel =
       problem.shortcut ? RoundUp(sections.in_channels, slab_channels) : 0;
   if (problem.shortcut) sections.in_channels = first_shortcut_channel + shortcut_channels;
-  return {.kind = problem.is_half() ? WeightLayout::Kind::kHalf : WeightLayout::Kind::kSplitTf32,
+  return {.dtype = problem.dtype(),
+          .kind = problem.dtype() == DType::kFloat32 ? WeightLayout::Kind::kSplitTf32
+                                                     : WeightLayout::Kind::kTensorCores,
           .sections = sections,
           .taps = problem.geometry().taps,
           .slab_channels = slab_channels,
@@ -277,7 +279,7 @@ WeightLayout WgmmaWeightLayout(const Problem& problem) {
 }
 
 std::optional<int> TileForTail(const Problem& problem) {
-  if (!problem.is_half() || problem.groups() > 1) return std::nullopt;
+  if (problem.dtype() != DType::kFloat16 || problem.groups() > 1) return std::nullopt;
   for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {
     const WgmmaTile& tile = kWgmmaTiles[index];
     if (tile.TakesTail() && tile.channels >= problem.out_channels()) return index;
