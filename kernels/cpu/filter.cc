@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "kernels/cpu/correlate.h"
-#include "kernels/cpu/fourier.h"
 #include "kernels/cpu/planners.h"
 #include "kernels/host/parallel.h"
 #include "kernels/ops/arithmetic.h"
@@ -231,8 +230,6 @@ class StripFilter {
 void RunFilter(Border border, const Array& x, const Array& taps, const Array& out) {
   const host::FlushSubnormals flush;
   const Geometry g(x.view, taps.view);
-  const std::span all_taps(taps.data<float>(), taps.view.elements());
-  if (!Separate(all_taps, g) && FilterByFourier(border, x, taps, out)) return;
   const int64_t strips = g.chunks() * x.view.shape[0] * g.strips();
   host::ParallelFor(strips * g.height, x.view.elements() * g.rows, [&](int64_t begin, int64_t end) {
     StripFilter filter(border, g, x, taps, out);
