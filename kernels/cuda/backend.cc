@@ -142,14 +142,20 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
+Target WithOptions(Target target, const Options& options) {
+  if (options.capability) target = LimitedTo(target, *options.capability);
+  target.conv_path = std::max(target.conv_path, options.conv_path);
+  target.conv_choices = options.conv_choices;
+  return target;
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options) {
   if (options.capability.value_or(kOldestCapability) < kOldestCapability) {
     return absl::InvalidArgumentError(absl::StrCat("capability is ", *options.capability,
                                                    "; it must be at least ", kOldestCapability));
   }
   ASSIGN_OR_RETURN(Gpu gpu, OpenGpu());
-  if (options.capability) gpu.target = LimitedTo(gpu.target, *options.capability);
-  gpu.target.conv_path = std::max(gpu.target.conv_path, options.conv_path);
+  gpu.target = WithOptions(gpu.target, options);
   return std::make_unique<CudaBackend>(std::move(gpu));
 }
 

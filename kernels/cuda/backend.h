@@ -15,7 +15,11 @@ struct Options {
   ConvPath conv_path = ConvPath::kWgmma;
   // Chooses kernels as for an older GPU, within its shared memory: 75, 80, 86 or 89.
   std::optional<int> capability;
+  int conv_choices = Target().conv_choices;
 };
+
+// `target`, held to what the options allow.
+Target WithOptions(Target target, const Options& options);
 
 // UNAVAILABLE, with the reason, where there is no driver or no GPU.
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options = {});

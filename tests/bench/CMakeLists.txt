@@ -3,7 +3,7 @@ find_package(CLI11 CONFIG REQUIRED)
 convlane_library(bench PUBLIC convlane::engine convlane::tester PRIVATE convlane::onnx convlane::schedule)
 if(CONVLANE_CUDA)
   target_link_libraries(convlane_bench PRIVATE convlane::cudnn)
-  set_source_files_properties(operations.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
+  set_source_files_properties(fit.cc operations.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
 endif()
 
 # GCC takes the unused room in an absl::InlinedVector for uninitialised data.

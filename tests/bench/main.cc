@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "client/files/files.h"
 #include "tests/bench/extremes.h"
+#include "tests/bench/fit.h"
 #include "tests/bench/networks.h"
 #include "tests/bench/operations.h"
 
@@ -94,6 +95,11 @@ void AddFlags(CLI::App& app, Flags& flags) {
   AddOperations(app, "survey", "Every primitive in each type, at seeded sizes", flags)
       .add_option("--seed", flags.seed);
 
+  CLI::App& fit = *app.add_subcommand("fit", "Fit the constants that rank convolution kernels");
+  AddSettings(fit, flags);
+  fit.add_option("--count", flags.count, "Of random convolutions")->check(CLI::Range(1, 1000));
+  fit.add_option("--seed", flags.seed);
+
   CLI::App& extremes = *app.add_subcommand(
       "extremes", "Lopsided operations beside the estimate that --max-work goes by");
   AddSettings(extremes, flags);
@@ -126,6 +132,9 @@ absl::Status Run(const CLI::App& app, Flags flags) {
   }
   if (app.got_subcommand("extremes"))
     return TimeExtremes(flags.extremes, flags.settings, std::cout);
+  if (app.got_subcommand("fit")) {
+    return FitCosts(RandomConvolutions(flags.count, flags.seed), flags.settings, std::cout);
+  }
   if (flags.models.empty()) {
     ASSIGN_OR_RETURN(std::vector<Workload> workloads, WorkloadsOf(app, flags));
     std::erase_if(workloads, [&](const Workload& workload) {

@@ -29,7 +29,7 @@ class ChoiceTest : public BackendTest {
  protected:
   // `start` begins the names of the tasks' first kernels, joined by " | ".
   void ExpectChoice(const Case& test, std::optional<int> tasks, const std::string& start) {
-    const Compiled compiled = cuda::Compile(test.Build(), {}).value();
+    const Compiled compiled = cuda::Compile(test.Build(), TargetOf(GetParam().options)).value();
     const std::string names =
         absl::StrJoin(compiled.tasks, " | ",
                       [](std::string* text, const Task& task) { *text += task.kernels[0].name; });

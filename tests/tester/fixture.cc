@@ -41,22 +41,24 @@ const MadeBackend& SharedBackend(const Path& path) {
   return backends.at(path.name);
 }
 
-// For the GPU that `options` stand for: an H100, a T4, an A100 or an A10.
 absl::StatusOr<Compiled> CompileWithoutGpu([[maybe_unused]] Program program,
                                            [[maybe_unused]] const cuda::Options& options) {
 #ifdef CONVLANE_CUDA
-  const std::map<int, int> shared_kib = {{75, 64}, {80, 163}, {86, 99}, {90, 227}};
-  const int capability = options.capability.value_or(90);
-  return cuda::Compile(std::move(program),
-                       {.capability = capability,
-                        .shared_bytes_per_block = shared_kib.at(capability) * 1024,
-                        .conv_path = options.conv_path});
+  return cuda::Compile(std::move(program), TargetOf(options));
 #else
   return Compiled();
 #endif
 }
 
 }  // namespace
+
+cuda::Target TargetOf(const cuda::Options& options) {
+  const std::map<int, int> shared_kib = {{75, 64}, {80, 163}, {86, 99}, {90, 227}};
+  const int capability = options.capability.value_or(90);
+  return {.capability = capability,
+          .shared_bytes_per_block = shared_kib.at(capability) * 1024,
+          .conv_path = options.conv_path};
+}
 
 void PrintTo(const Path& path, std::ostream* out) { *out << path.name; }
 

@@ -28,6 +28,9 @@ struct Path {
 };
 void PrintTo(const Path& path, std::ostream* out);
 
+// The GPU that options stand for where there is none: an H100, a T4, an A100 or an A10.
+cuda::Target TargetOf(const cuda::Options& options);
+
 std::vector<Path> ConvPaths();  // Every back end, with each way to convolve.
 std::vector<Path> Backends();   // Every back end; cuda also as on the oldest GPU.
 
