@@ -88,6 +88,7 @@ void OfferKernels(const Copy& op, TaskBuilder& task);
 void OfferKernels(const Elementwise& op, TaskBuilder& task);
 void OfferKernels(const Filter& op, TaskBuilder& task);
 void OfferKernels(const Gather& op, TaskBuilder& task);
+void OfferKernels(const GridSample& op, TaskBuilder& task);
 void OfferKernels(const Interpolate& op, TaskBuilder& task);
 void OfferKernels(const MatMul& op, TaskBuilder& task);
 void OfferKernels(const Normalize& op, TaskBuilder& task);

@@ -14,6 +14,7 @@ void Compute(const Copy& op, Arrays inputs, Arrays outputs);
 void Compute(const Detect& op, Arrays inputs, Arrays outputs);
 void Compute(const Elementwise& op, Arrays inputs, Arrays outputs);
 void Compute(const Gather& op, Arrays inputs, Arrays outputs);
+void Compute(const GridSample& op, Arrays inputs, Arrays outputs);
 void Compute(const Interpolate& op, Arrays inputs, Arrays outputs);
 void Compute(const MatMul& op, Arrays inputs, Arrays outputs);
 void Compute(const Normalize& op, Arrays inputs, Arrays outputs);

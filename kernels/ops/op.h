@@ -19,6 +19,7 @@
 #include "kernels/ops/primitives/elementwise.h"
 #include "kernels/ops/primitives/filter.h"
 #include "kernels/ops/primitives/gather.h"
+#include "kernels/ops/primitives/grid_sample.h"
 #include "kernels/ops/primitives/interpolate.h"
 #include "kernels/ops/primitives/matmul.h"
 #include "kernels/ops/primitives/normalize.h"
@@ -32,8 +33,9 @@
 
 namespace convlane {
 
-using Op = std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, Copy, Elementwise,
-                        Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame, Detect>;
+using Op =
+    std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, GridSample, Copy, Elementwise,
+                 Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame, Detect>;
 
 // The types that `op` gives, or what is wrong with it. `result` asks for another element type
 // for the first one, where the operation can store it. By default floats give the widest input

@@ -44,6 +44,7 @@ enum class InputRole : uint8_t {
   kExact,    // Reads it as FP32.
   kMatrix,   // Multiplies it, so it may be narrowed to the network's precision.
   kPixels,   // Likewise, and reads it channels last.
+  kTable,    // Reads it as it is, and alike for every item of a batch.
   kWeights,  // Repacks it beforehand, so it must be a constant.
 };
 

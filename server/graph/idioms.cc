@@ -80,6 +80,40 @@ Maybe AsConvolution(Rewriter& rewriter, const Draft& draft) {
   return rewriter.Reshaped(rewriter.Transposed(result, InverseOrder(order)), draft.type.shape());
 }
 
+// A convolution whose windows tile a picture, as a patch embedding's do, is a plain product once
+// each patch is one pixel. The kernels for few channels are slow at windows this large.
+Maybe AsProductOfPatches(Rewriter& rewriter, const Draft& draft) {
+  constexpr int kLeastSide = 7;
+  constexpr int kMostChannels = 4;
+  const Conv& given = *draft.as<Conv>();
+  const Dims& image = rewriter.shape(draft.inputs[Conv::kX]);
+  const auto tiles = [](const Window& window) {
+    return window.taps() >= kLeastSide && window.stride() == window.taps() &&
+           window.dilation() == 1 && window.pad_before() == 0 && window.overhang() <= 0;
+  };
+  if (given.windows.size() != 2 || given.groups > 1 || image[1] > kMostChannels ||
+      !std::ranges::all_of(given.windows, tiles)) {
+    return std::nullopt;
+  }
+  Conv conv = given;
+  Maybe x = draft.inputs[Conv::kX];
+  Dims patches = {image[0], image[1]};
+  for (int axis = 0; axis < 2; ++axis) {
+    const Window& window = given.windows[axis];
+    x = rewriter.Sliced(x, 2 + axis, 0, int64_t{window.out()} * window.taps());
+    patches.insert(patches.end(), {window.out(), window.taps()});
+    conv.windows[axis] = *Window::Make({.in = window.out()});
+  }
+  const int64_t terms = patches[1] * patches[3] * patches[5];
+  std::vector<Maybe> inputs = {draft.inputs.begin(), draft.inputs.end()};
+  inputs[Conv::kX] =
+      rewriter.Reshaped(rewriter.Transposed(rewriter.Reshaped(x, patches), {0, 1, 3, 5, 2, 4}),
+                        {image[0], terms, patches[2], patches[4]});
+  inputs[Conv::kWeights] =
+      rewriter.Reshaped(inputs[Conv::kWeights], {draft.type.dim(1), terms, 1, 1});
+  return rewriter.Apply(conv, inputs, draft.type.dtype());
+}
+
 // Every second row and column of an image, from one corner of its first 2x2 block.
 struct Phase {
   Value image{};
@@ -122,6 +156,7 @@ Maybe Recognise(Rewriter& rewriter, Draft& draft) {
     const Maybe attention = AsAttention(rewriter, draft);
     return attention ? attention : AsConvolution(rewriter, draft);
   }
+  if (draft.as<Conv>()) return AsProductOfPatches(rewriter, draft);
   if (draft.as<Concat>()) return AsSpaceToDepth(rewriter, draft);
   const auto* op = draft.as<Elementwise>();
   if (!op) return std::nullopt;

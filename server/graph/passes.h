@@ -8,8 +8,8 @@
 namespace convlane::graph {
 
 // Replaces what exporters spell out with the primitive that means the same: activations, layer
-// normalisation, attention, Focus as slices, and a product with a constant matrix as a 1x1
-// convolution.
+// normalisation, attention, Focus as slices, and a patch embedding or a product with a constant
+// matrix as a 1x1 convolution.
 absl::StatusOr<Graph> RecogniseIdioms(const Graph& graph);
 
 // Moves Transposes and Reshapes after the element-wise operations that follow them, where they

@@ -18,6 +18,15 @@ bool HasBatching(const graph::Action& action, Batching batching) {
   return traits && traits->batching == batching;
 }
 
+// Otherwise the action broadcasts that input, or applies it to every frame.
+bool NeedsEveryFrame(const graph::Action& action, size_t input) {
+  const std::optional<Traits> traits = graph::TraitsOfAction(action);
+  if (!traits) return As<graph::Concat>(action);
+  const InputRole role = traits->inputs[input].role;
+  return (traits->batching == Batching::kImages || traits->batching == Batching::kEqualShapes) &&
+         role != InputRole::kTable && role != InputRole::kWeights;
+}
+
 // The same action on inputs that have gained a first axis.
 graph::Action Stacked(graph::Action action) {
   if (Op* op = std::get_if<Op>(&action)) return OnNewFirstAxis(std::move(*op));
@@ -105,12 +114,11 @@ class Batcher {
   absl::Status Add(const graph::Node& node) {
     const Form form = FormOf(node);
     const TensorType& result = single_.type(node.outputs[0]);
-    // The others broadcast their inputs themselves.
-    const bool needs_every_frame =
-        As<graph::Concat>(node.action) || HasBatching(node.action, Batching::kEqualShapes);
     std::vector<Value> inputs;
-    for (const Value x : node.inputs) {
-      if (As<graph::Reshape>(node.action) || (!twins_[x].varies && !needs_every_frame)) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value x = node.inputs[i];
+      if (As<graph::Reshape>(node.action) ||
+          (!twins_[x].varies && !NeedsEveryFrame(node.action, i))) {
         inputs.push_back(TwinOf(x));
         continue;
       }

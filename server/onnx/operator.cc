@@ -53,8 +53,9 @@ absl::StatusOr<Dims> ResolveAxes(Dims axes, int rank) {
 std::vector<const Operator*> AllOperators() {
   std::vector<const Operator*> rows;
   for (const std::span<const Operator> table :
-       {ArithmeticOperators(), ConvolutionOperators(), IndexingOperators(), MatrixOperators(),
-        NormalizationOperators(), ReductionOperators(), ResizeOperators(), ShapeOperators()}) {
+       {ArithmeticOperators(), AttentionOperators(), ConvolutionOperators(), IndexingOperators(),
+        MatrixOperators(), NormalizationOperators(), ReductionOperators(), ResizeOperators(),
+        ShapeOperators()}) {
     for (const Operator& row : table) rows.push_back(&row);
   }
   return rows;

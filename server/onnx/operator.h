@@ -94,6 +94,7 @@ struct Operator {
 
 // The tables, one for each file in operators/.
 std::span<const Operator> ArithmeticOperators();
+std::span<const Operator> AttentionOperators();
 std::span<const Operator> ConvolutionOperators();
 std::span<const Operator> IndexingOperators();
 std::span<const Operator> MatrixOperators();

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <variant>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/host/parallel.h"
@@ -32,6 +33,12 @@ double ElementsMoved(const Step& step) {
   for (const Operand& input : step.inputs()) elements += Elements(input);
   for (const Operand& output : step.outputs()) elements += Elements(output);
   return elements;
+}
+
+double Operations(const Step& step) {
+  std::vector<TensorType> types;
+  for (const Operand& input : step.inputs()) types.push_back(input.view.type());
+  return static_cast<double>(OperationCount(step.op(), types));
 }
 
 // The values of a step's first input, as lines that are each reduced or ranked together.
@@ -140,7 +147,7 @@ Cost CostOf(const Detect& op, const Step& step) {
   return {0, rounds * std::ceil(Size(step.input(), 0) / 32)};
 }
 
-Cost CostOf(const auto&, const Step&) { return {}; }
+Cost CostOf(const auto&, const Step& step) { return {Operations(step)}; }
 
 double Seconds(const Step& step) {
   const Cost cost = std::visit([&](const auto& op) { return CostOf(op, step); }, step.op());
@@ -262,7 +269,7 @@ Cost CostOf(const Elementwise& op, const Step& step) {
 Cost CostOf(const Copy&, const Step& step) { return {0, Elements(step.output()) / 4096}; }
 
 Cost CostOf(const auto&, const Step& step) {
-  return {Elements(step.output()) * 24, Elements(step.output()) / 4096};
+  return {Elements(step.output()) * 24 + Operations(step), Elements(step.output()) / 4096};
 }
 
 double Seconds(const Step& step) {

@@ -168,6 +168,15 @@ TEST_F(Rewrites, FoldPaddingThatAPoolCanTake) {
   EXPECT_GT(pooled(Image(), 0, kAverage, 1).size(), 1);
 }
 
+TEST_F(Rewrites, MakeAPatchEmbeddingAProduct) {
+  for (const int64_t side : {16, 19}) {
+    const Window window = Window::Make({.in = side, .taps = 8, .stride = 8}).value();
+    const Value patches = Apply(convlane::Conv{.windows = {window, window}},
+                                {Input({2, 3, side, side}), Weights({8, 3, 8, 8}), Weights({8})});
+    EXPECT_EQ(StepsForImage(patches), (Steps{"copy", "conv 1x1"}));
+  }
+}
+
 TEST_F(Rewrites, MakeProductsWithConstantsConvolutions) {
   const auto linear = [&](Value x) {
     return Add(Apply(MatMul{}, {x, Weights({8, 8})}), Weights({8}));

@@ -52,6 +52,7 @@ void Evaluate(const Pool& pool, Evaluation& step);
 void Evaluate(const MatMul& matmul, Evaluation& step);
 void Evaluate(const Attention& op, Evaluation& step);
 void Evaluate(const Interpolate& interpolate, Evaluation& step);
+void Evaluate(const GridSample& op, Evaluation& step);
 void Evaluate(const Copy& copy, Evaluation& step);
 void Evaluate(const Elementwise& op, Evaluation& step);
 void Evaluate(const Gather& gather, Evaluation& step);

@@ -24,8 +24,11 @@ Results Check(const Interpolate&, Inputs inputs, Wanted wanted) {
 }
 
 Traits Declare(const Interpolate&) {
-  return {Batching::kImages, ResultRange::kNearInputs, Arrangement::kLikeFirstInput,
-          Traits::Inputs(5, {InputRole::kValues})};
+  const Traits::Input table = {InputRole::kTable};
+  return {Batching::kImages,
+          ResultRange::kNearInputs,
+          Arrangement::kLikeFirstInput,
+          {{InputRole::kValues}, table, table, table, table}};
 }
 
 int64_t Count(const Interpolate&, Inputs inputs) {

@@ -51,6 +51,14 @@ Result Divided(Call& call, Function function) {
 Result Div(Call& call) { return Divided(call, kDiv); }
 Result Mod(Call& call) { return Divided(call, call.Int("fmod") != 0 ? kFmod : kMod); }
 
+Result IsInf(Call& call) {
+  const bool positive = call.Int("detect_positive", 1) != 0;
+  const bool negative = call.Int("detect_negative", 1) != 0;
+  if (!positive && !negative) return call.Filled(DType::kBool, call.shape(call.input()), 0);
+  const Result x = negative ? call.Map(positive ? kAbs : kNeg, {call.input()}) : call.input();
+  return call.Map(kEqual, {x, call.Scalar(INFINITY)});
+}
+
 Result IsNan(Call& call) {
   return call.Map(kNot, {call.Map(kEqual, {call.input(), call.input()})});
 }
@@ -224,6 +232,7 @@ constexpr Operator kOperators[] = {
     {"HardSigmoid", HardSigmoid, "x", "alpha:float beta:float"},
     {"HardSwish", Activated<Kind::kHardSwish>},
     {"Identity", Identity},
+    {"IsInf", IsInf, "x", "detect_negative:int detect_positive:int"},
     {"IsNaN", IsNan},
     {"LeakyRelu", LeakyRelu, "x", "alpha:float"},
     {"Less", Plain<kLess>, "xx"},

@@ -1,4 +1,4 @@
-// Resize, and Upsample, its older form. The modes become tables, worked out here.
+// Resize, Upsample (its older form) and GridSample. Resize's modes become tables, worked out here.
 #include <algorithm>
 #include <cmath>
 
@@ -238,7 +238,26 @@ Result Resize(Call& call) {
   return mode == "cubic" || blurs ? Filtered(call, scalings) : Linear(call, scalings);
 }
 
+Result SampleGrid(Call& call) {
+  using enum GridSample::Mode;
+  using enum GridSample::Padding;
+  const std::string mode = call.String("mode", "linear");
+  const std::string padding = call.String("padding_mode", "zeros");
+  const GridSample op = {.mode = mode == "nearest"         ? kNearest
+                                 : mode.ends_with("cubic") ? kCubic
+                                                           : kLinear,
+                         .padding = padding == "zeros"    ? kZeros
+                                    : padding == "border" ? kBorder
+                                                          : kReflection,
+                         .align_corners = call.Int("align_corners") != 0};
+  ASSIGN_OR_RETURN(const Value grid, call.Convert(call.input(1), DType::kFloat32));
+  return call.graph().Apply(op, {call.input(), grid});
+}
+
 constexpr Operator kOperators[] = {
+    {"GridSample", SampleGrid, "xx",
+     "align_corners:int mode:linear|bilinear|nearest|cubic|bicubic "
+     "padding_mode:zeros|border|reflection"},
     // The input roi and extrapolation_value matter only to tf_crop_and_resize.
     {"Resize", Resize, "x|kkk",
      "mode:nearest|linear|cubic axes:ints antialias:int cubic_coeff_a:float exclude_outside:int "
