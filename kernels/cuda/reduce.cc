@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/tasks.h"
@@ -113,11 +114,11 @@ class Crew {
     return crew;
   }
 
-  // With a member for each value.
-  Crew OneEach() const {
+  // With a member for each `count` values.
+  Crew Each(int count) const {
     Crew crew = *this;
     crew.teams_.interleave_bits = 0;
-    crew.teams_.member_bits = CeilLog2(teams_.values.count);
+    crew.teams_.member_bits = CeilLog2(CeilDiv(teams_.values.count, count));
     return crew;
   }
 
@@ -160,7 +161,7 @@ std::optional<Crew<kViews>> CrewInRegisters(const Parted& parts, const Target& t
   }
   return Crew<kViews>({.along = InPacks(parts.along, kFloatLanes), .others = parts.others},
                       /*packs=*/false, target)
-      .OneEach();
+      .Each(1);
 }
 
 // Fills in the parameters `x`, `y` and `measures`.
@@ -294,7 +295,14 @@ void OfferKernels(const Normalize& op, TaskBuilder& task) {
   };
 
   if (const auto crew = CrewInRegisters<4>(parts, task.target())) {
-    return task.Offer(launch("normalize in registers", NormalizePacksKernel(), *crew));
+    // Smaller teams spend less on joining, and within a warp they need no barrier.
+    for (int packs = 1, last_bits = -1; packs <= kMostPacksEach; ++packs) {
+      const Crew<4> each = crew->Each(packs);
+      if (std::exchange(last_bits, each.teams().member_bits) == each.teams().member_bits) continue;
+      task.Offer(launch(absl::StrCat("normalize in registers x", packs),
+                        NormalizePacksKernel(packs), each));
+    }
+    return;
   }
   const Crew<4> crew(parts, /*packs=*/true, task.target());
   const auto kernel = NormalizeKernel(crew.lanes());

@@ -1,3 +1,4 @@
+#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/reduce.h"
 #include "kernels/cuda/team.cuh"
 
@@ -248,37 +249,59 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   });
 }
 
+template <int kPacks>
 __global__ void __launch_bounds__(kMaxTeamThreads)
     NormalizePacks(const __grid_constant__ NormalizeParams p) {
   using Lanes = Floats<kFloatLanes>;
   const Member<4> member(p.teams);
-  const bool live = member.has_values();
-  auto at = member.origin();
-  for (int64_t& offset : at) offset += live ? member.rank() * kFloatLanes : 0;
+  const auto live = [&](int pack) {
+    return member.has_values() && member.rank() + pack * member.size() < p.teams.values.count;
+  };
+  const auto offset = [&](int view, int pack) {
+    return member.origin()[view] +
+           (live(pack) ? (member.rank() + pack * member.size()) * kFloatLanes : 0);
+  };
+  const auto for_packs = [](auto visit) {
+#pragma unroll
+    for (int pack = 0; pack < kPacks; ++pack) visit(pack);
+  };
   const float share = 1 / static_cast<float>(p.teams.values.count * kFloatLanes);
 
   AwaitInputs();
-  const Fetched<kFloatLanes> fetched[] = {Fetch<kFloatLanes>(p.x, at[0]),
-                                          Fetch<kFloatLanes>(p.scale, at[2]),
-                                          Fetch<kFloatLanes>(p.bias, at[3])};
-  Lanes x = Unpack(fetched[0], p.x.dtype);
+  Fetched<kFloatLanes> fetched[kPacks][3];
+  for_packs([&](int pack) { fetched[pack][0] = Fetch<kFloatLanes>(p.x, offset(0, pack)); });
+  const auto fetch_affine = [&](int pack) {
+    fetched[pack][1] = Fetch<kFloatLanes>(p.scale, offset(2, pack));
+    fetched[pack][2] = Fetch<kFloatLanes>(p.bias, offset(3, pack));
+  };
+  fetch_affine(0);
+  Lanes x[kPacks];
   float sum = 0;
-  for (const float value : x) sum += value;
-  const float mean = member.Sum({live ? sum : 0})[0] * share;
+  for_packs([&](int pack) {
+    x[pack] = Unpack(fetched[pack][0], p.x.dtype);
+    for (const float value : x[pack]) sum += live(pack) ? value : 0;
+  });
+  const float mean = member.Sum({sum})[0] * share;
   // The deviations' own mean is what rounding left in the mean, which a flat row would magnify.
   float2 own = {0, 0};
-  for (float& value : x) {
-    value -= mean;
-    own = {own.x + value, own.y + value * value};
-  }
-  const float2 sums = member.Joined(
-      live ? own : float2{0, 0}, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
+  for_packs([&](int pack) {
+    for (float& value : x[pack]) {
+      value = live(pack) ? value - mean : 0;
+      own = {own.x + value, own.y + value * value};
+    }
+  });
+  const float2 sums =
+      member.Joined(own, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
   const float drift = sums.x * share;
   const float gain = rsqrtf(fmaxf(sums.y * share - drift * drift, 0) + p.epsilon);
-  const Lanes scale = Unpack(fetched[1], p.scale.dtype);
-  const Lanes bias = Unpack(fetched[2], p.bias.dtype);
-  for (int i = 0; i < kFloatLanes; ++i) x[i] = (x[i] - drift) * gain * scale[i] + bias[i];
-  if (live) StoreFloats<kFloatLanes>(p.y, at[1], x);
+  for_packs([&](int pack) {
+    if (pack + 1 < kPacks) fetch_affine(pack + 1);
+    const Lanes scale = Unpack(fetched[pack][1], p.scale.dtype);
+    const Lanes bias = Unpack(fetched[pack][2], p.bias.dtype);
+    for (int i = 0; i < kFloatLanes; ++i)
+      x[pack][i] = (x[pack][i] - drift) * gain * scale[i] + bias[i];
+    if (live(pack)) StoreFloats<kFloatLanes>(p.y, offset(1, pack), x[pack]);
+  });
 }
 
 }  // namespace
@@ -304,6 +327,9 @@ auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams) {
 
 auto SoftmaxPacksKernel() -> void (*)(SoftmaxParams) { return SoftmaxPacks; }
 
-auto NormalizePacksKernel() -> void (*)(NormalizeParams) { return NormalizePacks; }
+auto NormalizePacksKernel(int packs) -> void (*)(NormalizeParams) {
+  return KernelInRow<kMostPacksEach>(
+      packs - 1, [](auto row) { return &NormalizePacks<decltype(row)::value + 1>; });
+}
 
 }  // namespace convlane::cuda

@@ -63,8 +63,10 @@ auto ReduceKernel(Reduction reduction, DType dtype, int lanes) -> void (*)(Reduc
 auto SoftmaxKernel(bool one_round) -> void (*)(SoftmaxParams);
 auto NormalizeKernel(int lanes) -> void (*)(NormalizeParams);
 
-// For contiguous groups, where `values` counts packs. Each member keeps one in its registers.
+// For contiguous groups, where `values` counts packs. Each member keeps one in its registers, or
+// `packs` of them.
+inline constexpr int kMostPacksEach = 4;
 auto SoftmaxPacksKernel() -> void (*)(SoftmaxParams);
-auto NormalizePacksKernel() -> void (*)(NormalizeParams);
+auto NormalizePacksKernel(int packs) -> void (*)(NormalizeParams);
 
 }  // namespace convlane::cuda

@@ -67,7 +67,14 @@ View ArrangedForReshape(const View& source, const TensorType& type) {
   const View dense = View::Dense(type);
   View reach = dense;
   for (int axis = 0; axis < type.rank(); ++axis) {
-    reach.strides[axis] = DistanceTo(source, (type.dim(axis) - 1) * dense.strides[axis]);
+    const auto distance_to = [&](int64_t index) {
+      return DistanceTo(source, index * dense.strides[axis]);
+    };
+    // An axis that joins long runs of adjacent elements stays innermost, however far it reaches.
+    constexpr int kLongRun = 16;
+    const bool joins_runs = type.dim(axis) >= kLongRun && distance_to(1) == 1 &&
+                            distance_to(kLongRun - 1) == kLongRun - 1;
+    reach.strides[axis] = joins_runs ? 1 : distance_to(type.dim(axis) - 1);
   }
   const View view = ArrangedLike(reach, type);
   return CommonShape(source, view) ? view : dense;
