@@ -18,6 +18,15 @@ bool HasPacks(const View& view, int axis, int lanes) {
   return view.offset % alignment == 0;
 }
 
+bool HasAlignedRows(const View& view) {
+  const int64_t multiple = kPackBytes / SizeOf(view.dtype);
+  for (int axis = 0; axis + 1 < view.rank(); ++axis) {
+    const int64_t stride = view.strides[axis];
+    if (view.shape[axis] > 1 && (stride <= 0 || stride % multiple != 0)) return false;
+  }
+  return view.strides.back() == 1 && view.offset % multiple == 0;
+}
+
 View FirstOfEach(const View& view, int axis, int lanes) {
   return view.Sliced(axis, 0, view.shape[axis] / lanes, lanes);
 }

@@ -31,6 +31,9 @@ Walk<kViews> MakeWalk(std::span<const View> views) {
 // kPackBytes, whichever is less.
 bool HasPacks(const View& view, int axis, int lanes);
 
+// Whether the last axis is adjacent, in distinct rows that rise and start on kPackBytes.
+bool HasAlignedRows(const View& view);
+
 // The first element of each run of `lanes` along `axis`.
 View FirstOfEach(const View& view, int axis, int lanes);
 

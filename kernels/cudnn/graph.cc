@@ -93,6 +93,16 @@ Descriptor DescribeProduct(const Tensors& tensors) {
       .Finalize();
 }
 
+Descriptor DescribeAttention(const Tensors& tensors) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
+      .Set(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, tensors[0])
+      .Set(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC, tensors[1])
+      .Set(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, tensors[2])
+      .Set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, tensors[3])
+      .Set(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, tensors[4])
+      .Finalize();
+}
+
 Descriptor DescribePointwise(cudnnPointwiseMode_t mode, const Ramp& ramp, const Tensors& tensors) {
   Descriptor settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
   settings.Set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
@@ -156,6 +166,11 @@ Graph::Id Graph::Multiply(Id a, Id b, const View& result) {
   return Add({.kind = Node::Kind::kMultiply, .inputs = {a, b}}, result);
 }
 
+Graph::Id Graph::Attend(Id queries, Id keys, Id values, float scale, const View& result) {
+  return Add({.kind = Node::Kind::kAttend, .inputs = {queries, keys, values, Scalar(scale)}},
+             result);
+}
+
 Graph::Id Graph::Apply(cudnnPointwiseMode_t mode, Id x, std::optional<Id> other, const Ramp& ramp) {
   Node node{.kind = Node::Kind::kApply, .mode = mode, .inputs = {x}, .ramp = ramp};
   if (other) node.inputs.push_back(*other);
@@ -207,6 +222,9 @@ std::vector<Descriptor> Graph::Describe() const {
         break;
       case Node::Kind::kMultiply:
         operations.push_back(DescribeProduct(tensors));
+        break;
+      case Node::Kind::kAttend:
+        operations.push_back(DescribeAttention(tensors));
         break;
       case Node::Kind::kApply:
         operations.push_back(

@@ -52,6 +52,7 @@ class Graph {
   Id Convolve(Id x, Id weights, const Sweep& sweep, const View& result);
   Id Pool(cudnnResampleMode_t mode, Id x, const Sweep& sweep, const View& result);
   Id Multiply(Id a, Id b, const View& result);
+  Id Attend(Id queries, Id keys, Id values, float scale, const View& result);
   Id Apply(cudnnPointwiseMode_t mode, Id x, std::optional<Id> other = {}, const Ramp& ramp = {});
   // Makes the last operation's tensor the result.
   void Store(DType dtype);
@@ -67,7 +68,7 @@ class Graph {
 
  private:
   struct Node {
-    enum class Kind : uint8_t { kConvolve, kPool, kMultiply, kApply };
+    enum class Kind : uint8_t { kConvolve, kPool, kMultiply, kAttend, kApply };
 
     Kind kind = Kind::kApply;
     int mode = 0;

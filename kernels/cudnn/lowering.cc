@@ -1,8 +1,10 @@
 #include "kernels/cudnn/lowering.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/views.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cudnn {
@@ -36,6 +38,16 @@ bool Takes(const MatMul&, const Step& step) {
   return step.input(0).view.dtype == step.input(1).view.dtype;
 }
 
+// Its fused attention has no bias, and no FP32.
+bool Takes(const Attention& op, const Step& step) {
+  const auto fits = [](const Operand& operand) {
+    return operand.view.rank() == 4 && operand.view.dtype == DType::kFloat16 &&
+           cuda::HasAlignedRows(operand.view);
+  };
+  return op.bias == Attention::Bias::kNone && fits(step.output()) &&
+         std::ranges::all_of(step.inputs(), fits);
+}
+
 bool Takes(const auto&, const Step&) { return false; }
 
 bool IsAligned(const View& view) { return view.offset * SizeOf(view.dtype) % kAlignmentBytes == 0; }
@@ -57,6 +69,7 @@ View ColumnMajor(const TensorType& type) {
 // The view that cuDNN gets for one of the step's operands.
 View Model(const Step& step, const View& view, bool is_output) {
   const TensorType type = view.type();
+  if (std::holds_alternative<Attention>(step.op())) return view;
   if (std::holds_alternative<MatMul>(step.op())) {
     const bool keeps_order = !is_output && !view.IsDense() && LiesAs(view, ColumnMajor(type));
     return keeps_order ? ColumnMajor(type) : View::Dense(type);
@@ -256,6 +269,24 @@ Lowering Lower(const MatMul&, const Step& step) {
   const Graph::Id b = graph.Input(1, Matrices(Model(step, step.input(1).view, false)));
   graph.Multiply(a, b, Matrices(Model(step, step.output().view, true)));
   graph.Store(step.output().view.dtype);
+  return {.whole = std::move(graph)};
+}
+
+// cuDNN checks the strides of axes of size 1 too.
+View Heads(View view) {
+  for (int axis = 0; axis + 1 < view.rank(); ++axis) {
+    if (view.shape[axis] == 1) view.strides[axis] = RoundUp(view.BytesNeeded() / 2, 8);
+  }
+  return view;
+}
+
+Lowering Lower(const Attention& op, const Step& step) {
+  Graph graph;
+  std::array<Graph::Id, 3> inputs{};
+  for (int i = 0; i < std::ssize(inputs); ++i)
+    inputs[i] = graph.Input(i, Heads(step.input(i).view));
+  graph.Attend(inputs[0], inputs[1], inputs[2], op.scale, Heads(step.output().view));
+  graph.Store(DType::kFloat16);
   return {.whole = std::move(graph)};
 }
 

@@ -1,6 +1,7 @@
 // What the cudnn back end leaves to cuDNN, and what to our kernels.
 #include <algorithm>
 
+#include "tests/tester/attention.h"
 #include "tests/tester/fixture.h"
 #include "tests/tester/names.h"
 
@@ -63,6 +64,7 @@ TEST_P(ProviderTest, FiltersAndProductsRunInCudnn) {
   Case test;
   const Operand b = test.Input(kFp16, {2, 64, 32}, kDense).last();
   ExpectProvider(test.Input(kFp16, {2, 48, 64}, kDense).Then(MatMul{}, {b}), "cudnn");
+  ExpectProvider(AttentionCase({.heads = 12, .queries = 197, .keys = 197}), "cudnn");
 }
 
 TEST_P(ProviderTest, WhatCudnnLacksRunsInOurKernels) {

@@ -1,5 +1,6 @@
 // One small case for each family of kernels, few enough to run under compute-sanitizer:
 //   compute-sanitizer --tool racecheck kernels-test --gtest_filter='Sample*/cuda_*'
+#include "tests/tester/attention.h"
 #include "tests/tester/fixture.h"
 #include "tests/tester/names.h"
 
@@ -64,6 +65,13 @@ TEST_P(SampleTest, CopyAndElementwise) {
                   .Input(kFp32, {1, 40, 7, 9}, kDense)
                   .Then(Copy{}, {}, {kFp16})
                   .Then(Elementwise{.activation = kSilu}));
+}
+
+TEST_P(SampleTest, Attention) {
+  for (const DType dtype : kFloats) {
+    ExpectMatch(AttentionCase({.dtype = dtype, .heads = 2, .queries = 130, .keys = 270}));
+    ExpectMatch(AttentionCase({.dtype = dtype, .queries = 49, .keys = 49, .size = 32}, {{49, 49}}));
+  }
 }
 
 TEST_P(SampleTest, MatMul) {

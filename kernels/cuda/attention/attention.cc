@@ -177,15 +177,6 @@ std::vector<Candidate> RankWgmmaSchedules(const Problem& problem, const Target& 
   return candidates;
 }
 
-bool HasAlignedRows(const View& view) {
-  const int64_t multiple = kPackBytes / SizeOf(view.dtype);
-  for (int axis = 0; axis + 1 < view.rank(); ++axis) {
-    const int64_t stride = view.strides[axis];
-    if (view.shape[axis] > 1 && (stride <= 0 || stride % multiple != 0)) return false;
-  }
-  return view.strides.back() == 1 && view.offset % multiple == 0;
-}
-
 }  // namespace
 }  // namespace attention
 
@@ -198,7 +189,7 @@ std::optional<View> RestageAttention(const Step& step, bool is_output, int index
                           [](const Operand& input) { return input.view.dtype == DType::kFloat16; });
   const DType dtype = all_half ? DType::kFloat16 : DType::kFloat32;
   const View& view = (is_output ? step.output(index) : step.input(index)).view;
-  if (view.dtype == dtype && attention::HasAlignedRows(view)) return std::nullopt;
+  if (view.dtype == dtype && HasAlignedRows(view)) return std::nullopt;
   return View::Dense(view.type().WithDType(dtype));
 }
 
