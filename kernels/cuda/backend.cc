@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/backend/staging.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/common/tasks.h"
 #include "kernels/cuda/conv/conv.h"
-#include "kernels/cuda/device.h"
-#include "kernels/cuda/tasks.h"
+#include "kernels/cuda/runtime/device.h"
 #include "kernels/cuda/vision/vision.h"
 
 namespace convlane::cuda {

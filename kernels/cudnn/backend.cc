@@ -8,7 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/backend/staging.h"
 #include "kernels/backend/threads.h"
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/runtime/device.h"
 #include "kernels/cudnn/tasks.h"
 
 namespace convlane::cudnn {

@@ -5,7 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/runtime/launch.h"
 #include "kernels/ops/key.h"
 
 // The handle attributes are deprecated in favour of ones that cuDNN before 9.8 lacks.

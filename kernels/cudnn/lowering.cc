@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/cuda/views.h"
+#include "kernels/cuda/common/views.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cudnn {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "kernels/ops/frame_resampling.h"
+#include "kernels/ops/vision/frame_resampling.h"
 
 namespace convlane::host {
 

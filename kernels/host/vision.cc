@@ -9,8 +9,8 @@
 #include "kernels/host/loops.h"
 #include "kernels/host/parallel.h"
 #include "kernels/host/resample.h"
-#include "kernels/ops/detect_formulas.h"
-#include "kernels/ops/frame_formulas.h"
+#include "kernels/ops/vision/detect_formulas.h"
+#include "kernels/ops/vision/frame_formulas.h"
 
 namespace convlane::host {
 namespace {

@@ -29,7 +29,7 @@
 #include "kernels/ops/primitives/top_k.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/traits.h"
-#include "kernels/ops/vision.h"
+#include "kernels/ops/vision/vision.h"
 
 namespace convlane {
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/graph/lower.h"
-#include "server/graph/passes.h"
+#include "server/graph/passes/passes.h"
 
 namespace convlane::graph {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/frame_row.h"
-#include "kernels/ops/vision.h"
+#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/vision.h"
 #include "server/graph/graph.h"
 #include "server/models/model.h"
 #include "server/models/parameters.h"

@@ -9,7 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "kernels/ops/arithmetic.h"
-#include "kernels/ops/detect_formulas.h"
+#include "kernels/ops/vision/detect_formulas.h"
 #include "server/models/errors.h"
 
 namespace convlane::models {

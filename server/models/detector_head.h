@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/vision.h"
+#include "kernels/ops/vision/vision.h"
 #include "server/graph/graph.h"
 #include "server/models/answerer.h"
 

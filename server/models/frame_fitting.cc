@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "kernels/ops/frame_formulas.h"
+#include "kernels/ops/vision/frame_formulas.h"
 #include "server/models/answerer.h"
 #include "server/models/errors.h"
 #include "server/models/ports.h"

@@ -5,10 +5,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/frame_placement.h"
-#include "kernels/ops/frame_row.h"
 #include "kernels/ops/tensor.h"
-#include "kernels/ops/vision.h"
+#include "kernels/ops/vision/frame_placement.h"
+#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/vision.h"
 #include "server/models/settings.h"
 #include "server/onnx/model.h"
 

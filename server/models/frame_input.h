@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "kernels/backend/device.h"
-#include "kernels/ops/frame_row.h"
+#include "kernels/ops/vision/frame_row.h"
 #include "server/models/parameters.h"
 #include "server/models/request.h"
 

@@ -10,7 +10,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/onnx/builder.h"
-#include "server/onnx/guards.h"
+#include "server/onnx/checks/guards.h"
 #include "server/onnx/source.h"
 
 namespace convlane::onnx {

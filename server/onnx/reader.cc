@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "onnx/onnx_pb.h"
 #include "server/onnx/census.h"
+#include "server/onnx/checks/known_doubles.h"
 #include "server/onnx/files.h"
-#include "server/onnx/known_doubles.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 

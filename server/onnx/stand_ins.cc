@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "server/onnx/double_rounding.h"
-#include "server/onnx/known_doubles.h"
+#include "server/onnx/checks/double_rounding.h"
+#include "server/onnx/checks/known_doubles.h"
 
 namespace convlane::onnx {
 namespace {

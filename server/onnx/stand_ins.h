@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/onnx/builder.h"
-#include "server/onnx/guards.h"
+#include "server/onnx/checks/guards.h"
 #include "server/onnx/operand.h"
 #include "server/onnx/source.h"
 

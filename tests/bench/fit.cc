@@ -9,8 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/conv/mma_schedule.h"
-#include "kernels/cuda/conv/wgmma_cost.h"
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/conv/wgmma/cost.h"
+#include "kernels/cuda/runtime/device.h"
 #include "tests/bench/trial.h"
 
 namespace convlane::bench {

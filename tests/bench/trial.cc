@@ -8,7 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
-#include "kernels/ops/frame_row.h"
+#include "kernels/ops/vision/frame_row.h"
 #include "server/engine/plan.h"
 
 namespace convlane::bench {

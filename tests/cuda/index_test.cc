@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/cuda/views.h"
+#include "kernels/cuda/common/views.h"
 
 namespace convlane::cuda {
 namespace {

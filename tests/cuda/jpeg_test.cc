@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/runtime/device.h"
 #include "kernels/cuda/vision/jpeg_decoder.h"
 #include "kernels/cuda/vision/jpeg_guess.h"
 #include "media/picture/jpeg_scan.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/ops/frame_placement.h"
+#include "kernels/ops/vision/frame_placement.h"
 #include "tests/tester/fixture.h"
 #include "tests/vision/table.h"
 

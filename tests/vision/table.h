@@ -7,8 +7,8 @@
 #include <set>
 #include <vector>
 
-#include "kernels/ops/frame_row.h"
 #include "kernels/ops/tensor.h"
+#include "kernels/ops/vision/frame_row.h"
 
 namespace convlane::test {
 

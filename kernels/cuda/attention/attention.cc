@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/attention/mma_kernel.h"
 #include "kernels/cuda/attention/wgmma_kernel.h"
-#include "kernels/cuda/tasks.h"
-#include "kernels/cuda/tensor_map.h"
-#include "kernels/cuda/views.h"
+#include "kernels/cuda/common/tasks.h"
+#include "kernels/cuda/common/views.h"
+#include "kernels/cuda/runtime/tensor_map.h"
 
 namespace convlane::cuda {
 namespace attention {

@@ -4,8 +4,8 @@
 //         A tile of V arrives during the first product, and the next of K during the second.
 #include "kernels/cuda/attention/mma_kernel.h"
 #include "kernels/cuda/attention/softmax.cuh"
-#include "kernels/cuda/kernel_table.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/common/kernel_table.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::attention {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/divisor.h"
-#include "kernels/cuda/walk.h"
+#include "kernels/cuda/common/divisor.h"
+#include "kernels/cuda/common/walk.h"
 
 namespace convlane::cuda::attention {
 

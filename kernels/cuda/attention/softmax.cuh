@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "kernels/cuda/attention/params.h"
-#include "kernels/cuda/floats.cuh"
-#include "kernels/cuda/ptx_matrix.cuh"
+#include "kernels/cuda/common/floats.cuh"
+#include "kernels/cuda/ptx/matrix.cuh"
 
 namespace convlane::cuda::attention {
 

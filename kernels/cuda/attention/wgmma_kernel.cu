@@ -6,13 +6,13 @@
 //         runs while the tensor cores multiply the weights of the tile before it.
 // Limits: three batch axes.
 #include "kernels/cuda/attention/wgmma_kernel.h"
-#include "kernels/cuda/kernel_table.cuh"
+#include "kernels/cuda/common/kernel_table.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/cuda/attention/softmax.cuh"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/ptx_hopper.cuh"
-#include "kernels/cuda/swizzle.h"
+#include "kernels/cuda/ptx/basic.cuh"
+#include "kernels/cuda/ptx/hopper.cuh"
+#include "kernels/cuda/ptx/swizzle.h"
 #endif
 
 namespace convlane::cuda::attention {

@@ -2,10 +2,10 @@
 #include <array>
 #include <type_traits>
 
+#include "kernels/cuda/common/kernel_table.cuh"
 #include "kernels/cuda/conv/depthwise_kernel.h"
 #include "kernels/cuda/conv/elements.cuh"
-#include "kernels/cuda/kernel_table.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/common/floats.cuh"
 #include "kernels/cuda/conv/params.h"
-#include "kernels/cuda/floats.cuh"
-#include "kernels/cuda/ptx_matrix.cuh"
+#include "kernels/cuda/ptx/matrix.cuh"
 
 namespace convlane::cuda::conv {
 

@@ -10,7 +10,7 @@
 #include "kernels/backend/task.h"
 #include "kernels/cuda/conv/problem.h"
 #include "kernels/cuda/conv/weights.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/runtime/launch.h"
 #include "kernels/cuda/target.h"
 
 namespace convlane::cuda::conv {

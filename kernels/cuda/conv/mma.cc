@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/conv/families.h"
 #include "kernels/cuda/conv/mma_schedule.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/runtime/launch.h"
 
 namespace convlane::cuda::conv {
 

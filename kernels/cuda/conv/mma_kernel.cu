@@ -8,10 +8,10 @@
 // Limits: see MmaRefusal.
 #include <array>
 
+#include "kernels/cuda/common/kernel_table.cuh"
 #include "kernels/cuda/conv/epilogue.cuh"
 #include "kernels/cuda/conv/mma_kernel.h"
-#include "kernels/cuda/kernel_table.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

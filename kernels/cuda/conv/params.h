@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/divisor.h"
+#include "kernels/cuda/common/divisor.h"
 #include "kernels/ops/activation.h"
 #include "kernels/ops/dtype.h"
 

@@ -6,7 +6,7 @@
 // Limits: all of those fit in shared memory.
 #include "kernels/cuda/conv/elements.cuh"
 #include "kernels/cuda/conv/patch_kernel.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

@@ -8,7 +8,7 @@
 #include "kernels/cuda/conv/families.h"
 #include "kernels/cuda/conv/simt_kernel.h"
 #include "kernels/cuda/conv/weights.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/runtime/launch.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda::conv {

@@ -5,10 +5,10 @@
 // Limits: none beyond the epilogue's.
 #include <array>
 
+#include "kernels/cuda/common/kernel_table.cuh"
 #include "kernels/cuda/conv/elements.cuh"
 #include "kernels/cuda/conv/simt_kernel.h"
-#include "kernels/cuda/kernel_table.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

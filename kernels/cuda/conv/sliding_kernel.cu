@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/conv/elements.cuh"
 #include "kernels/cuda/conv/simt_kernel.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

@@ -10,8 +10,8 @@
 // Limits: see StemRefusal.
 #include "kernels/cuda/conv/epilogue.cuh"
 #include "kernels/cuda/conv/stem_kernel.h"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/ptx_hopper.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
+#include "kernels/cuda/ptx/hopper.cuh"
 
 namespace convlane::cuda::conv {
 namespace {

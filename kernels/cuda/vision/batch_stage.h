@@ -14,7 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "kernels/cuda/owned.h"
+#include "kernels/cuda/runtime/owned.h"
 
 namespace convlane::cuda {
 

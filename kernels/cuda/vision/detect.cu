@@ -7,7 +7,7 @@
 
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/sort.cuh"
+#include "kernels/cuda/common/sort.cuh"
 #include "kernels/cuda/vision/kernels.h"
 
 namespace convlane::cuda {

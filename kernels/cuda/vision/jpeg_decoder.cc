@@ -13,7 +13,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/backend/memory_pool.h"
-#include "kernels/cuda/heap.h"
+#include "kernels/cuda/runtime/heap.h"
 #include "kernels/cuda/vision/batch_stage.h"
 
 namespace convlane::cuda {

@@ -8,7 +8,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "kernels/backend/memory_pool.h"
-#include "kernels/cuda/heap.h"
+#include "kernels/cuda/runtime/heap.h"
 #include "kernels/cuda/vision/batch_stage.h"
 
 namespace convlane::cuda {

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "kernels/ops/detect_formulas.h"
-#include "kernels/ops/frame_resampling.h"
-#include "kernels/ops/frame_row.h"
-#include "kernels/ops/vision.h"
+#include "kernels/ops/vision/detect_formulas.h"
+#include "kernels/ops/vision/frame_resampling.h"
+#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/vision.h"
 
 namespace convlane::cuda {
 

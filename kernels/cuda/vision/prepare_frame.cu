@@ -3,9 +3,9 @@
 // Path:   frame -> L1 -> registers -> result. A thread's loads are all in flight before it stores.
 // Limits: at most 65,535 frames.
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 #include "kernels/cuda/vision/store_pixel.cuh"
-#include "kernels/ops/frame_formulas.h"
+#include "kernels/ops/vision/frame_formulas.h"
 
 namespace convlane::cuda {
 namespace {

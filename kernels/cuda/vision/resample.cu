@@ -5,10 +5,10 @@
 //         that a warp shares its weights -> shared memory -> second pass, a thread to a pixel.
 // Limits: at most 65,535 frames.
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/common/warp.cuh"
+#include "kernels/cuda/ptx/basic.cuh"
 #include "kernels/cuda/vision/store_pixel.cuh"
-#include "kernels/cuda/warp.cuh"
-#include "kernels/ops/frame_resampling.h"
+#include "kernels/ops/vision/frame_resampling.h"
 
 namespace convlane::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/cuda/vision/kernels.h"
-#include "kernels/ops/frame_formulas.h"
+#include "kernels/ops/vision/frame_formulas.h"
 
 namespace convlane::cuda {
 

@@ -7,7 +7,7 @@
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/runtime/launch.h"
 #include "kernels/cuda/vision/kernels.h"
 #include "kernels/ops/arithmetic.h"
 
