@@ -45,5 +45,7 @@ include(cmake/install.cmake)
 
 if(CONVLANE_TESTS)
   enable_testing()
+  find_package(GTest CONFIG REQUIRED)
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

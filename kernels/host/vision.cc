@@ -140,7 +140,7 @@ Detections Find(const Detect& op, const FrameRow& frame, const Head<T>& head) {
   for (const Ranked& candidate : candidates) {
     const auto suppresses = [&](const Ranked& kept) {
       return RivalGroup(op, kept.class_index) == RivalGroup(op, candidate.class_index) &&
-             Overlaps(kept.box, candidate.box, frame.iou_threshold);
+             Overlaps(kept.box, candidate.box, FilterOf(frame).iou_threshold);
     };
     if (op.suppress && std::ranges::any_of(found.list, suppresses)) continue;
     if (std::ssize(found.list) == op.max_detections) {

@@ -11,6 +11,7 @@
 #include "kernels/backend/threads.h"
 #include "kernels/ops/arithmetic.h"
 #include "kernels/ops/key.h"
+#include "kernels/ops/vision/box_filter.h"
 #include "server/models/errors.h"
 #include "server/models/frame_input.h"
 #include "server/models/wire.h"
@@ -32,7 +33,8 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
   graph::Graph graph;
   ASSIGN_OR_RETURN(
       const TensorType table_type,
-      TensorType::Make(DType::kInt64, {frames, FrameRowWords(answerer.table_classes())}));
+      TensorType::Make(DType::kInt64,
+                       {frames, kFrameRowWords + BoxFilterWords(answerer.table_classes())}));
   const graph::Value table = graph.AddInput("frames", table_type);
 
   const DType dtype = network.model().inputs().front().dtype;
@@ -85,10 +87,8 @@ class FrameEntry::Job : public BatchJob {
              .input_width = op.width,
              .input_height = op.height};
     for (const Frame& frame : frames_) {
-      seen_.frames.push_back({.format = frame.format,
-                              .placement = entry.fitting_.PlacementOf(frame.format, op),
-                              .score_threshold = question_.score_threshold,
-                              .iou_threshold = question_.iou_threshold});
+      seen_.frames.push_back(
+          {.format = frame.format, .placement = entry.fitting_.PlacementOf(frame.format, op)});
     }
   }
 
@@ -140,7 +140,10 @@ class FrameEntry::Job : public BatchJob {
         ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
       }
       std::memcpy(to, &row, sizeof(row));
-      std::ranges::copy(class_bits, reinterpret_cast<std::byte*>(to + sizeof(row)));
+      const BoxFilter filter{question_.score_threshold, question_.iou_threshold};
+      std::memcpy(to + sizeof(row), &filter, sizeof(filter));
+      std::ranges::copy(class_bits,
+                        reinterpret_cast<std::byte*>(to + sizeof(row) + sizeof(filter)));
     }
     return absl::OkStatus();
   }

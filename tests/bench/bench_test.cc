@@ -3,9 +3,9 @@
 #include <set>
 #include <sstream>
 
-#include "tests/bench/extremes.h"
-#include "tests/bench/networks.h"
-#include "tests/bench/operations.h"
+#include "bench/kernels/extremes.h"
+#include "bench/kernels/networks.h"
+#include "bench/kernels/operations.h"
 
 namespace convlane::bench {
 namespace {

@@ -24,7 +24,7 @@ struct Scene {
   Detect op;
   int anchors = 0;
   int channels = 0;
-  std::vector<FrameRow> frames;
+  std::vector<DetectRow> frames;
   std::vector<float> head;  // [frames, anchors, channels]
   std::set<int> unwanted;
 
@@ -34,15 +34,15 @@ struct Scene {
 };
 
 // A 200x100 frame in a 64x64 input: x is scaled by 3.125, and y too, after 16 rows of padding.
-FrameRow Frame(float score_threshold, float iou_threshold = 0.4501F) {
+DetectRow Frame(float score_threshold, float iou_threshold = 0.4501F) {
   static constexpr char kNeverRead = 0;
   const FrameFormat format{.width = 200, .height = 100};
-  return {&kNeverRead, format, Place(format, {Fit::kLetterboxCentred, {64, 64}}, {64, 64}),
-          score_threshold, iou_threshold};
+  return {{&kNeverRead, format, Place(format, {Fit::kLetterboxCentred, {64, 64}}, {64, 64})},
+          {score_threshold, iou_threshold}};
 }
 
 // Values are exact in FP16, and scores so coarse that many are equal.
-Scene RandomScene(const Detect& op, int anchors, int channels, std::vector<FrameRow> frames) {
+Scene RandomScene(const Detect& op, int anchors, int channels, std::vector<DetectRow> frames) {
   Scene scene{op, anchors, channels, std::move(frames)};
   Random random(anchors);
   for (size_t i = 0; i < scene.frames.size() * anchors * channels; ++i) {
@@ -129,14 +129,14 @@ void MapToFrame(const Detect& op, Row& row) {
 // The summary and the detections of a frame whose values are finite.
 std::vector<Row> Expected(const Scene& scene, int n) {
   const Detect& op = scene.op;
-  const FrameRow& frame = scene.frames[n];
+  const auto& [frame, filter] = scene.frames[n];
   const auto cells = Cells(scene);
   std::vector<Row> rows;
   for (int a = 0; a < scene.anchors && frame.data != nullptr; ++a) {
     const auto values = std::span(scene.head).subspan((n * scene.anchors + a) * scene.channels);
     for (int nth = 0; nth < op.classes_per_anchor; ++nth) {
       const Row row = Decoded(op, values, cells[a], nth);
-      if (row[4] > frame.score_threshold && !scene.unwanted.contains(static_cast<int>(row[5]))) {
+      if (row[4] > filter.score_threshold && !scene.unwanted.contains(static_cast<int>(row[5]))) {
         rows.push_back(row);
       }
     }
@@ -149,7 +149,7 @@ std::vector<Row> Expected(const Scene& scene, int n) {
   for (const Row& row : rows) {
     const auto hides = [&](const Row& better) {
       return op.suppress && (op.class_agnostic || better[5] == row[5]) &&
-             Iou(better, row) > frame.iou_threshold;
+             Iou(better, row) > filter.iou_threshold;
     };
     if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(row);
     if (std::ssize(kept) <= op.max_detections) continue;
@@ -233,7 +233,7 @@ constexpr std::array<Detect::Grid, Detect::kMaxGrids> kGrids = {
 constexpr int kCells = 72 + 20 + 6;
 
 TEST_P(DetectTest, DecodesEachKindOfHead) {
-  const std::vector<FrameRow> frames = {Frame(0.3F), Frame(0.8F, 0.1001F), {}, Frame(1)};
+  const std::vector<DetectRow> frames = {Frame(0.3F), Frame(0.8F, 0.1001F), {}, Frame(1)};
   ExpectDetected(RandomScene({.boxes = Boxes::kCellOffsets,
                               .grid_count = 3,
                               .grids = kGrids,

@@ -8,20 +8,27 @@
 #include <vector>
 
 #include "kernels/ops/tensor.h"
-#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/box_filter.h"
 
 namespace convlane::test {
 
-// Every class is wanted but those in `unwanted`.
-inline Tensor MakeTable(const std::vector<FrameRow>& rows, int classes = 0,
-                        const std::set<int>& unwanted = {}) {
-  const int words = FrameRowWords(classes);
+struct DetectRow {
+  FrameRow frame;
+  BoxFilter filter;
+};
+
+// Of FrameRows or DetectRows. Every class is wanted but those in `unwanted`.
+template <class Row>
+Tensor MakeTable(const std::vector<Row>& rows, int classes = 0,
+                 const std::set<int>& unwanted = {}) {
+  constexpr int kRowWords = sizeof(Row) / sizeof(int64_t);
+  const int words = kRowWords + CeilDiv(classes, 64);
   Tensor table(*TensorType::Make(DType::kInt64, {std::ssize(rows), words}));
   std::ranges::fill(table.mutable_values<int64_t>(), -1);
   for (size_t i = 0; i < rows.size(); ++i) {
     uint64_t* row = &table.mutable_values<uint64_t>()[i * words];
-    std::memcpy(row, &rows[i], sizeof(FrameRow));
-    for (const int c : unwanted) row[FrameRowWords(0) + c / 64] &= ~(uint64_t{1} << c % 64);
+    std::memcpy(row, &rows[i], sizeof(Row));
+    for (const int c : unwanted) row[kRowWords + c / 64] &= ~(uint64_t{1} << c % 64);
   }
   return table;
 }

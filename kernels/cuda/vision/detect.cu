@@ -222,7 +222,7 @@ __global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_co
   WaitForEarlierKernels();
   const int frame_index = static_cast<int>(blockIdx.x);
   const FrameRow& frame = p.table[frame_index];
-  const float iou_threshold = frame.iou_threshold;
+  const float iou_threshold = FilterOf(frame).iou_threshold;
 
   const bool non_finite = GatherKeys(p, shared, 0);
   const int found = non_finite ? 0 : shared.count;

@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "kernels/ops/dtype.h"
-#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/box_filter.h"
 #include "kernels/ops/vision/vision.h"
 
 namespace convlane {
@@ -113,7 +113,7 @@ CONVLANE_HOST_DEVICE inline Candidate Judge(const Detect& op, const FrameRow& fr
   if (frame.data == nullptr) return {};
   const float score = ScoreFor(op, read, best);
   if (!IsFinite(score)) return {.rank = Candidate::kNonFinite};
-  if (score <= frame.score_threshold) return {};
+  if (score <= FilterOf(frame).score_threshold) return {};
 
   Candidate candidate{.class_index = best.index};
   if (op.class_at != Detect::kAbsent) {
@@ -122,8 +122,7 @@ CONVLANE_HOST_DEVICE inline Candidate Judge(const Detect& op, const FrameRow& fr
     if (!is_class) return {.rank = Candidate::kNonFinite};
     candidate.class_index = static_cast<int>(named);
   }
-  const uint64_t wanted = frame.class_bits()[candidate.class_index / 64];
-  if ((wanted >> candidate.class_index % 64 & 1) == 0) return {};
+  if (!FilterOf(frame).Wants(candidate.class_index)) return {};
 
   const Box box = DecodeBox(op, read, anchor);
   if (!IsFinite(box.x2 - box.x1) || !IsFinite(box.y2 - box.y1)) {
@@ -154,7 +153,8 @@ CONVLANE_HOST_DEVICE inline void JudgeAnchor(const Detect& op, const FrameRow& f
                                              const Take& take) {
   for (int i = 0; i < op.classes_per_anchor; ++i) {
     // Once a class is below the threshold, it stands for the worse ones too.
-    if (i > 0 && ScoreFor(op, read, best) > frame.score_threshold) best = NextClass(op, read, best);
+    if (i > 0 && ScoreFor(op, read, best) > FilterOf(frame).score_threshold)
+      best = NextClass(op, read, best);
     take(anchor * op.classes_per_anchor + i, Judge(op, frame, read, anchor, best));
   }
 }

@@ -1,10 +1,7 @@
-// A row of the table that PrepareFrame and Detect read. Device code includes this file.
+// Where a frame is, and how it lies in a network's input. Device code includes this file.
 #pragma once
 
 #include <cstdint>
-
-#include "kernels/ops/arithmetic.h"
-#include "kernels/ops/dtype.h"
 
 namespace convlane {
 
@@ -51,22 +48,14 @@ struct Placement {
   AxisPlacement y;
 };
 
-// A row of zeros is a frame that is all padding and has no detections: it fills a batch. After
-// each row stand the wanted classes, one bit each.
+// A row of zeros is a frame that is all padding and has no detections: it fills a batch. What the
+// answer's own primitives need, such as a BoxFilter, follows it in the table.
 struct FrameRow {
   const void* data = nullptr;  // In the device's memory, aligned for a sample.
   FrameFormat format;
   Placement placement;
-  float score_threshold = 0;  // Not negative.
-  float iou_threshold = 0;
-
-  CONVLANE_HOST_DEVICE const uint64_t* class_bits() const {
-    return reinterpret_cast<const uint64_t*>(this + 1);
-  }
 };
 
-constexpr int FrameRowWords(int classes) {
-  return static_cast<int>(sizeof(FrameRow) / sizeof(int64_t)) + CeilDiv(classes, 64);
-}
+inline constexpr int kFrameRowWords = sizeof(FrameRow) / sizeof(int64_t);
 
 }  // namespace convlane

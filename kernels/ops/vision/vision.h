@@ -1,6 +1,6 @@
 // The two primitives at the ends of a network that takes frames. Device code includes this file.
 //
-// Both read `table`, INT64 [N, FrameRowWords(classes)], whose rows are laid out in frame_row.h.
+// Both read `table`, INT64 [N, words]. Each row is a FrameRow and, for Detect, a BoxFilter.
 // It holds all that differs from one frame to the next, so that one plan serves every frame.
 #pragma once
 

@@ -8,18 +8,16 @@
 #include "kernels/ops/errors.h"
 #include "kernels/ops/key.h"
 #include "kernels/ops/rules.h"
-#include "kernels/ops/vision/frame_row.h"
+#include "kernels/ops/vision/box_filter.h"
 #include "kernels/ops/vision/vision.h"
 
 namespace convlane {
 namespace {
 
-absl::Status CheckTable(const TensorType& table, int classes) {
-  if (table.dtype() != DType::kInt64 || table.rank() != 2 ||
-      table.dim(1) < FrameRowWords(classes)) {
+absl::Status CheckTable(const TensorType& table, int words) {
+  if (table.dtype() != DType::kInt64 || table.rank() != 2 || table.dim(1) < words) {
     return absl::InvalidArgumentError(absl::StrCat("the frame table is ", ToString(table),
-                                                   "; it must be INT64 [N, ",
-                                                   FrameRowWords(classes), " or more]"));
+                                                   "; it must be INT64 [N, ", words, " or more]"));
   }
   return CheckRange("the number of frames", table.dim(0), 1, UINT16_MAX);
 }
@@ -60,7 +58,7 @@ absl::Status CheckChannels(const Detect& op, int64_t channels) {
 
 Results Check(const PrepareFrame& op, Inputs inputs, Wanted result) {
   RETURN_IF_ERROR(CheckRange("the number of inputs", std::ssize(inputs), 1, 1));
-  RETURN_IF_ERROR(CheckTable(inputs[0], 0));
+  RETURN_IF_ERROR(CheckTable(inputs[0], kFrameRowWords));
   RETURN_IF_ERROR(CheckRange("height", op.height, 1, FrameFormat::kMaxSide));
   RETURN_IF_ERROR(CheckRange("width", op.width, 1, FrameFormat::kMaxSide));
   const DType dtype = result.value_or(DType::kFloat32);
@@ -80,7 +78,7 @@ Results Check(const Detect& op, Inputs inputs, Wanted result) {
                              std::min(op.score_count(), Detect::kMaxClassesPerAnchor)));
   RETURN_IF_ERROR(CheckRange("max_candidates", op.max_candidates, 1, Detect::kMaxCandidates));
   RETURN_IF_ERROR(CheckRange("max_detections", op.max_detections, 1, Detect::kMaxDetections));
-  RETURN_IF_ERROR(CheckTable(inputs[0], op.classes));
+  RETURN_IF_ERROR(CheckTable(inputs[0], kFrameRowWords + BoxFilterWords(op.classes)));
   const int64_t frames = inputs[0].dim(0);
   const TensorType& head = inputs[1];
   if (!IsFloat(head.dtype()) || head.rank() != 3 || head.dim(0) != frames || head.dim(1) == 0) {

@@ -1,4 +1,4 @@
-#include "tests/bench/extremes.h"
+#include "bench/kernels/extremes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,11 +9,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "bench/kernels/trial.h"
+#include "bench/kernels/workloads.h"
 #include "kernels/backend/threads.h"
 #include "server/engine/backends.h"
 #include "server/schedule/estimate.h"
-#include "tests/bench/trial.h"
-#include "tests/bench/workloads.h"
 #include "tests/tester/names.h"
 
 namespace convlane::bench {

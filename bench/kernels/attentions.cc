@@ -1,5 +1,5 @@
 #include "absl/strings/str_format.h"
-#include "tests/bench/workloads.h"
+#include "bench/kernels/workloads.h"
 #include "tests/tester/attention.h"
 
 namespace convlane::bench {

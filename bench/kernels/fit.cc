@@ -1,4 +1,4 @@
-#include "tests/bench/fit.h"
+#include "bench/kernels/fit.h"
 
 #ifdef CONVLANE_CUDA
 
@@ -8,10 +8,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "bench/kernels/trial.h"
 #include "kernels/cuda/conv/mma_schedule.h"
 #include "kernels/cuda/conv/wgmma/cost.h"
 #include "kernels/cuda/runtime/device.h"
-#include "tests/bench/trial.h"
 
 namespace convlane::bench {
 namespace {

@@ -20,7 +20,7 @@ import torch
 import torchvision
 from tritonclient.grpc import service_pb2 as pb
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "networks"))
 import networks  # noqa: E402
 
 # Those of the preset "yolox".
@@ -165,7 +165,7 @@ def handlers(detector: Detector) -> grpc.GenericRpcHandler:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--network", default="yolox-s", help="a YOLOX of tools/networks.py")
+    parser.add_argument("--network", default="yolox-s", help="a YOLOX of bench/networks/networks.py")
     parser.add_argument("--batch", type=int, default=1, help="smaller batches are padded to this")
     parser.add_argument("--port", type=int, default=0)
     arguments = parser.parse_args()

@@ -2,7 +2,7 @@
 """Exports seeded networks to ONNX, with ONNX Runtime's outputs, in ONNX's backend-test layout.
 
 Writes FOLDER/NAME/model.onnx and FOLDER/NAME/test_data_set_0/{input,output}_N.pb.
-Needs the packages in tools/requirements.txt.
+Needs the packages in bench/networks/requirements.txt.
 """
 
 import argparse

@@ -5,7 +5,7 @@
 #include <ostream>
 
 #include "absl/status/status.h"
-#include "tests/bench/settings.h"
+#include "bench/kernels/settings.h"
 
 namespace convlane::bench {
 

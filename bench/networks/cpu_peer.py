@@ -1,6 +1,6 @@
 """Times networks on the cpu back end beside ONNX Runtime, on the cores that this process may use.
 
-    taskset -c 0-3 python tests/bench/cpu_peer.py MODEL.onnx...
+    taskset -c 0-3 python bench/networks/cpu_peer.py MODEL.onnx...
 
 Prints a Markdown table. The two take turns, and each figure is the best of their rounds' medians.
 """

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "bench/kernels/extremes.h"
+#include "bench/kernels/fit.h"
+#include "bench/kernels/networks.h"
+#include "bench/kernels/operations.h"
 #include "client/files/files.h"
-#include "tests/bench/extremes.h"
-#include "tests/bench/fit.h"
-#include "tests/bench/networks.h"
-#include "tests/bench/operations.h"
 
 namespace convlane::bench {
 namespace {

@@ -339,7 +339,7 @@ def main() -> None:
     calls.add_argument("model", type=Path)
     calls.add_argument("--rows", nargs="+", choices=rows, default=rows)
     calls.add_argument("--overload-seconds", type=float, default=60)
-    calls.add_argument("--network", default="yolox-s", help="the model's name in tools/networks.py")
+    calls.add_argument("--network", default="yolox-s", help="the model's name in bench/networks/networks.py")
     calls.add_argument("--server-flags", default="")
     calls.set_defaults(measure=measure_calls)
     peer = commands.add_parser("triton")

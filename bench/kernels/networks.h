@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "bench/kernels/settings.h"
 #include "kernels/ops/tensor.h"
-#include "tests/bench/settings.h"
 
 namespace convlane::bench {
 

@@ -4,8 +4,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "bench/kernels/workloads.h"
 #include "kernels/ops/vision/frame_placement.h"
-#include "tests/bench/workloads.h"
 #include "tests/tester/names.h"
 #include "tests/vision/table.h"
 

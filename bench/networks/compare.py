@@ -2,7 +2,7 @@
 """Times convlane beside PyTorch with cuDNN, torch.compile and XLA, on the same weights.
 
 Checks every output against a double-precision run, prints a table, and writes it with a chart.
-Needs the packages in tools/requirements.txt, and convlane-bench.
+Needs the packages in bench/networks/requirements.txt, and convlane-bench.
 """
 
 import argparse

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "tests/bench/settings.h"
-#include "tests/bench/workloads.h"
+#include "bench/kernels/settings.h"
+#include "bench/kernels/workloads.h"
 
 namespace convlane::bench {
 

@@ -1,4 +1,4 @@
-#include "tests/bench/networks.h"
+#include "bench/kernels/networks.h"
 
 #include <algorithm>
 #include <chrono>
@@ -23,7 +23,8 @@
 namespace convlane::bench {
 namespace {
 
-// These only tell a broken network from a working one; tools/compare.py holds the tight limits.
+// These only tell a broken network from a working one; bench/networks/compare.py holds the tight
+// limits.
 constexpr double kMostFp16Error = 0.05;
 constexpr double kMostFp32Error = 1e-3;
 

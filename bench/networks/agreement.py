@@ -4,7 +4,7 @@
 Exports each network into MODELS, with the settings that stand for its transform, and waits for a
 server that watches that folder to load it. Each photo is sent as its file, and again enlarged to a
 shorter side of 1080 and given fine noise, which a resize without antialiasing lets through.
-Needs the packages in tools/requirements.txt, and the Python client.
+Needs the packages in bench/networks/requirements.txt, and the Python client.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-#include "tests/bench/operations.h"
+#include "bench/kernels/operations.h"
 
 #include <algorithm>
 #include <array>
@@ -8,10 +8,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "bench/kernels/trial.h"
 #include "kernels/backend/threads.h"
 #include "kernels/cudnn/backend.h"
 #include "server/engine/backends.h"
-#include "tests/bench/trial.h"
 
 namespace convlane::bench {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/bench/trial.h"
+#include "bench/kernels/trial.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "tests/bench/workloads.h"
+#include "bench/kernels/workloads.h"
 
 #include <algorithm>
 #include <map>
@@ -188,7 +188,8 @@ Case Detection(DType dtype, const Detect& op, int64_t frames, int64_t anchors, i
       set(4 + object.Int(0, std::min(op.classes - 1, 2)), random.Real(0.3F, 1));
   }
   static constexpr char kNeverRead = 0;
-  const FrameRow row{.data = &kNeverRead, .score_threshold = 0.25F, .iou_threshold = 0.45F};
+  const test::DetectRow row{{.data = &kNeverRead},
+                            {.score_threshold = 0.25F, .iou_threshold = 0.45F}};
   Case test;
   const Operand heads = test.Input(head).last();
   return test.Input(test::MakeTable(std::vector(frames, row), op.classes))

@@ -1,0 +1,3 @@
+add_subdirectory(calls)
+add_subdirectory(interfaces)
+add_subdirectory(kernels)
