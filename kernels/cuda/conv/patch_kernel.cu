@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(kPatchTeamThreads* kPatchMostTeams)
   if (epilogue.activation.kind == Activation::Kind::kClip && !epilogue.residual_before &&
       !epilogue.residual_after) {
     for_pieces([&](float (&four)[4], Place place, int first, int left) {
-      ActivateEach<Activation::Kind::kClip, false>(four, epilogue.activation);
+      ActivateEach<Activation::Kind::kClip, DType::kFloat32>(four, epilogue.activation);
       StoreUpToFour(four, place, first, left, epilogue);
     });
   } else {

@@ -182,8 +182,9 @@ __global__ void __launch_bounds__(kSimtThreads) DirectConv(const __grid_constant
   };
   const auto add_from = [&]<class T>(const T* input) {
     if (p.input_vectors) {
-      add_all(input + channel,
-              [](float (&values)[4], const T* from) { LoadFour(values, from, sizeof(T) == 2); });
+      add_all(input + channel, [](float (&values)[4], const T* from) {
+        LoadFour(values, from, std::is_same_v<T, __half> ? DType::kFloat16 : DType::kFloat32);
+      });
     } else if (p.group_out_channels.value() == p.sections.all_out_channels) {
       add_all(input, [](float (&values)[4], const T* from) {
         values[0] = values[1] = values[2] = values[3] = *from;

@@ -21,11 +21,18 @@ __global__ void __launch_bounds__(256) Sample(const __grid_constant__ GridSample
   StoreFloats<kLanes>(p.y, at[0], sums);
 }
 
+// nvcc does not take a lambda with only these template parameters.
+struct KernelFor {
+  template <int kTaps, int kAxes>
+  auto operator()() const -> void (*)(GridSampleParams) {
+    return Sample<kTaps, kAxes, 1>;
+  }
+};
+
 }  // namespace
 
 auto GridSampleKernel(const GridSample& op, int axes) -> void (*)(GridSampleParams) {
-  return VisitTapsAndAxes(op, axes,
-                          []<int kTaps, int kAxes>() { return &Sample<kTaps, kAxes, 1>; });
+  return VisitTapsAndAxes(op, axes, KernelFor());
 }
 
 auto BilinearPacksKernel() -> void (*)(GridSampleParams) { return Sample<2, 2, kFloatLanes>; }
