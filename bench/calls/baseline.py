@@ -165,7 +165,7 @@ def handlers(detector: Detector) -> grpc.GenericRpcHandler:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--network", default="yolox-s", help="a YOLOX of bench/networks/networks.py")
+    parser.add_argument("--network", default="yolox-s", help="a YOLOX that networks.py names")
     parser.add_argument("--batch", type=int, default=1, help="smaller batches are padded to this")
     parser.add_argument("--port", type=int, default=0)
     arguments = parser.parse_args()

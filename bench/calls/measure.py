@@ -100,9 +100,10 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str
 
 
 def when_ready(process: subprocess.Popen[str]) -> Server:
+    assert process.stdout is not None
     found = re.search(r"grpc=(\S+)", process.stdout.readline())
     if found is None:
-        sys.exit(f"{process.args} did not start")
+        sys.exit(f"{process.args!r} did not start")
     return Server(found[1], process.pid)
 
 
@@ -339,7 +340,7 @@ def main() -> None:
     calls.add_argument("model", type=Path)
     calls.add_argument("--rows", nargs="+", choices=rows, default=rows)
     calls.add_argument("--overload-seconds", type=float, default=60)
-    calls.add_argument("--network", default="yolox-s", help="the model's name in bench/networks/networks.py")
+    calls.add_argument("--network", default="yolox-s", help="the model's name in networks.py")
     calls.add_argument("--server-flags", default="")
     calls.set_defaults(measure=measure_calls)
     peer = commands.add_parser("triton")

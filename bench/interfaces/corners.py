@@ -48,6 +48,7 @@ def output(*command: Any) -> str:
 def serving(*command: Any) -> Iterator[str]:
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
+            assert process.stdout is not None
             found = re.search(r"grpc=(\S+)", process.stdout.readline())
             yield found[1] if found else sys.exit(f"{command[0]} did not start")
         finally:
@@ -246,6 +247,7 @@ def measure_model(timer: Timer, model: dict[str, Any], pictures: dict[str, np.nd
 
     def show(what: str, input_name: str, x: np.ndarray) -> None:
         def by_peer() -> Any:
+            assert peer is not None
             return peer.run(None, {port["name"]: tensor_of(x) if input_name == "frame" else x})
 
         timer.show(f"{name}: {what}", partial(timer.time_model, name, input_name, x, by_peer))
@@ -271,7 +273,7 @@ def measure(timer: Timer) -> None:
     print(f"| {'':<44} |", *(f"{column:>7} |" for column in COLUMNS))
     print("|---|" + "--:|" * len(COLUMNS))
     python = partial(output, sys.executable, "-c")
-    starts = {
+    starts: dict[str, Callable[[], Any]] = {
         "grpcio": partial(python, "import grpc, numpy"),
         "Python": partial(python, "import convlane"),
         "tritonclient": partial(python, "import tritonclient.grpc"),

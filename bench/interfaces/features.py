@@ -21,7 +21,7 @@ def picture(width: int, height: int) -> np.ndarray:
         coarse = rng.normal(0, strength, (height // cell + 2, width // cell + 2, 3))
         coarse = coarse[..., :1] + coarse / 3
         total += cv2.resize(np.float32(coarse), (width, height), interpolation=cv2.INTER_CUBIC)
-    return np.uint8(total.clip(0, 255))
+    return total.clip(0, 255).astype(np.uint8)
 
 
 @dataclass
@@ -80,7 +80,7 @@ def operations(scratch: Path, session: Callable[[Any], Any]) -> Iterator[Operati
         return path
 
     def filtering(taps: np.ndarray, peer: Callable[[np.ndarray], np.ndarray] | None = None) -> Step:
-        taps = np.float32(taps / taps.sum())
+        taps = (taps / taps.sum()).astype(np.float32)
         return Step(
             f"filter --taps {saved(taps)} --border reflect",
             convlane.filter(taps, "reflect"),
@@ -92,7 +92,7 @@ def operations(scratch: Path, session: Callable[[Any], Any]) -> Iterator[Operati
         return filtering(line @ line.T, lambda x: cv2.sepFilter2D(x, -1, line, line))
 
     def conv(shape: tuple[int, ...], stride: int = 1, groups: int = 1) -> Step:
-        weights = np.float32(rng.normal(0, 1 / np.prod(shape[1:]), shape))
+        weights = rng.normal(0, 1 / np.prod(shape[1:]), shape).astype(np.float32)
         axes, pad = len(shape) - 2, shape[-1] // 2
         sizes = ",".join(f"d{axis}" for axis in range(axes + 1))
         model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
@@ -118,8 +118,8 @@ def operations(scratch: Path, session: Callable[[Any], Any]) -> Iterator[Operati
         rows = len(pixels) // 11
         return pixels[: 11 * rows, ::2, :1].reshape(11, rows, -1, 1)
 
-    floats = {"dtype": np.float32, "result_type": np.float32}
-    sums = {"result_type": np.float32}
+    floats: dict[str, Any] = {"dtype": np.float32, "result_type": np.float32}
+    sums: dict[str, Any] = {"result_type": np.float32}
     yield Operations("filter 3x3", [filtering(rng.random((3, 3)))])
     yield Operations("filter 7x7, FP32", [filtering(rng.random((7, 7)))], **floats)
     yield Operations("filter 25x25", [filtering(rng.random((25, 25)))])
