@@ -32,7 +32,7 @@ install_part(client client inference_proto operations_proto)
 if(CONVLANE_CUDA)
   set(gpu_libraries cuda cudnn)
 endif()
-install_part(kernels kernels backend cpu engine graph host onnx ${gpu_libraries})
+install_part(kernels kernels backend cpu engine graph host onnx text ${gpu_libraries})
 
 foreach(folder client/library kernels/backend kernels/ops server/engine server/graph server/onnx)
   install(DIRECTORY ${folder}/ DESTINATION ${header_folder}/${folder} COMPONENT development

@@ -15,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kernels/backend/resources.h"
+#include "server/transport/sockets/poller.h"
 
 namespace convlane {
 namespace {
@@ -88,12 +89,13 @@ CLI::Option* AddSecret(CLI::App& app, const std::string& name,
 
 void AddServing(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Serving");
-  app.add_option("--models", flags.runtime.models,
+  app.add_option("--models", flags.service.models,
                  "A folder of NAME.onnx or NAME/VERSION/model.onnx files")
       ->type_name("DIR");
   app.add_option("--check", flags.check, "Say whether a model loads, print its plan and exit")
       ->type_name("MODEL.onnx");
-  app.add_option("--backend", flags.runtime.backend, "The default; auto is the fastest present")
+  app.add_option("--backend", flags.service.context.backend,
+                 "The default; auto is the fastest present")
       ->check(CLI::IsMember({"auto", "cuda", "cudnn", "cpu"}))
       ->capture_default_str();
   app.add_option("--host", flags.host, "The address to listen on; 0.0.0.0 is every interface")
@@ -103,8 +105,10 @@ void AddServing(CLI::App& app, Flags& flags) {
             "For Prometheus, at /metrics; 0 picks a free one");
   app.add_option("--unix-socket", flags.server.unix_socket, "Listen on this socket as well")
       ->type_name("PATH");
+  app.add_flag("--stock-sockets", flags.server.stock_sockets,
+               "Use gRPC's own sockets, which are slower and guard less, in place of ours");
   app.add_flag("--model-control", flags.server.model_control, "Let clients load and unload models");
-  AddNumber(app, "--reload-interval", flags.runtime.reload_seconds, 0, kDaySeconds,
+  AddNumber(app, "--reload-interval", flags.service.reload_seconds, 0, kDaySeconds,
             "Seconds between looks for changed models; 0 is never");
   AddNumber(app, "--drain-delay", flags.drain_delay_seconds, 0, kDaySeconds,
             "Seconds to go on serving after SIGTERM, while load balancers turn away");
@@ -127,7 +131,7 @@ void AddServing(CLI::App& app, Flags& flags) {
       ->default_str("info");
 }
 
-void AddAccess(CLI::App& app, rpc::Access::Files& access) {
+void AddAccess(CLI::App& app, transport::Access::Files& access) {
   app.option_defaults()->group("Access");
   CLI::Option* certificate =
       AddSecret(app, "--tls-cert", access.certificate, "Serve TLS with this PEM certificate chain");
@@ -141,8 +145,8 @@ void AddAccess(CLI::App& app, rpc::Access::Files& access) {
 }
 
 void AddLimits(CLI::App& app, Flags& flags) {
-  operations::Limits& operations = flags.runtime.operations;
-  schedule::Admission::Limits& admission = flags.runtime.admission;
+  device::Context::Options& limits = flags.service.context;
+  core::Admission::Limits& admission = flags.service.admission;
   // In a small container the usual limits would let the kernel kill the server first.
   const int64_t memory = UsableMemoryBytes();
   int& message_bytes = flags.server.max_message_bytes;
@@ -151,10 +155,10 @@ void AddLimits(CLI::App& app, Flags& flags) {
   admission.unsent_bytes = std::min(admission.unsent_bytes, memory / 8);
   app.option_defaults()->group("Limits (sizes as 64MiB or 2GB)");
   AddSize(app, "--max-message", message_bytes, kLargestMessage, "One request");
-  AddSize(app, "--max-output", operations.output_bytes, kLargestMessage, "One request's results");
-  AddSize(app, "--max-tensor", operations.tensor_bytes, kLargestSize,
+  AddSize(app, "--max-output", limits.max_output_bytes, kLargestMessage, "One request's results");
+  AddSize(app, "--max-tensor", limits.max_tensor_bytes, kLargestSize,
           "Each tensor inside a list of operations or a network");
-  AddNumber(app, "--max-work", operations.work_seconds, 1e-6, kDaySeconds,
+  AddNumber(app, "--max-work", limits.max_work_seconds, 1e-6, kDaySeconds,
             "Seconds that one request may take, as estimated for its back end");
   AddNumber(app, "--max-requests", admission.requests, 1, 1 << 30,
             "Requests in the server at once");
@@ -165,21 +169,21 @@ void AddLimits(CLI::App& app, Flags& flags) {
             "Calls at once on one connection");
   AddSize(app, "--frame-pool", flags.server.frame_pool_bytes, kLargestSize,
           "Pinned memory that frames are received into; when it is full, they are copied");
-  AddSize(app, "--plan-cache", operations.plan_cache_bytes, kLargestSize,
+  AddSize(app, "--plan-cache", limits.plan_cache_bytes, kLargestSize,
           "Memory for the plans of operations, and as much for those of models");
 }
 
-void AddGpu(CLI::App& app, rpc::Runtime::Options& runtime) {
+void AddGpu(CLI::App& app, core::Service::Options& service) {
   using cuda::ConvPath;
   app.option_defaults()->group("GPU");
-  AddNumber(app, "--gpu-lanes", runtime.gpu_lanes, 1, 16, "Batches in flight at once");
-  AddNumber(app, "--hang-timeout", runtime.hang_seconds, 0, kDaySeconds,
+  AddNumber(app, "--gpu-lanes", service.context.gpu_lanes, 1, 16, "Batches in flight at once");
+  AddNumber(app, "--hang-timeout", service.devices.hang_seconds, 0, kDaySeconds,
             "Seconds after which a batch means that the GPU hangs; 0 is 60, or 6 times --max-work");
   const std::map<std::string, ConvPath> paths = {
       {"wgmma", ConvPath::kWgmma}, {"mma", ConvPath::kMma}, {"simt", ConvPath::kSimt}};
   app.add_option_function<std::string>(
          "--conv-path",
-         [&runtime, paths](const std::string& name) { runtime.cuda.conv_path = paths.at(name); },
+         [&service, paths](const std::string& name) { service.cuda.conv_path = paths.at(name); },
          "The fastest kind of convolution kernel that the cuda back end may use")
       ->check(CLI::IsMember(paths))
       ->default_str("wgmma");
@@ -223,17 +227,18 @@ Flags ParseFlags(int argc, char** argv) {
   AddServing(app, flags);
   AddAccess(app, flags.access);
   AddLimits(app, flags);
-  AddGpu(app, flags.runtime);
+  AddGpu(app, flags.service);
   try {
     ParseWithVariables(app, argc, argv);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error));
   }
-  if (app.count("--plan-cache") == 0) flags.runtime.host_plan_cache_bytes = UsableMemoryBytes() / 8;
+  if (app.count("--plan-cache") == 0) flags.service.host_plan_cache_bytes = UsableMemoryBytes() / 8;
+  flags.service.devices.borrow_thread = sockets::Poller::RunLast;
   flags.server.address = flags.Address(flags.port);
   // Admitted requests stay in gRPC's buffers, beside those that are still arriving.
   flags.server.buffer_bytes =
-      2 * (flags.runtime.admission.bytes + int64_t{flags.server.max_message_bytes});
+      2 * (flags.service.admission.bytes + int64_t{flags.server.max_message_bytes});
   flags.server.stalled_bytes = flags.server.buffer_bytes / 4;
   return flags;
 }

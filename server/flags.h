@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <string>
 
+#include "server/core/service.h"
 #include "server/logging.h"
-#include "server/rpc/runtime.h"
-#include "server/rpc/server.h"
+#include "server/transport/grpc/server.h"
 
 namespace convlane {
 
@@ -18,8 +18,8 @@ struct Flags {
   int grace_seconds = 25;
   LogOptions log;
   std::filesystem::path check;
-  rpc::Access::Files access;
-  rpc::Runtime::Options runtime;
+  transport::Access::Files access;
+  core::Service::Options service;
   rpc::Server::Options server;
 
   std::string Address(int at_port) const;  // HOST:PORT

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
-#include <functional>
-#include <future>
 #include <iostream>
 #include <thread>
 
@@ -16,8 +14,7 @@
 #include "server/allocator.h"
 #include "server/flags.h"
 #include "server/logging.h"
-#include "server/models/check.h"
-#include "server/models/gpu_jpeg.h"
+#include "server/repository/check.h"
 #include "server/supervisor.h"
 
 namespace convlane {
@@ -32,23 +29,22 @@ void AllowAllOpenFiles() {
 }
 
 absl::Status Check(const Flags& flags) {
-  engine::Backends backends(flags.runtime.cuda);
+  engine::Backends backends(flags.service.cuda);
   ASSIGN_OR_RETURN(const std::string report,
-                   models::CheckModel(flags.check, backends, flags.runtime.ForModels()));
+                   models::CheckModel(flags.check, backends, flags.service.context));
   std::cout << report;
   return absl::OkStatus();
 }
 
-void AnnounceReady(const Flags& flags, rpc::Runtime& runtime, int port, int metrics_port,
-                   std::string_view jpeg_decoder) {
-  const auto models = runtime.repository().Index();
+void AnnounceReady(const Flags& flags, core::Service& service, int port, int metrics_port) {
+  const auto models = service.repository().Index();
   const auto ready = std::ranges::count(models, true, &models::Repository::Entry::ready);
-  const Backend& backend = runtime.default_backend();
+  const Backend& backend = service.devices().default_backend();
   const std::string& socket = flags.server.unix_socket;
   Announce(absl::StrCat("convlane-server " CONVLANE_VERSION " ready: grpc=", flags.Address(port),
                         socket.empty() ? "" : " unix=", socket,
                         " metrics=", flags.Address(metrics_port), " backend=", backend.name(),
-                        " device=\"", backend.device().name(), "\" jpeg=", jpeg_decoder,
+                        " device=\"", backend.device().name(), "\" jpeg=", service.jpeg_decoder(),
                         " models=", ready, "/", models.size()));
 }
 
@@ -58,19 +54,16 @@ absl::Status Serve(const Flags& flags) {
   // CUDA's streams share eight queues by default, so a lane would wait behind the JPEG decoder.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*replace=*/0);
   Supervisor supervisor(std::chrono::seconds(flags.drain_delay_seconds + flags.grace_seconds));
-  ASSIGN_OR_RETURN(const auto access, rpc::Access::Open(flags.access));
-  ASSIGN_OR_RETURN(const auto runtime, rpc::Runtime::Start(flags.runtime));
-  supervisor.Watch(*runtime);
+  ASSIGN_OR_RETURN(const auto access, transport::Access::Open(flags.access));
+  ASSIGN_OR_RETURN(const auto service, core::Service::Start(flags.service));
+  supervisor.Watch(*service);
   const absl::Cleanup unwatch = [&] { supervisor.Unwatch(); };
-  // While the models load, for the GPU's decoder takes a moment to start.
-  auto jpeg_decoder = std::async(std::launch::async, models::StartJpegDecoding,
-                                 std::cref(runtime->default_backend().device()));
-  RETURN_IF_ERROR(runtime->Load());
-  ASSIGN_OR_RETURN(const auto metrics, runtime->metrics().Serve(flags.Address(flags.metrics_port),
-                                                                [&] { return runtime->levels(); }));
-  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*runtime, *access, flags.server));
+  RETURN_IF_ERROR(service->Load());
+  ASSIGN_OR_RETURN(const auto metrics, service->metrics().Serve(flags.Address(flags.metrics_port),
+                                                                [&] { return service->levels(); }));
+  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*service, *access, flags.server));
   supervisor.NoteServing(*server);
-  AnnounceReady(flags, *runtime, server->port(), metrics->port(), jpeg_decoder.get());
+  AnnounceReady(flags, *service, server->port(), metrics->port());
 
   Supervisor::WaitForSignal();
   LOG(INFO) << "draining";

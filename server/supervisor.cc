@@ -39,9 +39,9 @@ Supervisor::Supervisor(std::chrono::seconds stop_time) : stop_time_(stop_time) {
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
-void Supervisor::Watch(rpc::Runtime& runtime) {
+void Supervisor::Watch(core::Service& service) {
   const std::scoped_lock lock(mutex_);
-  runtime_ = &runtime;
+  service_ = &service;
 }
 
 void Supervisor::NoteServing(rpc::Server& server) {
@@ -52,7 +52,7 @@ void Supervisor::NoteServing(rpc::Server& server) {
 
 void Supervisor::Unwatch() {
   const std::scoped_lock lock(mutex_);
-  runtime_ = nullptr;
+  service_ = nullptr;
   server_ = nullptr;
 }
 
@@ -64,7 +64,7 @@ void Supervisor::Run(const std::stop_token& stop) {
   std::optional<Clock::time_point> deadline;
   for (int64_t tick = 0; !stop.stop_requested(); ++tick, std::this_thread::sleep_for(kTick)) {
     const std::scoped_lock lock(mutex_);
-    if (runtime_ != nullptr) CheckDevices(tick % kTicksPerProbe == 0);
+    if (service_ != nullptr) CheckDevices(tick % kTicksPerProbe == 0);
     if (!signalled) continue;
     if (!deadline) deadline = Clock::now() + stop_time_;
     if (has_served_ && Clock::now() < *deadline) continue;
@@ -74,8 +74,8 @@ void Supervisor::Run(const std::stop_token& stop) {
 }
 
 void Supervisor::CheckDevices(bool probes) {
-  if (probes) runtime_->ProbeDevices();
-  const absl::Status health = runtime_->health();
+  if (probes) service_->devices().Probe();
+  const absl::Status health = service_->devices().health();
   if (health.ok()) return;
   LOG(ERROR) << health.message() << "; exiting";
   if (server_ != nullptr) server_->SetNotServing();

@@ -6,8 +6,8 @@
 #include <stop_token>
 #include <thread>
 
-#include "server/rpc/runtime.h"
-#include "server/rpc/server.h"
+#include "server/core/service.h"
+#include "server/transport/grpc/server.h"
 
 namespace convlane {
 
@@ -19,7 +19,7 @@ class Supervisor {
   explicit Supervisor(std::chrono::seconds stop_time);
 
   // Until Unwatch, a device that fails or hangs makes the process exit with 1.
-  void Watch(rpc::Runtime& runtime);
+  void Watch(core::Service& service);
   void NoteServing(rpc::Server& server);  // Which is then told first, and outlives Unwatch.
   void Unwatch();
 
@@ -32,7 +32,7 @@ class Supervisor {
   const std::chrono::seconds stop_time_;
   std::mutex mutex_;
   bool has_served_ = false;
-  rpc::Runtime* runtime_ = nullptr;
+  core::Service* service_ = nullptr;
   rpc::Server* server_ = nullptr;
   std::jthread thread_;
 };

@@ -15,7 +15,7 @@
 #include "absl/strings/numbers.h"
 #include "proto/operations.pb.h"
 #include "server/allocator.h"
-#include "server/net/engine.h"
+#include "server/transport/sockets/engine.h"
 
 namespace {
 
@@ -63,8 +63,8 @@ int main(int argc, char** argv) {
     constexpr int kPoolBytes = 256 << 20;
     const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(std::malloc(kPoolBytes)),
                                             std::free);
-    convlane::net::TakeOverSockets(
-        {.peers = std::make_shared<convlane::net::Peers>(
+    convlane::sockets::TakeOverSockets(
+        {.peers = std::make_shared<convlane::sockets::Peers>(
              std::make_shared<convlane::MemoryPool>(memory, kPoolBytes), kPoolBytes)});
   }
   EmptyService service(reply_bytes);

@@ -1,6 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-convlane_library(bench PUBLIC convlane::engine convlane::tester PRIVATE convlane::onnx convlane::schedule)
+convlane_library(bench PUBLIC convlane::engine convlane::tester PRIVATE convlane::onnx convlane::device)
 if(CONVLANE_CUDA)
   target_link_libraries(convlane_bench PRIVATE convlane::cudnn)
   set_source_files_properties(fit.cc operations.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)

@@ -11,9 +11,9 @@
 #include "absl/strings/str_format.h"
 #include "bench/kernels/trial.h"
 #include "bench/kernels/workloads.h"
-#include "kernels/backend/threads.h"
+#include "kernels/backend/thread_pool.h"
+#include "server/device/estimate.h"
 #include "server/engine/backends.h"
-#include "server/schedule/estimate.h"
 #include "tests/tester/names.h"
 
 namespace convlane::bench {
@@ -268,7 +268,7 @@ Row Prepare(int index, const ExtremeOptions& options, const Backend& backend) {
     const std::optional<Case> test = (draws.*row.kind->draw)();
     if (!test) continue;
     const Program program = test->Build();
-    const double seconds = schedule::EstimateSeconds(program, backend.device().is_host());
+    const double seconds = device::EstimateSeconds(program, backend.device().is_host());
     if (seconds > options.most_seconds) continue;
     row.name = NameOf(program.steps[0]);
     row.estimate_micros = seconds * 1e6;

@@ -13,11 +13,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "kernels/backend/threads.h"
+#include "kernels/backend/thread_pool.h"
+#include "server/device/estimate.h"
 #include "server/engine/backends.h"
 #include "server/graph/compile.h"
 #include "server/onnx/model.h"
-#include "server/schedule/estimate.h"
 #include "tests/tester/case.h"
 
 namespace convlane::bench {
@@ -187,7 +187,7 @@ absl::Status Time(const NetworkRun& run, const Network& network, const Backend& 
       "error=%s\n",
       run.path.string(), network.inputs.empty() ? "[]" : ToString(network.inputs[0].shape()),
       ToString(run.precision), micros, floor,
-      schedule::EstimateSeconds(network.program, backend.device().is_host()), tasks.size(),
+      device::EstimateSeconds(network.program, backend.device().is_host()), tasks.size(),
       building.count(), static_cast<double>(plan->device_bytes()) / 1e6,
       network.expected.empty() ? "unchecked" : absl::StrFormat("%.3g", error));
   if (steps) {

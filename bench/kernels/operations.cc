@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bench/kernels/trial.h"
-#include "kernels/backend/threads.h"
+#include "kernels/backend/thread_pool.h"
 #include "kernels/cudnn/backend.h"
 #include "server/engine/backends.h"
 

@@ -7,5 +7,5 @@ convlane_library(command
 set_source_files_properties(main.cc json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(convlane main.cc)
-target_link_libraries(convlane PRIVATE convlane::command CLI11::CLI11)
+target_link_libraries(convlane PRIVATE convlane::command convlane::text CLI11::CLI11)
 target_compile_definitions(convlane PRIVATE CONVLANE_VERSION="${PROJECT_VERSION}")

@@ -13,6 +13,7 @@
 #include "client/command/commands.h"
 #include "client/command/terminal.h"
 #include "client/files/files.h"
+#include "text/quoted.h"
 
 namespace convlane::command {
 namespace {
@@ -110,8 +111,7 @@ CLI::Option* AddSecret(CLI::App& app, const std::string& flag, const std::string
     server.secret_files.push_back(path);
     const absl::StatusOr<Tensor> file = ReadFile(path);
     if (!file.ok()) throw CLI::ValidationError(flag, std::string(file.status().message()));
-    std::string_view text(file->values<char>().data(), file->bytes().size());
-    text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+    const std::string_view text = SecretIn({file->values<char>().data(), file->bytes().size()});
     if (text.empty()) throw CLI::ValidationError(flag, path + " is empty");
     store(text);
   };

@@ -20,8 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 using Rows = std::vector<std::vector<std::string>>;
 
-bool HasFindings(const std::string& task) { return task == "detect" || task == "classify"; }
-
 ClassShares SharesOf(const client::ClassMap& map) {
   std::map<int64_t, int64_t> counts;
   auto last = counts.end();  // Neighbours mostly have the same class.
@@ -121,17 +119,61 @@ absl::Status SaveTensors(const Destination& destination, const client::InferRepl
   return absl::OkStatus();
 }
 
-}  // namespace
+absl::StatusOr<Result> SummarizeFindings(const client::InferReply& reply) {
+  return client::ReadFindings(reply);
+}
 
-absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply) {
-  if (HasFindings(task)) return client::ReadFindings(reply);
-  if (task == "segment") {
-    ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-    return SharesOf(map);
-  }
+absl::StatusOr<Result> SummarizeClassMap(const client::InferReply& reply) {
+  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
+  return SharesOf(map);
+}
+
+absl::StatusOr<Result> SummarizeTensors(const client::InferReply& reply) {
   std::vector<TensorSummary> tensors;
   for (const client::NamedTensor& output : reply.outputs) tensors.push_back(SummaryOf(output));
   return tensors;
+}
+
+absl::Status OverlayFindings(const client::InferReply& reply, const Tensor& rgb) {
+  ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
+  for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
+  return absl::OkStatus();
+}
+
+absl::Status OverlayClassMap(const client::InferReply& reply, const Tensor& rgb) {
+  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
+  DrawClassMap(map, rgb);
+  return absl::OkStatus();
+}
+
+absl::Status SaveClassMap(const Destination& destination, const client::InferReply& reply) {
+  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
+  return SaveTensor(destination, map.classes);
+}
+
+// How one kind of answer is shown and saved. Without a row, it is treated as plain tensors.
+struct AnswerKind {
+  std::string_view task;
+  absl::StatusOr<Result> (*summarize)(const client::InferReply&) = SummarizeTensors;
+  absl::Status (*overlay)(const client::InferReply&, const Tensor& rgb) = nullptr;
+  absl::Status (*save)(const Destination&, const client::InferReply&) = SaveTensors;
+};
+
+constexpr AnswerKind kAnswerKinds[] = {
+    {"detect", SummarizeFindings, OverlayFindings},
+    {"classify", SummarizeFindings, OverlayFindings},
+    {"segment", SummarizeClassMap, OverlayClassMap, SaveClassMap},
+};
+
+AnswerKind KindOf(const std::string& task) {
+  const auto* kind = std::ranges::find(kAnswerKinds, task, &AnswerKind::task);
+  return kind != std::end(kAnswerKinds) ? *kind : AnswerKind{};
+}
+
+}  // namespace
+
+absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply) {
+  return KindOf(task).summarize(reply);
 }
 
 std::string ToText(const Result& result) {
@@ -141,17 +183,10 @@ std::string ToText(const Result& result) {
 absl::Status Save(const Destination& destination, const std::string& task,
                   const client::InferRequest& request, const client::InferReply& reply) {
   ASSIGN_OR_RETURN(const std::optional<PictureFormat> picture, FormatOfName(destination.path));
-  if (task == "segment") {
-    ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-    if (!picture) return SaveTensor(destination, map.classes);
-    ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-    DrawClassMap(map, rgb);
-    return SaveTensor(destination, rgb);
-  }
-  if (!picture || !HasFindings(task)) return SaveTensors(destination, reply);
+  const AnswerKind kind = KindOf(task);
+  if (!picture || kind.overlay == nullptr) return kind.save(destination, reply);
   ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-  ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
-  for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
+  RETURN_IF_ERROR(kind.overlay(reply, rgb));
   return SaveTensor(destination, rgb);
 }
 

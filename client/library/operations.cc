@@ -6,15 +6,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "proto/data_types.h"
 
 namespace convlane::client {
 namespace {
-
-using TypePair = std::pair<DType, v1::DataType>;
-constexpr auto kTypes = std::to_array<TypePair>({{DType::kFloat32, v1::DATA_TYPE_FP32},
-                                                 {DType::kFloat16, v1::DATA_TYPE_FP16},
-                                                 {DType::kUint8, v1::DATA_TYPE_UINT8},
-                                                 {DType::kUint16, v1::DATA_TYPE_UINT16}});
 
 absl::Status Unsupported(std::string_view dtype) {
   return absl::InvalidArgumentError(absl::StrCat("the tensor's type is ", dtype,
@@ -23,10 +18,7 @@ absl::Status Unsupported(std::string_view dtype) {
 
 }  // namespace
 
-std::optional<v1::DataType> ToWire(DType dtype) {
-  const auto* pair = std::ranges::find(kTypes, dtype, &TypePair::first);
-  return pair == kTypes.end() ? std::nullopt : std::optional(pair->second);
-}
+std::optional<v1::DataType> ToWire(DType dtype) { return v1::DataTypeOf(dtype); }
 
 absl::Status Describe(const TensorType& type, v1::Tensor& message) {
   const std::optional<v1::DataType> dtype = ToWire(type.dtype());
@@ -44,9 +36,9 @@ absl::StatusOr<v1::Tensor> ToMessage(const Tensor& tensor) {
 }
 
 absl::StatusOr<TensorType> TypeOf(const v1::Tensor& message) {
-  const auto* pair = std::ranges::find(kTypes, message.dtype(), &TypePair::second);
-  if (pair == kTypes.end()) return Unsupported(v1::DataType_Name(message.dtype()));
-  return TensorType::Make(pair->first, Dims(message.shape().begin(), message.shape().end()));
+  const std::optional<DType> dtype = v1::DTypeOf(message.dtype());
+  if (!dtype) return Unsupported(v1::DataType_Name(message.dtype()));
+  return TensorType::Make(*dtype, Dims(message.shape().begin(), message.shape().end()));
 }
 
 }  // namespace convlane::client

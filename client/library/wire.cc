@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "proto/inference.pb.h"
+#include "proto/wire_format.h"
 
 namespace convlane::client {
 namespace {
@@ -83,9 +84,8 @@ absl::Status ToStatus(const grpc::Status& status) {
 
 std::string FieldPrefix(int field, size_t size) {
   using google::protobuf::io::CodedOutputStream;
-  constexpr int kLengthDelimited = 2;
   std::array<uint8_t, 16> bytes{};
-  uint8_t* end = CodedOutputStream::WriteTagToArray(field << 3 | kLengthDelimited, bytes.data());
+  uint8_t* end = CodedOutputStream::WriteTagToArray(FieldTag::Delimited(field).bits, bytes.data());
   return {bytes.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
 }
 

@@ -2,7 +2,6 @@
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <initializer_list>
@@ -10,13 +9,28 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "proto/inference.pb.h"
+#include "proto/wire_format.h"
 
 namespace convlane::load {
 namespace {
 
-using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
+
+// For a field whose tag has been read.
+bool CopyField(CodedInputStream& input, FieldTag tag, CodedOutputStream& output) {
+  output.WriteTag(tag.bits);
+  uint64_t number = tag.kind() == FieldTag::kFixed64 ? sizeof(uint64_t) : sizeof(uint32_t);
+  if (tag.kind() == FieldTag::kVarint || tag.is_delimited()) {
+    if (!input.ReadVarint64(&number)) return false;
+    output.WriteVarint64(number);
+  }
+  std::string bytes;
+  if (tag.kind() != FieldTag::kVarint && !input.ReadString(&bytes, static_cast<int>(number)))
+    return false;
+  output.WriteString(bytes);
+  return true;
+}
 
 // Copies a message but for one field, which `path` finds by a field number for each level.
 bool CopyWithout(CodedInputStream& input, std::span<const int> path, std::string& copy) {
@@ -24,8 +38,8 @@ bool CopyWithout(CodedInputStream& input, std::span<const int> path, std::string
   CodedOutputStream output(&sink);
   while (const uint32_t tag = input.ReadTag()) {
     int size = 0;
-    if (tag != WireFormatLite::MakeTag(path[0], WireFormatLite::WIRETYPE_LENGTH_DELIMITED)) {
-      if (!WireFormatLite::SkipField(&input, tag, &output)) return false;
+    if (tag != FieldTag::Delimited(path[0]).bits) {
+      if (!CopyField(input, {tag}, output)) return false;
     } else if (!input.ReadVarintSizeAsInt(&size)) {
       return false;
     } else if (path.size() == 1) {

@@ -1,1 +1,1 @@
-convlane_library(backend PUBLIC convlane::ops)
+convlane_library(backend PUBLIC convlane::ops absl::any_invocable absl::function_ref)

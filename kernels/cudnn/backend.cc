@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/backend/staging.h"
-#include "kernels/backend/threads.h"
+#include "kernels/backend/thread_pool.h"
 #include "kernels/cuda/runtime/device.h"
 #include "kernels/cudnn/tasks.h"
 

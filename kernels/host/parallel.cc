@@ -4,16 +4,13 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdlib>
 #include <future>
-#include <mutex>
-#include <queue>
-#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/backend/resources.h"
+#include "kernels/backend/thread_pool.h"
 
 namespace convlane::host {
 namespace {
@@ -22,40 +19,15 @@ constexpr unsigned kFlushing = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
 
 thread_local bool is_leader = false;
 
-class Leader {
- public:
-  Leader() { std::thread(&Leader::Serve, this).detach(); }
-
-  std::future<void> Submit(absl::FunctionRef<void()> work) {
-    std::packaged_task<void()> task(work);
-    std::future<void> done = task.get_future();
-    {
-      const std::scoped_lock lock(mutex_);
-      tasks_.push(std::move(task));
-    }
-    submitted_.notify_one();
-    return done;
-  }
-
- private:
-  [[noreturn]] void Serve() {
+// It lives until the process ends, as OpenMP's threads do.
+ThreadPool& StartLeader() {
+  auto& leader = *new ThreadPool(1);
+  leader.Post([] {
     is_leader = true;
     omp_set_num_threads(TeamSize());
-    while (true) Next()();
-  }
-
-  std::packaged_task<void()> Next() {
-    std::unique_lock lock(mutex_);
-    submitted_.wait(lock, [&] { return !tasks_.empty(); });
-    std::packaged_task<void()> task = std::move(tasks_.front());
-    tasks_.pop();
-    return task;
-  }
-
-  std::mutex mutex_;
-  std::condition_variable submitted_;
-  std::queue<std::packaged_task<void()>> tasks_;
-};
+  });
+  return leader;
+}
 
 }  // namespace
 
@@ -69,8 +41,11 @@ int TeamSize() {
 
 void RunOnLeader(absl::FunctionRef<void()> work) {
   if (is_leader) return work();
-  static auto* const leader = new Leader;  // Lives until the process ends, as OpenMP's threads do.
-  leader->Submit(work).get();
+  static ThreadPool& leader = StartLeader();
+  std::packaged_task<void()> task(work);
+  std::future<void> done = task.get_future();
+  leader.Post(std::move(task));
+  done.get();
 }
 
 void RunWithThreads(int threads, absl::FunctionRef<void()> work) {

@@ -4,4 +4,5 @@ find_package(TIFF 4.7 REQUIRED)
 find_package(WebP CONFIG REQUIRED)
 
 convlane_library(picture
-  PUBLIC convlane::ops PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux)
+  PUBLIC convlane::ops absl::function_ref
+  PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux)

@@ -55,7 +55,7 @@ class SkipTables {
   }
 
   int first_long() const { return first_long_; }
-  const Skip* data() const { return skips_.data(); }
+  std::span<const Skip> skips() const { return skips_; }
 
  private:
   int IndexOf(int bits) const { return Skip::IndexOf(bits, first_long_); }
@@ -123,12 +123,14 @@ std::vector<JpegStretch> Cut(std::span<const RestartInterval> intervals) {
 // Takes the interval's stretches off the front of `guesses`. Nothing rests on a guess: a stretch is
 // walked again unless it began exactly where the one before it stopped.
 bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
-           const RestartInterval& interval, const std::array<int, 3>& max_dcs) {
+           const RestartInterval& interval, const std::array<int, 3>& max_dcs, int& bits_to_walk) {
   int position = 8 * interval.begin;
   int units = 0;
   std::array<int, 3> dcs = {};
   for (; !guesses.empty() && guesses[0].end <= LastBit(interval); guesses = guesses.subspan(1)) {
     const bool is_right = guesses[0].stop >= 0 && guesses[0].begin == position;
+    if (!is_right) bits_to_walk -= std::max(guesses[0].end - position, 0);
+    if (bits_to_walk < 0) return false;
     const JpegStretch stretch = is_right ? guesses[0] : walk.Walk(position, guesses[0].end);
     if (!stretch.is_legal) return false;
     for (size_t c = 0; c < dcs.size(); ++c) {
@@ -145,21 +147,50 @@ bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
 
 }  // namespace
 
-bool HoldsItsUnits(const CodedScan& scan, const JpegGuesser& guesser) {
+std::shared_ptr<std::byte> JpegCodes::FromHeap(int64_t bytes) {
+  return {new std::byte[bytes], std::default_delete<std::byte[]>()};
+}
+
+std::optional<JpegCodes> JpegCodes::Make(CodedScan scan, Allocate allocate) {
   SkipTables tables;
-  if (!tables.Build(scan.tables)) return false;
-  std::vector<JpegStretch> stretches = Cut(scan.intervals);
-  const JpegWalk walk{.skips = tables.data(),
-                      .first_long = tables.first_long(),
-                      .words = scan.words,
-                      .bits = 8 * scan.intervals.back().end,
-                      .luma_blocks = scan.luma_blocks,
-                      .stretches = stretches.data(),
-                      .stretch_count = static_cast<int>(stretches.size())};
-  guesser.Guess(walk);
-  std::span<const JpegStretch> guesses = stretches;
-  return std::ranges::all_of(scan.intervals, [&](const RestartInterval& interval) {
-    return AddUp(walk, guesses, interval, scan.max_dcs);
+  if (!tables.Build(scan.tables)) return std::nullopt;
+  const std::vector<JpegStretch> stretches = Cut(scan.intervals);
+  JpegCodes codes;
+  codes.sizes_ = {.first_long = tables.first_long(),
+                  .bits = 8 * scan.intervals.back().end,
+                  .luma_blocks = scan.luma_blocks,
+                  .stretch_count = static_cast<int>(stretches.size())};
+  codes.max_dcs_ = scan.max_dcs;
+  codes.intervals_ = std::move(scan.intervals);
+
+  static constexpr std::array<uint32_t, JpegWalk::kSlackWords> kSlack = {};
+  const std::array<std::span<const std::byte>, 4> parts = {
+      std::as_bytes(std::span(stretches)), std::as_bytes(tables.skips()), std::as_bytes(scan.data),
+      std::as_bytes(std::span(kSlack))};
+  for (const auto part : parts) codes.block_bytes_ += part.size();
+  codes.block_ = allocate(static_cast<int64_t>(codes.block_bytes_));
+  std::byte* next = codes.block_.get();
+  for (const auto part : parts) next = std::ranges::copy(part, next).out;
+  return codes;
+}
+
+std::span<JpegStretch> JpegCodes::stretches() const {
+  return {walk().stretches, static_cast<size_t>(sizes_.stretch_count)};
+}
+
+JpegWalk JpegCodes::WalkAt(std::byte* copy_of_block) const {
+  JpegWalk walk = sizes_;
+  walk.stretches = reinterpret_cast<JpegStretch*>(copy_of_block);
+  walk.skips = reinterpret_cast<const Skip*>(walk.stretches + walk.stretch_count);
+  walk.words =
+      reinterpret_cast<const uint32_t*>(walk.skips + 2 * Skip::kTables * walk.table_size());
+  return walk;
+}
+
+bool JpegCodes::HoldsItsUnits(int most_walked_bits) const {
+  std::span<const JpegStretch> guesses = stretches();
+  return std::ranges::all_of(intervals_, [&](const RestartInterval& interval) {
+    return AddUp(walk(), guesses, interval, max_dcs_, most_walked_bits);
   });
 }
 

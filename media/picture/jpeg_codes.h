@@ -2,9 +2,15 @@
 #pragma once
 
 #include <array>
+#include <climits>
+#include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "media/picture/jpeg_walk.h"
 
 namespace convlane {
@@ -25,11 +31,37 @@ struct CodedScan {
   std::array<HuffmanTable, 4> tables;  // Luma's DC and AC, then chroma's.
   int luma_blocks = 0;
   std::array<int, 3> max_dcs = {};  // Of each component, in its own steps.
-  const uint32_t* words = nullptr;  // As a JpegWalk has them.
-  std::span<const RestartInterval> intervals;
+  std::span<const uint8_t> data;    // Without markers or stuffed zeros.
+  std::vector<RestartInterval> intervals;
 };
 
-// Whether each interval holds exactly its units, in codes that an encoder would write.
-bool HoldsItsUnits(const CodedScan& scan, const JpegGuesser& guesser);
+// A scan, ready to be walked in stretches. A GPU may guess those first.
+class JpegCodes {
+ public:
+  using Allocate = absl::FunctionRef<std::shared_ptr<std::byte>(int64_t bytes)>;
+
+  static std::shared_ptr<std::byte> FromHeap(int64_t bytes);
+  // Nothing if the tables are not such as an encoder writes.
+  static std::optional<JpegCodes> Make(CodedScan scan, Allocate allocate);
+
+  // All that a walk reads, in one piece. It begins with the stretches, which guesses may replace.
+  std::span<std::byte> block() const { return {block_.get(), block_bytes_}; }
+  std::span<JpegStretch> stretches() const;
+  JpegWalk WalkAt(std::byte* copy_of_block) const;
+  JpegWalk walk() const { return WalkAt(block_.get()); }
+
+  // Whether each interval holds exactly its units, in codes that an encoder would write. It walks
+  // the stretches that have no right guess, and gives up if they have over `most_walked_bits`.
+  bool HoldsItsUnits(int most_walked_bits = INT_MAX) const;
+
+ private:
+  JpegCodes() = default;
+
+  JpegWalk sizes_;  // Without its addresses.
+  std::array<int, 3> max_dcs_ = {};
+  std::vector<RestartInterval> intervals_;
+  std::shared_ptr<std::byte> block_;
+  size_t block_bytes_ = 0;
+};
 
 }  // namespace convlane

@@ -33,12 +33,15 @@ constexpr int kComponents = 3;
 
 int BigEndian16(Bytes bytes) { return bytes[0] << 8 | bytes[1]; }
 
-class Walker {
+class ScanReader {
  public:
-  explicit Walker(const JpegGuesser& guesser) : guesser_(guesser) {}
-
   // Takes what it reads off the front of `rest`.
-  bool Walk(Bytes& rest) {
+  std::optional<JpegCodes> Read(Bytes& rest, JpegCodes::Allocate allocate) {
+    return ReadHeaders(rest) ? ReadScan(rest, allocate) : std::nullopt;
+  }
+
+ private:
+  bool ReadHeaders(Bytes& rest) {
     if (rest.size() < 2 || BigEndian16(rest) != (0xFF00 | kJpegStartOfImage)) return false;
     rest = rest.subspan(2);
     while (rest.size() >= 4 && rest[0] == 0xFF) {
@@ -47,13 +50,12 @@ class Walker {
       if (length < 2 || 2 + length > rest.size()) return false;
       const Bytes body = rest.subspan(4, length - 2);
       rest = rest.subspan(2 + length);
-      if (marker == kJpegStartOfScan) return ReadScanHeader(body) && WalkScan(rest);
+      if (marker == kJpegStartOfScan) return ReadScanHeader(body);
       if (!ReadSegment(marker, body)) return false;
     }
     return false;
   }
 
- private:
   bool ReadSegment(int marker, Bytes body) {
     switch (marker) {
       case kBaselineFrame:
@@ -117,11 +119,10 @@ class Walker {
            std::ranges::none_of(tables_, &HuffmanTable::empty);
   }
 
-  bool WalkScan(Bytes& rest) const {
-    if (rest.size() > CodedScan::kMaxBytes) return false;
-    constexpr int kSlackBytes = JpegWalk::kSlackWords * sizeof(uint32_t);
-    const auto words = guesser_.Allocate(CeilDiv(rest.size() + kSlackBytes, sizeof(uint32_t)));
-    auto* const data = reinterpret_cast<uint8_t*>(words.get());
+  std::optional<JpegCodes> ReadScan(Bytes& rest, JpegCodes::Allocate allocate) const {
+    if (rest.size() > CodedScan::kMaxBytes) return std::nullopt;
+    const auto room = std::make_unique_for_overwrite<uint8_t[]>(rest.size());
+    uint8_t* const data = room.get();
     uint8_t* next = data;
     const auto taken = [&] { return static_cast<int>(next - data); };
     std::vector<RestartInterval> intervals;
@@ -130,14 +131,14 @@ class Walker {
       const bool is_last = first + interval >= units_;
       const int expected = is_last ? kJpegEndOfImage : kJpegFirstRestart + first / interval % 8;
       const int begin = taken();
-      if (TakeCodedData(rest, next) != expected) return false;
+      if (TakeCodedData(rest, next) != expected) return std::nullopt;
       intervals.push_back({begin, taken(), std::min(interval, units_ - first)});
     }
-    std::fill_n(next, kSlackBytes, 0);
-    if (!ZerosEndBlocks() && HasZeroedStretch({data, next})) return false;
+    if (!ZerosEndBlocks() && HasZeroedStretch({data, next})) return std::nullopt;
     std::array<int, kComponents> max_dcs;
     for (int c = 0; c < kComponents; ++c) max_dcs[c] = MaxDcSteps(dc_steps_[frame_[3 * c + 2]]);
-    return HoldsItsUnits({tables_, luma_blocks_, max_dcs, words.get(), intervals}, guesser_);
+    return JpegCodes::Make({tables_, luma_blocks_, max_dcs, {data, next}, std::move(intervals)},
+                           allocate);
   }
 
   // A table's first symbol has the code of zeros.
@@ -147,7 +148,6 @@ class Walker {
     });
   }
 
-  const JpegGuesser& guesser_;
   Bytes frame_;  // The components.
   int luma_blocks_ = 0;
   int units_ = 0;
@@ -169,11 +169,12 @@ std::vector<std::byte> StandardTables() {
 
 }  // namespace
 
-std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
-                                                             const JpegGuesser& guesser) {
+std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file,
+                                             JpegCodes::Allocate allocate) {
   Bytes rest(reinterpret_cast<const uint8_t*>(file.data()), file.size());
-  if (!Walker(guesser).Walk(rest)) return std::nullopt;
-  return file.first(file.size() - rest.size());
+  std::optional<JpegCodes> codes = ScanReader().Read(rest, allocate);
+  if (!codes) return std::nullopt;
+  return BaselineJpeg{file.first(file.size() - rest.size()), *std::move(codes)};
 }
 
 std::vector<std::byte> WithStandardTables(std::span<const std::byte> jpeg) {

@@ -6,20 +6,24 @@
 #include <span>
 #include <vector>
 
-#include "media/picture/jpeg_walk.h"
+#include "media/picture/jpeg_codes.h"
 
 namespace convlane {
 
-// The file up to its end marker, if it is a baseline YCbCr JPEG (4:4:4, 4:2:2 or 4:2:0) with its
-// own tables, whose one scan holds exactly the blocks that its header promises. Any other file may
-// still be one that DecodePicture takes.
+// A baseline YCbCr JPEG (4:4:4, 4:2:2 or 4:2:0) with its own tables and one scan. It is intact if
+// its codes hold exactly the blocks that its header promises.
 //
-// NVIDIA's hardware decoder needs this: given a scan that lost data, it reports success and leaves
-// pixels of an earlier picture in the rest. So this also refuses what libjpeg tolerates but no
-// encoder writes, as the hardware might lose its place there. With a `guesser`, the host walks
-// only the few stretches that were guessed wrongly.
-std::optional<std::span<const std::byte>> IntactBaselineJpeg(std::span<const std::byte> file,
-                                                             const JpegGuesser& guesser = {});
+// NVIDIA's hardware decoder needs that checked: given a scan that lost data, it reports success and
+// leaves pixels of an earlier picture in the rest. So what libjpeg tolerates but no encoder writes
+// is refused too, as the hardware might lose its place there.
+struct BaselineJpeg {
+  std::span<const std::byte> file;  // Up to its end marker.
+  JpegCodes codes;
+};
+
+// Nothing for any other file, which may still be one that DecodePicture takes.
+std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file,
+                                             JpegCodes::Allocate allocate = JpegCodes::FromHeap);
 
 // A webcam's MJPEG frame leaves out the Huffman tables, and means the standard's. This puts them
 // in.

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 #include "kernels/ops/dtype.h"
 
@@ -122,19 +121,6 @@ struct JpegWalk {
       drift.most = std::max(drift.most, drift.last);
     }
   }
-};
-
-// Another processor's help. This one gives none.
-class JpegGuesser {
- public:
-  virtual ~JpegGuesser() = default;
-
-  // Room for a walk's words.
-  virtual std::shared_ptr<uint32_t[]> Allocate(size_t words) const {
-    return std::make_unique_for_overwrite<uint32_t[]>(words);
-  }
-  // Replaces each of the walk's stretches with its Guess, or leaves them.
-  virtual void Guess(const JpegWalk& /*walk*/) const {}
 };
 
 }  // namespace convlane

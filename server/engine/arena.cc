@@ -7,10 +7,6 @@
 namespace convlane::engine {
 namespace {
 
-int64_t AllocatedBytes(const Buffer& buffer) {
-  return RoundUp(std::max<int64_t>(buffer.bytes, 1), kBufferAlignment);
-}
-
 // The tasks that touch a buffer, less those that others of them imply.
 struct Lifetime {
   std::vector<int> first_tasks;
@@ -88,6 +84,10 @@ class Heap {
 
 }  // namespace
 
+int64_t AllocatedBytes(int64_t bytes) {
+  return RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment);
+}
+
 Arena LayOutArena(std::span<const Buffer> buffers, std::span<const Task> tasks,
                   const TaskOrder& order) {
   std::vector<Lifetime> lifetimes(buffers.size());
@@ -106,14 +106,14 @@ Arena LayOutArena(std::span<const Buffer> buffers, std::span<const Task> tasks,
   Arena arena{.offsets = std::vector<std::optional<int64_t>>(buffers.size())};
   Heap heap(order);
   for (const int buffer : temporaries) {
-    arena.offsets[buffer] = heap.Take(AllocatedBytes(buffers[buffer]), lifetimes[buffer]);
+    arena.offsets[buffer] = heap.Take(AllocatedBytes(buffers[buffer].bytes), lifetimes[buffer]);
   }
   arena.bytes = heap.bytes();
   for (size_t buffer = 0; buffer < buffers.size(); ++buffer) {
     const Buffer::Role role = buffers[buffer].role;
     if (role != Buffer::Role::kInput && role != Buffer::Role::kOutput) continue;
     arena.offsets[buffer] = arena.bytes;
-    arena.bytes += AllocatedBytes(buffers[buffer]);
+    arena.bytes += AllocatedBytes(buffers[buffer].bytes);
   }
   return arena;
 }

@@ -22,4 +22,7 @@ struct Arena {
 Arena LayOutArena(std::span<const Buffer> buffers, std::span<const Task> tasks,
                   const TaskOrder& order);
 
+// What a buffer takes of a block that it shares with others. Even an empty one has its own address.
+int64_t AllocatedBytes(int64_t bytes);
+
 }  // namespace convlane::engine

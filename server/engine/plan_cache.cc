@@ -1,5 +1,6 @@
 #include "server/engine/plan_cache.h"
 
+#include <array>
 #include <list>
 #include <map>
 #include <mutex>
@@ -21,40 +22,42 @@ constexpr size_t kMaxIdlePlans = 1024;
 
 class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
  public:
+  enum Kind : uint8_t { kByKey, kByProgram, kResident };
+
   explicit Shelf(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // Null if no plan is idle.
   PlanLease TakeIdle(const std::string& key) {
     const std::scoped_lock lock(mutex_);
     const auto found = by_key_.find(key);
-    ++(found == by_key_.end() ? stats_.misses : stats_.hits);
+    ++(found == by_key_.end() ? misses_ : hits_);
     if (found == by_key_.end()) return nullptr;
     const auto position = found->second;
     by_key_.erase(found);
     Entry entry = std::move(*position);
-    ListOf(entry).erase(position);
+    groups_[entry.kind].idle.erase(position);
     return Lease(std::move(entry));
   }
 
-  absl::StatusOr<PlanLease> BuildNew(const std::string& key, Builder build, bool resident = false) {
+  absl::StatusOr<PlanLease> BuildNew(const std::string& key, Builder build, Kind kind) {
     absl::StatusOr<std::unique_ptr<Plan>> plan = build();
     if (IsOutOfMemory(plan.status()) && MakeRoom()) plan = build();
     RETURN_IF_ERROR(plan.status());
-    if (!resident) Count(**plan, 1);
-    Evict(max_bytes_);
-    return Lease({.key = key, .plan = *std::move(plan), .resident = resident});
+    {
+      const std::scoped_lock lock(mutex_);
+      groups_[kind].Count(**plan, 1);
+    }
+    Evict(kind, max_bytes_);
+    return Lease({.key = key, .plan = *std::move(plan), .kind = kind});
   }
 
-  bool MakeRoom() {
-    const std::shared_ptr<Shelf> other = neighbour.lock();
-    const bool dropped_there = other != nullptr && !other->Evict(0).empty();
-    return !Evict(0).empty() || dropped_there;
-  }
+  bool MakeRoom() { return Evict(kByKey, 0).size() + Evict(kByProgram, 0).size() > 0; }
 
-  void ShrinkTo(int64_t host_bytes) {
+  void ShrinkTo(Kind kind, int64_t host_bytes) {
     Entries removed;
     const std::scoped_lock lock(mutex_);
-    for (auto next = idle_.begin(); next != idle_.end();) {
+    Entries& idle = groups_[kind].idle;
+    for (auto next = idle.begin(); next != idle.end();) {
       const auto entry = next++;
       const Plan& plan = *entry->plan;
       const int64_t bytes = plan.backend().device().is_host() ? BytesOf(plan) : kOverheadBytes;
@@ -66,9 +69,10 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     }
   }
 
-  void Discard(PlanLease lease) {
+  void Discard(PlanLease lease, Kind kind) {
     const std::unique_ptr<Plan> plan(lease.release());
-    Count(*plan, -1);
+    const std::scoped_lock lock(mutex_);
+    groups_[kind].Count(*plan, -1);
   }
 
   void Forget(std::string_view prefix) {
@@ -82,53 +86,60 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
 
   Stats stats() const {
     const std::scoped_lock lock(mutex_);
-    return stats_;
+    return {.bytes = groups_[kByKey].bytes + groups_[kByProgram].bytes,
+            .plans = groups_[kByKey].plans + groups_[kByProgram].plans,
+            .hits = hits_,
+            .misses = misses_};
   }
-
-  std::weak_ptr<Shelf> neighbour;
 
  private:
   struct Entry {
     std::string key;
     std::unique_ptr<Plan> plan;
-    bool resident = false;
+    Kind kind = kByKey;
   };
   using Entries = std::list<Entry>;
 
-  Entries& ListOf(const Entry& entry) { return entry.resident ? resident_ : idle_; }
+  struct Group {
+    void Count(const Plan& plan, int change) {
+      plans += change;
+      bytes += change * BytesOf(plan);
+    }
+
+    Entries idle;       // The most recently used first.
+    int64_t plans = 0;  // With those that are leased.
+    int64_t bytes = 0;
+  };
+
   static int64_t BytesOf(const Plan& plan) { return plan.device_bytes() + kOverheadBytes; }
 
-  void Count(const Plan& plan, int plans) {
-    const std::scoped_lock lock(mutex_);
-    stats_.plans += plans;
-    stats_.bytes += plans * BytesOf(plan);
-  }
-
   PlanLease Lease(Entry entry) {
-    return {entry.plan.release(), [cache = weak_from_this(), key = std::move(entry.key),
-                                   resident = entry.resident](Plan* plan) {
+    return {entry.plan.release(),
+            [cache = weak_from_this(), key = std::move(entry.key), kind = entry.kind](Plan* plan) {
               std::unique_ptr<Plan> owner(plan);
-              if (const auto shelf = cache.lock())
-                shelf->PutBack({key, std::move(owner), resident});
+              if (const auto shelf = cache.lock()) shelf->PutBack({key, std::move(owner), kind});
             }};
   }
 
   void PutBack(Entry entry) {
+    const Kind kind = entry.kind;
     {
       const std::scoped_lock lock(mutex_);
-      Entries& list = ListOf(entry);
-      list.push_front(std::move(entry));
-      by_key_.emplace(list.front().key, list.begin());
+      Entries& idle = groups_[kind].idle;
+      idle.push_front(std::move(entry));
+      by_key_.emplace(idle.front().key, idle.begin());
     }
-    Evict(max_bytes_);
+    Evict(kind, max_bytes_);
   }
 
   // Gives the plans to the caller, so that their memory is freed outside the lock.
-  Entries Evict(int64_t max_bytes) {
+  Entries Evict(Kind kind, int64_t max_bytes) {
     Entries evicted;
+    if (kind == kResident) return evicted;
     const std::scoped_lock lock(mutex_);
-    while (idle_.size() > (stats_.bytes > max_bytes ? 0 : kMaxIdlePlans)) {
-      Remove(std::prev(idle_.end()), evicted);
+    Group& group = groups_[kind];
+    while (group.idle.size() > (group.bytes > max_bytes ? 0 : kMaxIdlePlans)) {
+      Remove(std::prev(group.idle.end()), evicted);
     }
     return evicted;
   }
@@ -137,40 +148,34 @@ class PlanCache::Shelf : public std::enable_shared_from_this<Shelf> {
     auto entry = by_key_.equal_range(position->key).first;
     while (entry->second != position) ++entry;
     by_key_.erase(entry);
-    if (!position->resident) {
-      --stats_.plans;
-      stats_.bytes -= BytesOf(*position->plan);
-    }
-    removed.splice(removed.end(), ListOf(*position), position);
+    Group& group = groups_[position->kind];
+    group.Count(*position->plan, -1);
+    removed.splice(removed.end(), group.idle, position);
   }
 
   const int64_t max_bytes_;
   mutable std::mutex mutex_;
-  Entries idle_;      // The most recently used first.
-  Entries resident_;  // Idle too.
+  std::array<Group, kResident + 1> groups_;
   std::multimap<std::string_view, Entries::iterator> by_key_;
-  Stats stats_;
+  int64_t hits_ = 0;
+  int64_t misses_ = 0;
 };
 
-PlanCache::PlanCache(int64_t max_bytes, PlanCache* neighbour)
-    : shelf_(std::make_shared<Shelf>(max_bytes)) {
-  if (neighbour == nullptr) return;
-  shelf_->neighbour = neighbour->shelf_;
-  neighbour->shelf_->neighbour = shelf_;
-}
+PlanCache::PlanCache(int64_t max_bytes) : shelf_(std::make_shared<Shelf>(max_bytes)) {}
 
 absl::StatusOr<PlanLease> PlanCache::Acquire(const std::string& key, Builder build, bool resident) {
   if (PlanLease idle = shelf_->TakeIdle(key)) return idle;
-  return shelf_->BuildNew(key, build, resident);
+  return shelf_->BuildNew(key, build, resident ? Shelf::kResident : Shelf::kByKey);
 }
 
 absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backend& backend) {
   std::string key = KeyOf(program);
   AppendToKey(key, &backend);
   PlanLease idle = shelf_->TakeIdle(key);
-  if (!idle) return shelf_->BuildNew(key, [&] { return Plan::Build(program, backend); });
+  const auto build = [&] { return Plan::Build(program, backend); };
+  if (!idle) return shelf_->BuildNew(key, build, Shelf::kByProgram);
   if (absl::Status status = idle->Rebind(program); !status.ok()) {
-    shelf_->Discard(std::move(idle));
+    shelf_->Discard(std::move(idle), Shelf::kByProgram);
     return status;
   }
   return idle;
@@ -179,8 +184,8 @@ absl::StatusOr<PlanLease> PlanCache::Acquire(const Program& program, const Backe
 bool PlanCache::MakeRoom() { return shelf_->MakeRoom(); }
 
 void PlanCache::ShrinkTo(int64_t host_bytes) {
-  shelf_->ShrinkTo(host_bytes);
-  if (const std::shared_ptr<Shelf> other = shelf_->neighbour.lock()) other->ShrinkTo(host_bytes);
+  shelf_->ShrinkTo(Shelf::kByKey, host_bytes);
+  shelf_->ShrinkTo(Shelf::kByProgram, host_bytes);
 }
 
 void PlanCache::Forget(std::string_view prefix) { shelf_->Forget(prefix); }

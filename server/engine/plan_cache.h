@@ -17,8 +17,11 @@ namespace convlane::engine {
 // was queued first. A lease may outlive its cache.
 using PlanLease = std::unique_ptr<Plan, std::function<void(Plan*)>>;
 
-// Thread-safe. Calls with one key that run at the same time each get a plan of their own. The idle
-// plans that were used longest ago are dropped while all plans together are over the bound.
+// Thread-safe. Calls with one key that run at the same time each get a plan of their own.
+//
+// Plans that are asked for by key, as models' are, and by program, as operations' are, each have
+// the bound to themselves, so that one kind cannot push the other out. While a kind is over the
+// bound, its idle plans that were used longest ago are dropped.
 class PlanCache {
  public:
   using Builder = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Plan>>()>;
@@ -30,8 +33,7 @@ class PlanCache {
     int64_t misses = 0;
   };
 
-  // `neighbour` is a cache on the same devices, as yet unused: each makes room for the other.
-  explicit PlanCache(int64_t max_bytes, PlanCache* neighbour = nullptr);
+  explicit PlanCache(int64_t max_bytes);
 
   // An idle plan that was built for `key`, or else a new one. If the device has no room for that,
   // makes room and calls `build` once more. A resident plan is outside the bound, and only Forget
@@ -40,10 +42,9 @@ class PlanCache {
   // A plan for `program`, holding its constants.
   absl::StatusOr<PlanLease> Acquire(const Program& program, const Backend& backend);
 
-  // Drops the idle plans that are not resident, and the neighbour's. False if there were none.
+  // Drops the idle plans that are not resident. False if there were none.
   bool MakeRoom();
-  // Here and in the neighbour, drops the idle plans that are not resident, but for the latest
-  // that hold `host_bytes` of the host's memory between them.
+  // Likewise, but of each kind the latest stay, up to `host_bytes` of the host's memory.
   void ShrinkTo(int64_t host_bytes);
   // Drops the idle plans whose keys begin with `prefix`.
   void Forget(std::string_view prefix);

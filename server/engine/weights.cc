@@ -8,8 +8,9 @@
 #include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/backend/threads.h"
+#include "kernels/backend/thread_pool.h"
 #include "kernels/ops/arithmetic.h"
+#include "server/engine/arena.h"
 
 namespace convlane::engine {
 namespace {
@@ -22,10 +23,6 @@ struct Job {
   const Packing* packing = nullptr;
   Weights* weights = nullptr;
 };
-
-int64_t AllocatedBytes(const Weights& weights) {
-  return RoundUp(std::max<int64_t>(weights.bytes, 1), kBufferAlignment);
-}
 
 std::shared_ptr<Weights> Unpacked(const Packing& packing, std::span<const Buffer> buffers) {
   auto weights = std::make_shared<Weights>();
@@ -62,12 +59,12 @@ size_t HashOf(const Weights& weights) {
 absl::Status Allocate(std::span<const Job> jobs, Device& device) {
   if (jobs.empty()) return absl::OkStatus();
   int64_t bytes = 0;
-  for (const Job& job : jobs) bytes += AllocatedBytes(*job.weights);
+  for (const Job& job : jobs) bytes += AllocatedBytes(job.weights->bytes);
   ASSIGN_OR_RETURN(const Memory slab, device.Allocate(bytes));
   std::byte* next = slab.get();
   for (const Job& job : jobs) {
     job.weights->memory = Memory(slab, next);
-    next += AllocatedBytes(*job.weights);
+    next += AllocatedBytes(job.weights->bytes);
   }
   return absl::OkStatus();
 }
@@ -77,7 +74,7 @@ absl::Status Fill(std::vector<Job> jobs, Device& device, Queue& queue) {
   // Largest first, so that the threads end together.
   std::ranges::sort(jobs, std::greater<>(), [](const Job& job) { return job.weights->bytes; });
   std::vector<std::byte*> targets;
-  std::vector<Tensor> staging;
+  std::vector<Tensor> packed;
   int64_t bytes = 0;
   for (const Job& job : jobs) {
     bytes += job.weights->bytes;
@@ -87,7 +84,7 @@ absl::Status Fill(std::vector<Job> jobs, Device& device, Queue& queue) {
     }
     const int64_t words = CeilDiv(job.weights->bytes, SizeOf(DType::kInt64));
     ASSIGN_OR_RETURN(TensorType type, TensorType::Make(DType::kInt64, {words}));
-    targets.push_back(staging.emplace_back(std::move(type)).mutable_bytes().data());
+    targets.push_back(packed.emplace_back(std::move(type)).mutable_bytes().data());
   }
 
   std::vector<absl::Status> statuses(jobs.size());
@@ -141,7 +138,7 @@ int64_t WeightStore::device_bytes() const {
   const std::scoped_lock lock(mutex_);
   int64_t bytes = 0;
   for (const auto& entry : by_hash_) {
-    if (const auto weights = entry.second.lock()) bytes += AllocatedBytes(*weights);
+    if (const auto weights = entry.second.lock()) bytes += AllocatedBytes(weights->bytes);
   }
   return bytes;
 }

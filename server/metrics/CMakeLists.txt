@@ -1,3 +1,3 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 
-convlane_library(metrics PUBLIC convlane::http convlane::schedule PRIVATE prometheus-cpp::core)
+convlane_library(metrics PUBLIC convlane::http convlane::device PRIVATE prometheus-cpp::core)

@@ -64,7 +64,7 @@ struct ModelRecord {
       totals.failure_us += observation.total_us;
       return;
     }
-    const schedule::Timing& timing = observation.timing;
+    const device::Timing& timing = observation.timing;
     ++totals.successes;
     totals.items += observation.items;
     totals.success_us += observation.total_us;
@@ -122,11 +122,10 @@ void AppendLevels(const Levels& levels, std::vector<MetricFamily>& families) {
         .metric.push_back({.gauge = {static_cast<double>(value)}});
   };
   add("convlane_requests_in_flight", "Requests admitted and not yet answered.",
-      levels.admitted.requests);
+      levels.admitted_requests);
   add("convlane_admitted_bytes", "Bytes of those requests and of their results.",
-      levels.admitted.bytes);
-  add("convlane_unsent_bytes", "Bytes of replies that wait to be read.",
-      levels.admitted.unsent_bytes);
+      levels.admitted_bytes);
+  add("convlane_unsent_bytes", "Bytes of replies that wait to be read.", levels.unsent_bytes);
   const auto add_models = [&](const char* name, const char* help, bool Levels::Model::* field) {
     MetricFamily& family = families.emplace_back(name, help, MetricType::Gauge);
     for (const Levels::Model& model : levels.models) {
@@ -165,7 +164,7 @@ class PrometheusMetrics : public Metrics {
     series.received.Increment(static_cast<double>(observation.request_bytes));
     series.sent.Increment(static_cast<double>(observation.reply_bytes));
 
-    const schedule::Timing& timing = observation.timing;
+    const device::Timing& timing = observation.timing;
     if (observation.batch.first) {
       series.batch_size.Observe(observation.batch.items);
       series.busy.Increment(timing.compute_us * kSecondsPerMicro);
@@ -216,12 +215,12 @@ class PrometheusMetrics : public Metrics {
   }
 
  private:
-  static constexpr std::array kStages = {std::pair{"queue", &schedule::Timing::queue_us},
-                                         std::pair{"prepare", &schedule::Timing::prepare_us},
-                                         std::pair{"decode", &schedule::Timing::decode_us},
-                                         std::pair{"upload", &schedule::Timing::upload_us},
-                                         std::pair{"compute", &schedule::Timing::compute_us},
-                                         std::pair{"download", &schedule::Timing::download_us}};
+  static constexpr std::array kStages = {std::pair{"queue", &device::Timing::queue_us},
+                                         std::pair{"prepare", &device::Timing::prepare_us},
+                                         std::pair{"decode", &device::Timing::decode_us},
+                                         std::pair{"upload", &device::Timing::upload_us},
+                                         std::pair{"compute", &device::Timing::compute_us},
+                                         std::pair{"download", &device::Timing::download_us}};
 
   struct Series {
     prometheus::Labels labels;

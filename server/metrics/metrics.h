@@ -11,10 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
+#include "server/device/work.h"
 #include "server/http/server.h"
 #include "server/metrics/connections.h"
-#include "server/schedule/admission.h"
-#include "server/schedule/work.h"
 
 namespace convlane::metrics {
 
@@ -32,8 +31,8 @@ struct Labels {
 struct Observation {
   absl::StatusCode code = absl::StatusCode::kOk;
   double total_us = 0;
-  schedule::Timing timing;
-  schedule::BatchPlace batch;
+  device::Timing timing;
+  device::BatchPlace batch;
   int items = 0;
   int64_t request_bytes = 0;
   int64_t reply_bytes = 0;
@@ -65,7 +64,9 @@ struct Levels {
 
   bool ready = false;  // For probes.
   std::vector<Model> models;
-  schedule::Admission::Usage admitted;
+  int64_t admitted_requests = 0;
+  int64_t admitted_bytes = 0;
+  int64_t unsent_bytes = 0;
   std::optional<Device::MemoryUse> gpu_memory;
 };
 

@@ -1,27 +1,20 @@
 #include "server/models/frame_entry.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
-#include <semaphore>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "kernels/backend/threads.h"
-#include "kernels/ops/arithmetic.h"
 #include "kernels/ops/key.h"
-#include "kernels/ops/vision/box_filter.h"
-#include "server/models/errors.h"
-#include "server/models/frame_input.h"
-#include "server/models/wire.h"
+#include "server/answers/kinds.h"
+#include "server/frames/frame_input.h"
+#include "server/models/network_job.h"
+#include "server/request/tensors.h"
+#include "text/quoted.h"
 
 namespace convlane::models {
 namespace {
-
-// Threads that help requests of several files, shared by all: with a request's own, one round of an
-// H100's decoder. More would let one client's files crowd out the others'.
-std::counting_semaphore<> decoding_helpers{13};
 
 // The batch of a network that takes no other.
 int FixedBatch(const onnx::Model& model) {
@@ -29,12 +22,12 @@ int FixedBatch(const onnx::Model& model) {
 }
 
 absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFrame& prepare,
-                                       bool channels_last, const Answerer& answerer, int frames) {
+                                       bool channels_last, std::string_view task,
+                                       const Answerer& answerer, int frames) {
   graph::Graph graph;
   ASSIGN_OR_RETURN(
       const TensorType table_type,
-      TensorType::Make(DType::kInt64,
-                       {frames, kFrameRowWords + BoxFilterWords(answerer.table_classes())}));
+      TensorType::Make(DType::kInt64, {frames, kFrameRowWords + answerer.row_words()}));
   const graph::Value table = graph.AddInput("frames", table_type);
 
   const DType dtype = network.model().inputs().front().dtype;
@@ -57,29 +50,22 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
     return Invalid("the network's first output is ", ToString(first),
                    "; its first axis must count the frames");
   }
-  graph.SetNodeName(std::string(answerer.task()));
+  graph.SetNodeName(std::string(task));
   RETURN_IF_ERROR(answerer.AddOutputs(graph, table, prepare, *outputs));
   onnx::AddCheckOutputs(graph, checks);
   return graph;
 }
 
-MadeAnswerer MakeAnswerer(const Settings& settings, const Trial& trial) {
-  if (settings.values.has_detect()) return MakeDetector(settings, trial);
-  if (settings.values.has_classify()) return MakeClassifier(settings, trial);
-  if (settings.values.has_segment()) return MakeSegmenter(settings, trial);
-  return MakeImageAnswerer(settings, trial);
-}
-
 }  // namespace
 
-class FrameEntry::Job : public BatchJob {
+class FrameEntry::Job : public NetworkJob {
  public:
   Job(const FrameEntry& entry, const Backend& backend, Frames frames, Question question,
       std::vector<int> outputs, const PrepareFrame& op)
-      : BatchJob(
+      : NetworkJob(
             entry.shared_from_this(), entry.batchers_, entry.BatcherFor(op, backend),
             entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
-        answerer_(*entry.answerer_),
+        decoders_(entry.decoders_),
         frames_(std::move(frames.list)),
         question_(std::move(question)),
         outputs_(std::move(outputs)) {
@@ -93,70 +79,38 @@ class FrameEntry::Job : public BatchJob {
   }
 
   int64_t extra_bytes() const override {
-    int64_t bytes = BatchJob::extra_bytes();
+    int64_t bytes = NetworkJob::extra_bytes();
     for (const Frame& frame : frames_) bytes += frame.decoding_bytes;
     return bytes;
   }
 
-  bool needs_preparing() const override {
-    return NeedsDecoding(frames_[0]) || BatchJob::needs_preparing();
+  absl::StatusOr<device::Stage> Start() override {
+    return decoders_.Decode(frames_, backend().device(), [this] { return NetworkJob::Start(); });
   }
 
-  absl::Status Prepare() override {
-    const auto start = std::chrono::steady_clock::now();
-    // Side by side, so that they share the rounds of a GPU's decoder.
-    std::vector<absl::Status> outcomes(frames_.size());
-    int helpers = 0;
-    while (frames_[0].is_encoded && helpers + 1 < frames_.size() && decoding_helpers.try_acquire())
-      ++helpers;
-    OnThreads(std::ssize(frames_), 1 + helpers,
-              [&](int64_t i) { outcomes[i] = Decode(frames_[i], backend().device()); });
-    if (helpers > 0) decoding_helpers.release(helpers);
-    for (size_t i = 0; i < frames_.size(); ++i) {
-      if (outcomes[i].ok()) continue;
-      return frames_.size() == 1 ? outcomes[i] : About(absl::StrCat("frame ", i), outcomes[i]);
-    }
-    timing.decode_us =
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-    return BatchJob::Prepare();
-  }
-
-  int64_t placed_bytes() const override {
-    int64_t bytes = 0;
-    for (const Frame& frame : frames_)
-      bytes += RoundUp(static_cast<int64_t>(frame.data.size()), kBufferAlignment);
-    return bytes;
-  }
-
-  absl::Status Upload(Staging& staging, const engine::Plan& plan, int first_item) override {
-    const engine::Plan::Port& port = plan.inputs().front();
+ private:
+  absl::Status Upload(device::BatchInputs& inputs, int first_item) override {
+    const engine::Plan::Port& port = inputs.plan().inputs().front();
     const int64_t row_bytes = port.view.shape[1] * SizeOf(port.view.dtype);
-    char* to = &staging.Table(port)[first_item * row_bytes];
-    const auto class_bits = std::as_bytes(std::span(question_.class_bits));
+    auto* to = reinterpret_cast<std::byte*>(&inputs.Table(port)[first_item * row_bytes]);
     for (size_t i = 0; i < frames_.size(); ++i, to += row_bytes) {
+      RETURN_IF_ERROR(frames_[i].MakeResident(inputs.transfer()));
       FrameRow row = seen_.frames[i];
-      row.data = frames_[i].on_gpu.get();
-      if (row.data == nullptr) {
-        ASSIGN_OR_RETURN(row.data, staging.Place(frames_[i].data));
-      }
+      row.data = frames_[i].resident.get();
       std::memcpy(to, &row, sizeof(row));
-      const BoxFilter filter{question_.score_threshold, question_.iou_threshold};
-      std::memcpy(to + sizeof(row), &filter, sizeof(filter));
-      std::ranges::copy(class_bits,
-                        reinterpret_cast<std::byte*>(to + sizeof(row) + sizeof(filter)));
+      std::ranges::copy(std::as_bytes(std::span(question_.row_words)), to + sizeof(row));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<WireTensor>> Answer(std::span<const Tensor> results) override {
-    ASSIGN_OR_RETURN(std::vector<WireTensor> all, answerer_.Answer(question_, seen_, results));
+  Answer MakeAnswer(std::span<const Tensor> results) override {
+    ASSIGN_OR_RETURN(std::vector<WireTensor> all, question_.answer(seen_, results));
     std::vector<WireTensor> requested;
     for (const int index : outputs_) requested.push_back(std::move(all[index]));
     return requested;
   }
 
- private:
-  const Answerer& answerer_;
+  Decoders& decoders_;
   std::vector<Frame> frames_;
   Question question_;
   std::vector<int> outputs_;
@@ -164,8 +118,8 @@ class FrameEntry::Job : public BatchJob {
 };
 
 absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
-    std::shared_ptr<const Network> network, const Settings& settings, const TensorEntry& tensors,
-    const Backend& backend) {
+    std::shared_ptr<const Network> network, Decoders& decoders, const Settings& settings,
+    const TensorEntry& tensors, const Backend& backend) {
   const onnx::Model& model = network->model();
   ASSIGN_OR_RETURN(const FrameFitting fitting, FrameFitting::Make(model, settings));
   Trial trial{.prepare = fitting.TypicalOp(), .channels_last = fitting.channels_last()};
@@ -177,31 +131,35 @@ absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
   const graph::Value port = trial.graph.AddInput("frame", input.type());
   ASSIGN_OR_RETURN(const std::vector<graph::Value> results, model.AddTo(trial.graph, {&port, 1}));
   trial.first_output = results.front();
-  ASSIGN_OR_RETURN(std::unique_ptr<const Answerer> answerer, MakeAnswerer(settings, trial));
+  const AnswerKind& kind = AnswerKindOf(settings);
+  ASSIGN_OR_RETURN(std::unique_ptr<const Answerer> answerer, kind.make(settings, trial));
 
   int max_frames = FixedBatch(model);
   if (model.batchable().ok()) {
     const int given = settings.values.max_batch_size();
     max_frames = given > 0 ? given : kDefaultMaxBatch;
   }
-  auto entry =
-      std::make_shared<FrameEntry>(std::move(network), fitting, std::move(answerer), max_frames);
+  auto entry = std::make_shared<FrameEntry>(std::move(network), decoders, fitting, kind.task,
+                                            std::move(answerer), max_frames);
   RETURN_IF_ERROR(entry->TypicalBatcher(backend)->Warm(1));
   return entry;
 }
 
-FrameEntry::FrameEntry(std::shared_ptr<const Network> network, const FrameFitting& fitting,
+FrameEntry::FrameEntry(std::shared_ptr<const Network> network, Decoders& decoders,
+                       const FrameFitting& fitting, std::string_view task,
                        std::unique_ptr<const Answerer> answerer, int max_frames)
     : network_(std::move(network)),
+      decoders_(decoders),
       fitting_(fitting),
+      task_(task),
       answerer_(std::move(answerer)),
       max_frames_(max_frames),
       signature_{.inputs = {{std::string(kFrameInput), "UINT8", {-1, -1, 3}}},
                  .outputs = answerer_->outputs(),
-                 .parameters = {{"task", std::string(answerer_->task())}}} {}
+                 .parameters = {{"task", std::string(task_)}}} {}
 
 std::string FrameEntry::Describe() const {
-  return absl::StrCat(fitting_.Describe(), " -> ", answerer_->task(), ": ", answerer_->Describe());
+  return absl::StrCat(fitting_.Describe(), " -> ", task_, ": ", answerer_->Describe());
 }
 
 absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
@@ -211,9 +169,9 @@ absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
     return Invalid("classification is for the network's own outputs; with a frame, use top_k");
   }
   ParameterReader parameters(request.parameters);
-  ASSIGN_OR_RETURN(Question question, answerer_->ReadQuestion(parameters));
+  ASSIGN_OR_RETURN(Question question, answerer_->Ask(parameters));
   ASSIGN_OR_RETURN(Frames frames, ReadFrames(request.inputs.front(), parameters, max_frames_));
-  RETURN_IF_ERROR(parameters.RefuseOthers());
+  RETURN_IF_ERROR(RefuseOtherParameters(parameters));
   const FrameFormat& first = frames.list.front().format;
   for (const Frame& frame : frames.list) {
     if (!answerer_->needs_equal_frames()) break;
@@ -227,31 +185,31 @@ absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
                                std::move(outputs), fitting_.OpFor(formats));
 }
 
-std::shared_ptr<Batcher> FrameEntry::TypicalBatcher(const Backend& backend) const {
+std::shared_ptr<device::Batcher> FrameEntry::TypicalBatcher(const Backend& backend) const {
   return BatcherFor(fitting_.TypicalOp(), backend);
 }
 
-std::shared_ptr<Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
-                                                const Backend& backend) const {
+std::shared_ptr<device::Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
+                                                        const Backend& backend) const {
   std::string key;
   AppendToKey(key, op.width, op.height);
   return batchers_.Get(backend, std::move(key), [&] {
     const auto make_graph = [network = network_, op, channels_last = fitting_.channels_last(),
-                             answerer = answerer_](int items) {
+                             task = task_, answerer = answerer_](int items) {
       const onnx::Model& model = network->model();
-      return MakeGraph(*network, op, channels_last, *answerer,
+      return MakeGraph(*network, op, channels_last, task, *answerer,
                        model.batchable().ok() ? items : FixedBatch(model));
     };
-    return Batcher::Spec{.network = network_,
-                         .backend = &backend,
-                         .make_graph = make_graph,
-                         .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
-                         .item_pixels = int64_t{op.width} * op.height,
-                         .size_kind = fitting_.resizes() || fitting_.IsTypical(op)
-                                          ? SizeKind::kOwn
-                                          : KindOfOpenSize(int64_t{op.width} * op.height),
-                         .tune = fitting_.resizes(),
-                         .evictable = !fitting_.IsTypical(op)};
+    const int64_t pixels = int64_t{op.width} * op.height;
+    const bool resizes = fitting_.resizes();
+    const SizeKind kind =
+        resizes || fitting_.IsTypical(op) ? SizeKind::kOwn : KindOfOpenSize(pixels);
+    return device::Batcher::Spec{
+        .backend = &backend,
+        .build_plan = network_->PlanBuilder(make_graph, backend, kind, /*tune=*/resizes),
+        .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
+        .item_pixels = pixels,
+        .keeps_first_plan = resizes && fitting_.IsTypical(op)};
   });
 }
 

@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "server/models/errors.h"
-#include "server/models/files.h"
-#include "server/models/frame_input.h"
-#include "server/models/parameters.h"
-#include "server/models/suggestion.h"
-#include "server/models/wire.h"
+#include "server/answers/kinds.h"
+#include "server/frames/frame_input.h"
+#include "server/request/tensors.h"
+#include "server/settings/files.h"
+#include "text/quoted.h"
+#include "text/suggestion.h"
 
 namespace convlane::models {
 namespace {
@@ -28,6 +28,15 @@ graph::Precision PrecisionOf(const settings::Model& values, const onnx::Model& m
   return is_half ? graph::Precision::kFloat16 : graph::Precision::kAsIs;
 }
 
+std::string ListTasks() {
+  std::string list;
+  for (const AnswerKind& kind : AnswerKinds()) {
+    const bool is_last = &kind == &AnswerKinds().back();
+    absl::StrAppend(&list, list.empty() ? "" : is_last ? " and " : ", ", kind.task);
+  }
+  return list;
+}
+
 std::string_view PrecisionName(const Network& network) {
   if (network.precision() == graph::Precision::kAsIs) return "as exported";
   return network.precision() == graph::Precision::kFloat16 ? "FP16" : "FP32";
@@ -35,8 +44,11 @@ std::string_view PrecisionName(const Network& network) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
-    std::shared_ptr<Runtime> runtime, Source source, onnx::Model model, const Settings& settings) {
+absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(device::Context& context,
+                                                                     Decoders& decoders,
+                                                                     Source source,
+                                                                     onnx::Model model,
+                                                                     const Settings& settings) {
   std::shared_ptr<LoadedModel> loaded(new LoadedModel(std::move(source)));
   if (model.inputs().empty() || model.outputs().empty()) {
     return Invalid("the network has no inputs or no outputs");
@@ -46,15 +58,15 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(
   ASSIGN_OR_RETURN(model, model.WithOptionalInputs(listed));
   const std::string& named = settings.values.backend();
   ASSIGN_OR_RETURN(loaded->backend_,
-                   runtime->backends().Get(named.empty() ? runtime->options().backend : named));
+                   context.backends().Get(named.empty() ? context.options().backend : named));
   const graph::Precision precision = PrecisionOf(settings.values, model);
-  loaded->network_ = std::make_shared<Network>(std::move(runtime), std::move(model), precision);
-  RETURN_IF_ERROR(loaded->AddEntries(settings));
+  loaded->network_ = std::make_shared<Network>(context, std::move(model), precision);
+  RETURN_IF_ERROR(loaded->AddEntries(settings, decoders));
   loaded->AddSignatures();
   return loaded;
 }
 
-absl::Status LoadedModel::AddEntries(const Settings& given) {
+absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) {
   ignored_ = given.ignored;
   const Settings settings = WithMetadata(given, network_->model());
   RETURN_IF_ERROR(
@@ -62,7 +74,7 @@ absl::Status LoadedModel::AddEntries(const Settings& given) {
   ASSIGN_OR_RETURN(Ports ports, MakePorts(network_->model(), settings));
   tensors_ = std::make_shared<TensorEntry>(network_, std::move(ports), settings);
   if (!has_open_sizes()) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<Batcher> batcher,
+    ASSIGN_OR_RETURN(const std::shared_ptr<device::Batcher> batcher,
                      tensors_->TypicalBatcher(*backend_, 1));
     RETURN_IF_ERROR(batcher ? batcher->Warm(1) : absl::OkStatus());
   }
@@ -75,10 +87,10 @@ absl::Status LoadedModel::AddEntries(const Settings& given) {
                        ", so a client must prepare the input and decode the outputs");
     }
     if (!settings.values.has_frames()) return absl::OkStatus();
-    return Invalid("frames needs a preset, or one of detect, classify, segment and image");
+    return Invalid("frames needs a preset, or one of ", ListTasks());
   }
   absl::StatusOr<std::shared_ptr<const FrameEntry>> frames =
-      FrameEntry::Make(network_, settings, *tensors_, *backend_);
+      FrameEntry::Make(network_, decoders, settings, *tensors_, *backend_);
   if (frames.ok()) {
     frames_ = *std::move(frames);
   } else if (!given.has_task() && !given.values.has_frames() &&
@@ -105,10 +117,7 @@ void LoadedModel::AddSignatures() {
 }
 
 absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) const {
-  const Backend* backend = backend_;
-  if (const auto named = ParameterReader(request.parameters).Text("backend")) {
-    ASSIGN_OR_RETURN(backend, network_->runtime().backends().Get(*named));
-  }
+  const Backend* backend = request.backend != nullptr ? request.backend : backend_;
   if (request.inputs.size() == 1 && request.inputs[0].name == kFrameInput) {
     // The network's own input may have that name too.
     const TensorSpec& own = tensor_signature_.inputs.front();
@@ -139,7 +148,7 @@ std::string LoadedModel::Summary() const {
 }
 
 absl::StatusOr<std::string> LoadedModel::DescribePlan() const {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Batcher> batcher,
+  ASSIGN_OR_RETURN(const std::shared_ptr<device::Batcher> batcher,
                    frames_ ? frames_->TypicalBatcher(*backend_)
                            : tensors_->TypicalBatcher(*backend_, kTypicalSize));
   if (!batcher) return "The plan depends on the values of an input.\n";

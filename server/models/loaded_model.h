@@ -11,8 +11,8 @@
 #include "server/models/frame_entry.h"
 #include "server/models/model.h"
 #include "server/models/network.h"
-#include "server/models/settings.h"
 #include "server/models/tensor_entry.h"
+#include "server/settings/settings.h"
 
 namespace convlane::models {
 
@@ -23,8 +23,9 @@ class LoadedModel : public Model {
     int64_t version = 1;
   };
 
-  static absl::StatusOr<std::shared_ptr<const LoadedModel>> Load(std::shared_ptr<Runtime> runtime,
-                                                                 Source source, onnx::Model model,
+  static absl::StatusOr<std::shared_ptr<const LoadedModel>> Load(device::Context& context,
+                                                                 Decoders& decoders, Source source,
+                                                                 onnx::Model model,
                                                                  const Settings& settings);
 
   const std::string& name() const override { return source_.name; }
@@ -45,7 +46,7 @@ class LoadedModel : public Model {
  private:
   explicit LoadedModel(Source source) : source_(std::move(source)) {}
 
-  absl::Status AddEntries(const Settings& given);
+  absl::Status AddEntries(const Settings& given, Decoders& decoders);
   void AddSignatures();
 
   Source source_;

@@ -2,36 +2,27 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/tensor.h"
-#include "server/models/request.h"
+#include "server/device/job.h"
+#include "server/request/request.h"
+#include "server/request/signature.h"
 
 namespace convlane::models {
 
-struct TensorSpec {
-  enum class Format : uint8_t { kNone, kNhwc, kNchw };
-
-  std::string name;
-  std::string datatype;
-  Dims shape;  // As in ModelMetadata: with the batch axis, and -1 where any size goes.
-  Format format = Format::kNone;
-  std::string label_filename;
-  bool is_optional = false;
-};
-
-// What ModelMetadata and ModelConfig report.
-struct Signature {
-  // Above 0, axis 0 of every tensor is the batch, which ModelConfig's dims leave out.
-  int max_batch_size = 0;
-  std::vector<TensorSpec> inputs;
-  std::vector<TensorSpec> outputs;
-  // ModelConfig's parameters.
-  std::map<std::string, std::string> parameters;
+// It keeps its model alive.
+class InferJob : public device::Job {
+ public:
+  // The executor of this back end's device must run the job.
+  virtual const Backend& backend() const = 0;
+  // Host memory that the job takes beyond the request's own bytes, as far as is known before it
+  // runs: decoded pictures and results.
+  virtual int64_t extra_bytes() const = 0;
+  // Once it has finished without error.
+  virtual std::vector<WireTensor> TakeOutputs() = 0;
 };
 
 // Thread-safe. A reload makes a new Model; whoever holds the old one can go on using it.

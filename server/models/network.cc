@@ -9,7 +9,7 @@ namespace convlane::models {
 namespace {
 
 absl::Status CheckLimits(const Program& program, const Backend& backend, SizeKind kind,
-                         const Options& options) {
+                         const device::Context::Options& options) {
   const auto check = [](std::string_view what, int64_t bytes, std::string_view flag,
                         int64_t limit) {
     if (bytes <= limit) return absl::OkStatus();
@@ -27,21 +27,22 @@ absl::Status CheckLimits(const Program& program, const Backend& backend, SizeKin
 
 }  // namespace
 
-absl::StatusOr<Staging*> Runtime::StagingFor(Device& device, Queue& queue) {
-  const std::pair key(&device, &queue);
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = staging_.find(key); found != staging_.end()) return &found->second;
-  ASSIGN_OR_RETURN(schedule::Transfer transfer, schedule::Transfer::Make(device, queue));
-  return &staging_.try_emplace(key, device, std::move(transfer)).first->second;
+Network::BuildPlan Network::PlanBuilder(MakeGraph make_graph, const Backend& backend, SizeKind kind,
+                                        bool tune) const {
+  return [self = shared_from_this(), make_graph = std::move(make_graph), &backend, kind,
+          tune](int items) -> absl::StatusOr<std::unique_ptr<engine::Plan>> {
+    ASSIGN_OR_RETURN(const graph::Graph graph, make_graph(items));
+    return self->Build(graph, backend, items == 1 ? kind : SizeKind::kOther, tune);
+  };
 }
 
-absl::StatusOr<std::unique_ptr<engine::Plan>> Network::BuildPlan(const graph::Graph& graph,
-                                                                 const Backend& backend,
-                                                                 SizeKind kind, bool tune) const {
+absl::StatusOr<std::unique_ptr<engine::Plan>> Network::Build(const graph::Graph& graph,
+                                                             const Backend& backend, SizeKind kind,
+                                                             bool tune) const {
   ASSIGN_OR_RETURN(Program program,
                    graph::Compile(graph, backend.layout_rules(), {.precision = precision_}));
-  RETURN_IF_ERROR(CheckLimits(program, backend, kind, runtime_->options()));
-  engine::PlanOptions options{.tuner = tune ? &runtime_->tuner() : nullptr};
+  RETURN_IF_ERROR(CheckLimits(program, backend, kind, context_.options()));
+  engine::PlanOptions options{.tuner = tune ? &context_.tuner() : nullptr};
   {
     const std::scoped_lock lock(mutex_);
     options.weights = &weights_[&backend.device()];

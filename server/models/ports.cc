@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "server/models/errors.h"
-#include "server/models/suggestion.h"
+#include "text/quoted.h"
+#include "text/suggestion.h"
 
 namespace convlane::models {
 namespace {
@@ -210,12 +210,6 @@ Dims Refitted(const Dims& shape, const Dims& from, Dims to) {
     *open++ = shape[axis];
   }
   return to;
-}
-
-TensorSpec::Format PictureLayout(const Dims& shape) {
-  if (shape.size() != 4) return TensorSpec::Format::kNone;
-  if (shape[1] == 1 || shape[1] == 3) return TensorSpec::Format::kNchw;
-  return shape[3] == 1 || shape[3] == 3 ? TensorSpec::Format::kNhwc : TensorSpec::Format::kNone;
 }
 
 }  // namespace convlane::models

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/models/model.h"
-#include "server/models/settings.h"
 #include "server/onnx/model.h"
+#include "server/request/signature.h"
+#include "server/settings/settings.h"
 
 namespace convlane::models {
 
@@ -35,8 +35,5 @@ absl::StatusOr<Ports> MakePorts(const onnx::Model& model, const Settings& settin
 bool ShapesAgree(const Dims& a, const Dims& b);
 // `to`, with its open sizes taken in turn from where `shape` fills those of `from`.
 Dims Refitted(const Dims& shape, const Dims& from, Dims to);
-
-// kNchw or kNhwc, if the shape is that of a batch of pictures.
-TensorSpec::Format PictureLayout(const Dims& shape);
 
 }  // namespace convlane::models

@@ -6,10 +6,11 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/ops/key.h"
-#include "server/models/errors.h"
-#include "server/models/parameters.h"
-#include "server/models/suggestion.h"
-#include "server/models/wire.h"
+#include "server/models/network_job.h"
+#include "server/request/parameters.h"
+#include "server/request/tensors.h"
+#include "text/quoted.h"
+#include "text/suggestion.h"
 
 namespace convlane::models {
 namespace {
@@ -70,32 +71,33 @@ absl::StatusOr<WireTensor> Classified(const std::string& name, const Tensor& res
 
 }  // namespace
 
-class TensorEntry::Job : public BatchJob {
+class TensorEntry::Job : public NetworkJob {
  public:
   struct Output {
     int index;  // In the signature.
     int64_t classification;
   };
 
-  Job(const TensorEntry& entry, std::shared_ptr<Batcher> batcher, std::vector<Input> inputs,
+  Job(const TensorEntry& entry, std::shared_ptr<device::Batcher> batcher, std::vector<Input> inputs,
       std::vector<Output> outputs)
-      : BatchJob(entry.shared_from_this(), entry.batchers_, std::move(batcher),
-                 entry.merges_requests_ ? static_cast<int>(inputs[0].type.dim(0)) : 1),
+      : NetworkJob(entry.shared_from_this(), entry.batchers_, std::move(batcher),
+                   entry.merges_requests_ ? static_cast<int>(inputs[0].type.dim(0)) : 1),
         entry_(entry),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)) {}
 
-  absl::Status Upload(Staging& staging, const engine::Plan& plan, int first_item) override {
-    auto port = plan.inputs().begin();
+ private:
+  absl::Status Upload(device::BatchInputs& batch, int first_item) override {
+    auto port = batch.plan().inputs().begin();
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (entry_.network_->model().inputs()[i].must_be_constant) continue;
       const int64_t offset = inputs_[i].type.bytes() / items() * first_item;
-      RETURN_IF_ERROR(staging.transfer().Upload(inputs_[i].data, port++->address + offset));
+      RETURN_IF_ERROR(batch.transfer().Upload(inputs_[i].data, port++->address + offset));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<WireTensor>> Answer(std::span<const Tensor> results) override {
+  Answer MakeAnswer(std::span<const Tensor> results) override {
     const Signature& signature = entry_.signature();
     std::vector<WireTensor> answer;
     for (const auto& [index, classification] : outputs_) {
@@ -120,7 +122,6 @@ class TensorEntry::Job : public BatchJob {
     return answer;
   }
 
- private:
   const TensorEntry& entry_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
@@ -146,7 +147,7 @@ TensorEntry::TensorEntry(std::shared_ptr<const Network> network, Ports ports,
 absl::StatusOr<std::unique_ptr<InferJob>> TensorEntry::NewJob(Request request,
                                                               const Backend& backend) const {
   ASSIGN_OR_RETURN(std::vector<Input> inputs, CheckInputs(std::move(request.inputs)));
-  RETURN_IF_ERROR(ParameterReader(request.parameters).RefuseOthers());
+  RETURN_IF_ERROR(RefuseOtherParameters(ParameterReader(request.parameters)));
   ASSIGN_OR_RETURN(const std::vector<int> indices,
                    FindOutputs(request.outputs, signature().outputs));
   std::vector<Job::Output> outputs;
@@ -156,12 +157,13 @@ absl::StatusOr<std::unique_ptr<InferJob>> TensorEntry::NewJob(Request request,
     outputs.push_back({indices[i], k});
   }
   // Timing kernels for each shape that a client thinks of would take the device from the others.
-  std::shared_ptr<Batcher> batcher = BatcherFor(inputs, backend, KindOf(inputs), /*tune=*/false);
+  std::shared_ptr<device::Batcher> batcher =
+      BatcherFor(inputs, backend, KindOf(inputs), /*tune=*/false);
   return std::make_unique<Job>(*this, std::move(batcher), std::move(inputs), std::move(outputs));
 }
 
-absl::StatusOr<std::shared_ptr<Batcher>> TensorEntry::TypicalBatcher(const Backend& backend,
-                                                                     int64_t open_size) const {
+absl::StatusOr<std::shared_ptr<device::Batcher>> TensorEntry::TypicalBatcher(
+    const Backend& backend, int64_t open_size) const {
   std::vector<Input> inputs;
   for (const Ports::Link& link : ports_.inputs) {
     const onnx::Port& port = network_->model().inputs()[link.index];
@@ -259,9 +261,9 @@ SizeKind TensorEntry::KindOf(const std::vector<Input>& inputs) const {
   return most_pixels == 1 && !values_decide ? SizeKind::kOwn : KindOfOpenSize(most_pixels);
 }
 
-std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& inputs,
-                                                 const Backend& backend, SizeKind kind,
-                                                 bool tune) const {
+std::shared_ptr<device::Batcher> TensorEntry::BatcherFor(const std::vector<Input>& inputs,
+                                                         const Backend& backend, SizeKind kind,
+                                                         bool tune) const {
   const std::vector<onnx::Port>& ports = network_->model().inputs();
   std::string key;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -269,11 +271,9 @@ std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& input
     if (ports[i].must_be_constant) absl::AppendCordToString(inputs[i].data, &key);
   }
   return batchers_.Get(backend, std::move(key), [&] {
-    Batcher::Spec spec{.network = network_,
-                       .backend = &backend,
-                       .max_batch = merges_requests_ ? signature().max_batch_size : 0,
-                       .size_kind = kind,
-                       .tune = tune};
+    device::Batcher::Spec spec{.backend = &backend,
+                               .max_batch = merges_requests_ ? signature().max_batch_size : 0,
+                               .keeps_first_plan = tune};
     std::vector<GraphInput> graph_inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const TensorType& type = inputs[i].type;
@@ -283,9 +283,11 @@ std::shared_ptr<Batcher> TensorEntry::BatcherFor(const std::vector<Input>& input
       }
       if (merges_requests_) spec.item_pixels += type.elements() / type.dim(0) / 3;
     }
-    spec.make_graph = [network = network_, graph_inputs, merges = merges_requests_](int items) {
-      return MakeGraph(network->model(), graph_inputs, merges ? items : 0);
+    const auto make_graph = [&model = network_->model(), graph_inputs,
+                             merges = merges_requests_](int items) {
+      return MakeGraph(model, graph_inputs, merges ? items : 0);
     };
+    spec.build_plan = network_->PlanBuilder(make_graph, backend, kind, tune);
     return spec;
   });
 }

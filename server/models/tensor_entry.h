@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/models/batcher.h"
+#include "server/device/batcher.h"
+#include "server/models/model.h"
 #include "server/models/network.h"
 #include "server/models/ports.h"
-#include "server/models/settings.h"
+#include "server/settings/settings.h"
 
 namespace convlane::models {
 
@@ -23,8 +24,8 @@ class TensorEntry : public std::enable_shared_from_this<TensorEntry> {
 
   // For one item of each input, with `open_size` wherever else the shape is open. Null if the
   // values of an input decide the plan.
-  absl::StatusOr<std::shared_ptr<Batcher>> TypicalBatcher(const Backend& backend,
-                                                          int64_t open_size) const;
+  absl::StatusOr<std::shared_ptr<device::Batcher>> TypicalBatcher(const Backend& backend,
+                                                                  int64_t open_size) const;
   // All the outputs of a network with one input.
   absl::StatusOr<std::vector<Tensor>> Run(const Tensor& input, const Backend& backend) const;
 
@@ -38,14 +39,15 @@ class TensorEntry : public std::enable_shared_from_this<TensorEntry> {
 
   absl::StatusOr<std::vector<Input>> CheckInputs(std::vector<WireTensor> given) const;
   SizeKind KindOf(const std::vector<Input>& inputs) const;
-  std::shared_ptr<Batcher> BatcherFor(const std::vector<Input>& inputs, const Backend& backend,
-                                      SizeKind kind, bool tune) const;
+  std::shared_ptr<device::Batcher> BatcherFor(const std::vector<Input>& inputs,
+                                              const Backend& backend, SizeKind kind,
+                                              bool tune) const;
 
   std::shared_ptr<const Network> network_;
   Ports ports_;
   std::vector<Labels> labels_;  // For each of the signature's outputs.
   bool merges_requests_;
-  mutable BatcherCache batchers_;
+  mutable device::BatcherCache batchers_{network_->context()};
 };
 
 }  // namespace convlane::models

@@ -1,7 +1,7 @@
 #include "server/models/work_limit.h"
 
 #include "absl/strings/str_cat.h"
-#include "server/schedule/estimate.h"
+#include "server/device/estimate.h"
 
 namespace convlane::models {
 namespace {
@@ -20,9 +20,9 @@ SizeKind KindOfOpenSize(int64_t pixels) {
 absl::Status CheckWork(const Program& program, const Backend& backend, SizeKind kind,
                        double max_seconds) {
   if (kind == SizeKind::kOwn) return absl::OkStatus();
-  absl::Status status = schedule::CheckWork(program, backend, max_seconds);
+  absl::Status status = device::CheckWork(program, backend, max_seconds);
   if (status.ok() || kind == SizeKind::kOther) return status;
-  if (schedule::CheckWork(program, backend, kPictureAllowance * max_seconds).ok()) {
+  if (device::CheckWork(program, backend, kPictureAllowance * max_seconds).ok()) {
     return absl::OkStatus();
   }
   return {status.code(), absl::StrCat(status.message(), ", and one picture of this size may take ",

@@ -1,3 +1,3 @@
 find_package(ONNX CONFIG REQUIRED)
 
-convlane_library(onnx PUBLIC convlane::graph PRIVATE ONNX::onnx_proto protobuf::libprotobuf)
+convlane_library(onnx PUBLIC convlane::graph PRIVATE convlane::text ONNX::onnx_proto protobuf::libprotobuf)

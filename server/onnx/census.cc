@@ -2,11 +2,11 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <tuple>
 
 #include "absl/status/status_macros.h"
+#include "proto/wire_format.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 
@@ -14,7 +14,6 @@ namespace convlane::onnx {
 namespace {
 
 using google::protobuf::Descriptor;
-using Wire = google::protobuf::internal::WireFormatLite;
 
 class Census {
  public:
@@ -41,16 +40,12 @@ class Census {
  private:
   absl::Status CountField(const Descriptor& type, int graphs) {
     const auto broken = [] { return absl::DataLossError(""); };
-    const uint32_t tag = input_.ReadTag();
-    const Wire::WireType kind = Wire::GetTagWireType(tag);
-    if (kind == Wire::WIRETYPE_START_GROUP) return broken();  // ONNX has none.
-    const auto* field = kind == Wire::WIRETYPE_LENGTH_DELIMITED
-                            ? type.FindFieldByNumber(Wire::GetTagFieldNumber(tag))
-                            : nullptr;
-    if (field == nullptr || field->message_type() == nullptr) {
-      return Wire::SkipField(&input_, tag) ? absl::OkStatus() : broken();
-    }
+    const FieldTag tag{input_.ReadTag()};
+    const auto* field = tag.is_delimited() ? type.FindFieldByNumber(tag.number()) : nullptr;
     int length = 0;
+    if (field == nullptr || field->message_type() == nullptr) {
+      return SkipValue(input_, tag, length) ? absl::OkStatus() : broken();
+    }
     if (!input_.ReadVarintSizeAsInt(&length) || length > input_.BytesUntilLimit()) return broken();
     const auto [limit, depth_left] = input_.IncrementRecursionDepthAndPushLimit(length);
     if (depth_left < 0) return broken();

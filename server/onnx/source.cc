@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "absl/strings/escaping.h"
+#include "text/quoted.h"
 
 namespace convlane::onnx {
 namespace {
@@ -83,9 +83,8 @@ absl::Status Arrange(Body& body) {
 }
 
 std::string Quoted(std::string_view text) {
-  constexpr size_t kMaxLength = 120;
-  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kMaxLength)),
-                      text.size() > kMaxLength ? "...\"" : "\"");
+  // Exporters name a node by the path of its module.
+  return convlane::Quoted(text, "\"", /*max_bytes=*/120);
 }
 
 }  // namespace convlane::onnx

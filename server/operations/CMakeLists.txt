@@ -1,1 +1,1 @@
-convlane_library(operations PUBLIC convlane::engine convlane::schedule convlane::operations_proto)
+convlane_library(operations PUBLIC convlane::device convlane::operations_proto)

@@ -7,14 +7,9 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "proto/data_types.h"
 
 namespace convlane::operations {
-namespace {
-
-// In the order of v1::DataType, from 1.
-constexpr std::array kDTypes = {DType::kFloat32, DType::kFloat16, DType::kUint8, DType::kUint16};
-
-}  // namespace
 
 absl::Status CheckEnum(std::string_view field, int value, int count) {
   if (value >= 0 && value < count) return absl::OkStatus();
@@ -22,13 +17,9 @@ absl::Status CheckEnum(std::string_view field, int value, int count) {
 }
 
 absl::StatusOr<DType> ReadDType(std::string_view field, v1::DataType dtype) {
-  if (dtype >= 1 && dtype <= kDTypes.size()) return kDTypes[dtype - 1];
+  if (const std::optional<DType> known = v1::DTypeOf(dtype)) return *known;
   return Invalid(field, " is ", dtype == 0 ? "missing" : absl::StrCat(static_cast<int>(dtype)),
                  "; expected FP32, FP16, UINT8 or UINT16");
-}
-
-v1::DataType ToWire(DType dtype) {
-  return static_cast<v1::DataType>(std::ranges::find(kDTypes, dtype) - kDTypes.begin() + 1);
 }
 
 absl::StatusOr<TensorType> ReadType(std::string_view field, const v1::Tensor& tensor) {

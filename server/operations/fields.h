@@ -16,7 +16,6 @@
 namespace convlane::operations {
 
 absl::StatusOr<DType> ReadDType(std::string_view field, v1::DataType dtype);
-v1::DataType ToWire(DType dtype);
 
 // The type of a tensor that has at least one axis and one element.
 absl::StatusOr<TensorType> ReadType(std::string_view field, const v1::Tensor& tensor);

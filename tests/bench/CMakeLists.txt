@@ -1,1 +1,1 @@
-convlane_test(bench convlane::bench convlane::schedule)
+convlane_test(bench convlane::bench convlane::device)

@@ -1,4 +1,4 @@
-#include "server/schedule/estimate.h"
+#include "server/device/estimate.h"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@ namespace convlane::test {
 namespace {
 
 bool Admits(const Case& test, bool on_host) {
-  return schedule::EstimateSeconds(test.Build(), on_host) <= schedule::kDefaultWorkSeconds;
+  return device::EstimateSeconds(test.Build(), on_host) <= device::kDefaultWorkSeconds;
 }
 
 TEST(EstimateTest, AdmitsWhatUsersSendOnAnyBackEnd) {

@@ -1,3 +1,3 @@
 if(CONVLANE_CUDA)
-  convlane_test(cuda convlane::cuda convlane::picture convlane::tester)
+  convlane_test(cuda convlane::cuda convlane::nvjpeg convlane::tester)
 endif()

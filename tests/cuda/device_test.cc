@@ -139,5 +139,7 @@ TEST_F(DeviceTest, JoinsWaitForEveryBranch) {
   EXPECT_GT(queue_->MicrosBetween(0, 1).value(), 0);
 }
 
+TEST_F(DeviceTest, AllWhoOpenTheGpuShareIt) { EXPECT_EQ(OpenGpu()->device, gpu_.device); }
+
 }  // namespace
 }  // namespace convlane::cuda

@@ -4,19 +4,16 @@
 #include <cstdlib>
 #include <random>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "kernels/cuda/runtime/device.h"
-#include "kernels/cuda/vision/jpeg_decoder.h"
-#include "kernels/cuda/vision/jpeg_guess.h"
-#include "media/picture/jpeg_scan.h"
+#include "media/nvjpeg/decoder.h"
 #include "media/picture/picture.h"
 
 namespace convlane::cuda {
 namespace {
 
-constexpr int kThreads = 20;  // More than a batch of either kind.
+constexpr int kFiles = 20;  // More than a round, and than one launch guesses.
 
 std::vector<std::byte> Jpeg(int seed) {
   Tensor pixels(TensorType::Make(DType::kUint8, {130 + 17 * seed, 129 + 31 * seed, 3}).value());
@@ -31,46 +28,56 @@ class JpegTest : public testing::Test {
     absl::StatusOr<Gpu> gpu = OpenGpu();
     if (absl::IsUnavailable(gpu.status())) GTEST_SKIP() << gpu.status().message();
     gpu_ = std::move(gpu).value();
+    auto decoder = nvjpeg::Decoder::Start(*gpu_.device, /*lanes=*/1);
+    if (!decoder.ok()) GTEST_SKIP() << decoder.status().message();
+    decoder_ = *std::move(decoder);
   }
 
-  static void OnThreads(const auto& test) {
-    std::vector<std::jthread> threads;
-    threads.reserve(kThreads);
-    for (int seed = 0; seed < kThreads; ++seed) threads.emplace_back(test, Jpeg(seed));
+  // Every third file has lost some of its data.
+  static bool IsTorn(int seed) { return seed % 3 == 1; }
+
+  std::vector<nvjpeg::Picture> Read() const {
+    std::vector<nvjpeg::Picture> pictures;
+    for (int seed = 0; seed < kFiles; ++seed) {
+      std::vector<std::byte> file = Jpeg(seed);
+      if (IsTorn(seed)) file.erase(file.end() - 900, file.end() - 2);
+      pictures.push_back(decoder_->Read(file).value());
+    }
+    return pictures;
+  }
+
+  std::vector<nvjpeg::Picture> Decode() const {
+    std::vector<nvjpeg::Picture> pictures = Read();
+    std::vector<nvjpeg::Picture*> batch;
+    for (nvjpeg::Picture& picture : pictures) batch.push_back(&picture);
+    EXPECT_EQ(decoder_->Decode(batch, /*lane=*/0), absl::OkStatus());
+    return pictures;
   }
 
   Gpu gpu_;
-};
-
-class Comparing : public JpegGuesser {
-  std::shared_ptr<uint32_t[]> Allocate(size_t words) const override {
-    return GpuJpegGuesser().Allocate(words);
-  }
-  void Guess(const JpegWalk& walk) const override {
-    const std::vector<JpegStretch> before(walk.stretches, walk.stretches + walk.stretch_count);
-    GpuJpegGuesser().Guess(walk);
-    for (size_t i = 0; i < before.size(); ++i) {
-      ASSERT_TRUE(walk.stretches[i] == walk.Guess(before[i])) << i;
-    }
-  }
+  std::unique_ptr<nvjpeg::Decoder> decoder_;
 };
 
 TEST_F(JpegTest, GuessesAsTheHostWould) {
-  OnThreads([](std::vector<std::byte> file) {
-    EXPECT_TRUE(IntactBaselineJpeg(file, Comparing()));
-    file.erase(file.end() - 900, file.end() - 2);
-    EXPECT_FALSE(IntactBaselineJpeg(file, Comparing()));
-  });
+  const std::vector<nvjpeg::Picture> before = Read();
+  const std::vector<nvjpeg::Picture> after = Decode();
+  for (int seed = 0; seed < kFiles; ++seed) {
+    const JpegWalk walk = before[seed].jpeg.codes.walk();
+    for (int i = 0; i < walk.stretch_count; ++i) {
+      ASSERT_TRUE(after[seed].jpeg.codes.stretches()[i] == walk.Guess(walk.stretches[i])) << i;
+    }
+    EXPECT_EQ(after[seed].rgb == nullptr, IsTorn(seed));
+  }
 }
 
-TEST_F(JpegTest, DecodesEachThreadsPictureAsLibjpegDoes) {
-  if (const absl::Status status = StartJpegDecoder(); !status.ok())
-    GTEST_SKIP() << status.message();
-  OnThreads([&](const std::vector<std::byte>& file) {
-    const Tensor expected = DecodePicture(file).value();
+TEST_F(JpegTest, DecodesEachIntactPictureAsLibjpegDoes) {
+  const std::vector<nvjpeg::Picture> pictures = Decode();
+  for (int seed = 0; seed < kFiles; ++seed) {
+    if (IsTorn(seed)) continue;
+    const Tensor expected = DecodePicture(Jpeg(seed)).value();
     const int64_t bytes = expected.type().bytes();
-    const Memory rgb = gpu_.device->Allocate(bytes).value();
-    ASSERT_EQ(DecodeJpeg(file, expected.shape()[1], rgb.get()), absl::OkStatus());
+    const Memory& rgb = pictures[seed].rgb;
+    ASSERT_NE(rgb, nullptr);
 
     std::vector<uint8_t> decoded(bytes);
     const auto queue = gpu_.device->NewQueue().value();
@@ -81,7 +88,7 @@ TEST_F(JpegTest, DecodesEachThreadsPictureAsLibjpegDoes) {
       worst = std::max(worst, std::abs(decoded[i] - expected.values<uint8_t>()[i]));
     }
     EXPECT_LE(worst, 1);
-  });
+  }
 }
 
 }  // namespace

@@ -246,21 +246,30 @@ TEST(PlanCache, GivesUpIdlePlansWhenTheDeviceIsFull) {
   EXPECT_EQ(ResultForOnes(*held), 2);
 }
 
-TEST(PlanCache, MakesRoomInItsNeighbourButKeepsResidentPlans) {
+TEST(PlanCache, MakesRoomAmongTheOtherKindButKeepsResidentPlans) {
   FakeBackend backend;
-  PlanCache neighbour(int64_t{1} << 30);
-  PlanCache cache(0, &neighbour);
-  const auto build = [&] { return Plan::Build(Scaling(1, 0, 10000), backend); };
+  PlanCache cache(int64_t{1} << 30);
+  const Program program = Scaling(1, 0, 10000);
+  const auto build = [&] { return Plan::Build(program, backend); };
   const Plan* resident = cache.Acquire("resident", build, /*resident=*/true).value().get();
-  EXPECT_TRUE(neighbour.Acquire("idle", build).ok());
+  EXPECT_TRUE(cache.Acquire(program, backend).ok());
   backend.set_capacity_bytes(backend.used_bytes());
 
   const PlanLease held = cache.Acquire("new", build).value();
-  EXPECT_EQ(neighbour.stats().plans, 0);
-  EXPECT_TRUE(engine::IsOutOfMemory(neighbour.Acquire("idle", build).status()));
+  EXPECT_EQ(cache.stats().plans, 1);
+  EXPECT_TRUE(engine::IsOutOfMemory(cache.Acquire(program, backend).status()));
   EXPECT_EQ(cache.Acquire("resident", build).value().get(), resident);
   cache.Forget("resident");
-  EXPECT_TRUE(neighbour.Acquire("idle", build).ok());
+  EXPECT_TRUE(cache.Acquire(program, backend).ok());
+}
+
+TEST(PlanCache, ProgramsDoNotPushOutPlansThatHaveKeys) {
+  PlanCache cache(int64_t{1} << 20);
+  EXPECT_TRUE(cache.Acquire("model", [] { return Plan::Build(Scaling(1), CpuBackend()); }).ok());
+  for (int size = 1; size < 20; ++size) {
+    EXPECT_TRUE(cache.Acquire(Scaling(1, 0, size), CpuBackend()).ok());
+  }
+  EXPECT_TRUE(cache.Acquire("model", [] { return absl::InternalError("built again"); }).ok());
 }
 
 TEST(PlanCache, ARequestPastALimitCostsNobodyAPlan) {

@@ -2,8 +2,8 @@
 // for the GPU vouches for, the CPU must read.
 #include "absl/log/check.h"
 #include "media/picture/codec.h"
-#include "media/picture/jpeg_scan.h"
 #include "media/picture/picture.h"
+#include "tests/picture/intact_jpeg.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto file = std::as_bytes(std::span(data, size));

@@ -8,8 +8,8 @@
 #include "absl/log/globals.h"
 #include "proto/inference.pb.h"
 #include "proto/operations.pb.h"
-#include "server/rpc/runtime.h"
-#include "server/rpc/session.h"
+#include "server/core/service.h"
+#include "server/transport/grpc/session.h"
 #include "tests/fuzz/mutator.h"
 
 namespace convlane::test {
@@ -36,20 +36,21 @@ struct Input {
   std::string_view bytes;
 };
 
-rpc::Runtime& TheRuntime() {
-  static rpc::Runtime* const runtime = [] {
+core::Service& TheService() {
+  static core::Service* const service = [] {
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-    rpc::Runtime::Options options{.backend = "cpu", .models = "models", .reload_seconds = 0};
+    core::Service::Options options{
+        .context = {.backend = "cpu"}, .models = "models", .reload_seconds = 0};
     // Low limits keep each run short, and are met more often.
-    options.operations.output_bytes = options.operations.tensor_bytes = 1 << 18;
-    options.operations.work_seconds = 1e-3;
-    options.operations.plan_cache_bytes = 1 << 22;
+    options.context.max_output_bytes = options.context.max_tensor_bytes = 1 << 18;
+    options.context.max_work_seconds = 1e-3;
+    options.context.plan_cache_bytes = 1 << 22;
     options.admission.bytes = 1 << 24;
-    rpc::Runtime* started = rpc::Runtime::Start(options).value().release();
+    core::Service* started = core::Service::Start(options).value().release();
     CHECK_OK(started->Load());
     return started;
   }();
-  return *runtime;
+  return *service;
 }
 
 // Each piece is an allocation of its own, so that a read past its end is seen.
@@ -77,12 +78,12 @@ void CheckReply(const Input& input, const rpc::Reply& reply) {
 }
 
 void Serve(const Input& input) {
-  rpc::Runtime& runtime = TheRuntime();
-  const auto call = std::make_shared<rpc::Call>();
-  call->account = runtime.AccountOf(1);
+  core::Service& service = TheService();
+  const auto call = std::make_shared<core::Call>();
+  call->account = service.AccountOf(1);
   call->streaming = input.streams();
-  const auto session = input.infers() ? rpc::NewInferenceSession(runtime, call)
-                                      : rpc::NewOperationsSession(runtime, call);
+  const auto session = input.infers() ? rpc::NewInferenceSession(service, call)
+                                      : rpc::NewOperationsSession(service, call);
   std::promise<rpc::Reply> promise;
   std::future<rpc::Reply> reply = promise.get_future();
   session->Handle(InPieces(input.bytes, input.piece_bytes()),

@@ -12,7 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/settings.pb.h"
-#include "server/models/check.h"
+#include "server/repository/check.h"
 #include "tests/fuzz/mutator.h"
 
 namespace convlane::test {

@@ -1,4 +1,4 @@
 find_package(ONNX CONFIG REQUIRED)
 
-convlane_test(models convlane::models convlane::picture ONNX::onnx)
+convlane_test(models convlane::repository convlane::picture ONNX::onnx)
 target_sources(models-test PRIVATE fixture.cc toy_models.cc)

@@ -11,7 +11,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "server/models/wire.h"
+#include "server/device/lane.h"
+#include "server/request/parameters.h"
+#include "server/request/tensors.h"
 
 namespace convlane::test {
 
@@ -86,6 +88,38 @@ engine::Backends& SharedBackends() {
   return backends;
 }
 
+bool Job::needs_preparing() const {
+  return stage_.ok() && (stage_->runner == nullptr || runner().unit() != device::Unit::kCompute);
+}
+
+absl::Status Job::Prepare() {
+  while (needs_preparing()) {
+    if (stage_->runner != nullptr) {
+      RunBatch({{this}});
+    } else {
+      stage_ = stage_->next();
+    }
+  }
+  return stage_.status();
+}
+
+void Job::RunBatch(std::span<Job* const> jobs) {
+  std::vector<device::BatchEntry*> batch;
+  for (const Job* job : jobs) {
+    CHECK_EQ(&job->runner(), &jobs[0]->runner());
+    batch.push_back(job->stage_->entry);
+  }
+  thread_local std::map<Device*, device::Lane> lanes;
+  Device& device = jobs[0]->job_->backend().device();
+  if (!lanes.contains(&device)) lanes.try_emplace(&device, 0, device, *device.NewQueue());
+  const absl::Status status = jobs[0]->runner().Run(batch, lanes.at(&device));
+  for (Job* job : jobs) {
+    absl::Status& outcome = job->stage_->entry->status;
+    outcome.Update(status);
+    job->stage_ = outcome.ok() ? job->stage_->next() : outcome;
+  }
+}
+
 void FolderTest::SetUp() {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   std::string pattern = std::filesystem::temp_directory_path() / "convlane-models-XXXXXX";
@@ -111,7 +145,9 @@ absl::Status FolderTest::Load(std::string_view onnx, std::string_view settings) 
 }
 
 models::Repository& FolderTest::repository() {
-  if (!repository_) repository_ = *models::Repository::Open(folder_, SharedBackends(), options_);
+  if (!repository_)
+    repository_ =
+        *models::Repository::Open(folder_, context_.emplace(SharedBackends(), options_), decoders_);
   return *repository_;
 }
 
@@ -120,31 +156,25 @@ void FolderTest::Settle() {
   repository().Refresh();
 }
 
-absl::StatusOr<std::unique_ptr<models::InferJob>> FolderTest::NewJob(models::Request request,
-                                                                     std::string_view name,
-                                                                     std::string_view version) {
+absl::StatusOr<std::unique_ptr<Job>> FolderTest::NewJob(models::Request request,
+                                                        std::string_view name,
+                                                        std::string_view version) {
   ASSIGN_OR_RETURN(const models::ModelHandle model, repository().Find(name, version));
-  ASSIGN_OR_RETURN(std::unique_ptr<models::InferJob> job, model->NewJob(std::move(request)));
-  RETURN_IF_ERROR(job->needs_preparing() ? job->Prepare() : absl::OkStatus());
+  if (const auto backend = models::ParameterReader(request.parameters).Text("backend")) {
+    ASSIGN_OR_RETURN(request.backend, SharedBackends().Get(*backend));
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<models::InferJob> made, model->NewJob(std::move(request)));
+  auto job = std::make_unique<Job>(std::move(made));
+  RETURN_IF_ERROR(job->Prepare());
   return job;
 }
 
-std::vector<Reply> FolderTest::RunTogether(
-    std::span<const std::unique_ptr<models::InferJob>> jobs) const {
-  std::vector<schedule::Job*> batch;
-  for (const auto& job : jobs) {
-    CHECK_EQ(&job->runner(), &jobs[0]->runner());
-    batch.push_back(job.get());
-  }
-  thread_local std::map<Device*, std::unique_ptr<Queue>> queues;
-  Device& device = jobs[0]->backend().device();
-  if (!queues.contains(&device)) queues[&device] = *device.NewQueue();
-  const absl::Status status = jobs[0]->runner().Run(batch, {.queue = *queues[&device]});
+std::vector<Reply> FolderTest::RunTogether(std::span<const std::unique_ptr<Job>> jobs) const {
+  std::vector<Job*> batch;
+  for (const auto& job : jobs) batch.push_back(job.get());
+  Job::RunBatch(batch);
   std::vector<Reply> replies;
-  for (const auto& job : jobs) {
-    job->status.Update(status);
-    replies.emplace_back(job->status.ok() ? job->TakeOutputs() : job->status);
-  }
+  for (Job* job : batch) replies.push_back(job->TakeReply());
   return replies;
 }
 

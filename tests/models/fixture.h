@@ -1,4 +1,4 @@
-// A model folder to write files into, and requests run the way that a scheduler would run them.
+// A model folder to write files into, and requests run the way that an executor would run them.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -7,13 +7,14 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/models/repository.h"
+#include "server/repository/repository.h"
 
 namespace convlane::test {
 
@@ -50,6 +51,27 @@ testing::AssertionResult Says(const absl::Status& status, std::string_view words
 
 engine::Backends& SharedBackends();
 
+// A job that a test takes through its stages, on the test's own thread.
+class Job {
+ public:
+  explicit Job(std::unique_ptr<models::InferJob> job)
+      : job_(std::move(job)), stage_(job_->Start()) {}
+
+  bool needs_preparing() const;
+  absl::Status Prepare();  // Runs the stages that come before its network.
+  device::Runner& runner() const { return *stage_->runner; }
+
+  // Their next stages, as one batch.
+  static void RunBatch(std::span<Job* const> jobs);
+  Reply TakeReply() { return Reply(stage_.ok() ? Outputs(job_->TakeOutputs()) : stage_.status()); }
+
+ private:
+  using Outputs = absl::StatusOr<std::vector<models::WireTensor>>;
+
+  std::unique_ptr<models::InferJob> job_;
+  absl::StatusOr<device::Stage> stage_;
+};
+
 // On the CPU.
 class FolderTest : public testing::Test {
  protected:
@@ -63,18 +85,19 @@ class FolderTest : public testing::Test {
   models::Repository& repository();  // Opens the folder on first use.
   void Settle();                     // Refreshes until changed files are taken up.
 
-  absl::StatusOr<std::unique_ptr<models::InferJob>> NewJob(models::Request request,
-                                                           std::string_view name = "m",
-                                                           std::string_view version = "");
+  absl::StatusOr<std::unique_ptr<Job>> NewJob(models::Request request, std::string_view name = "m",
+                                              std::string_view version = "");
   // As one batch. Any thread may call it.
-  std::vector<Reply> RunTogether(std::span<const std::unique_ptr<models::InferJob>> jobs) const;
+  std::vector<Reply> RunTogether(std::span<const std::unique_ptr<Job>> jobs) const;
   Reply Infer(models::Request request, std::string_view name = "m", std::string_view version = "");
   Reply Infer(models::WireTensor input, models::Parameters parameters = {});
 
-  models::Options options_ = {.backend = "cpu"};
+  device::Context::Options options_ = {.backend = "cpu"};
 
  private:
   std::filesystem::path folder_;
+  std::optional<device::Context> context_;
+  models::Decoders decoders_;
   std::unique_ptr<models::Repository> repository_;
 };
 

@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "media/picture/picture.h"
-#include "server/models/wire.h"
+#include "server/request/tensors.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
 
@@ -126,7 +126,7 @@ TEST_P(FramesTest, UltralyticsExportsNeedNoSettings) {
 
 TEST_P(FramesTest, FramesOfABatchDifferAndFailAlone) {
   ASSERT_OK(Load(FixedHead(Yolov8Head()), "preset: 'yolov8'"));
-  std::vector<std::unique_ptr<models::InferJob>> jobs;
+  std::vector<std::unique_ptr<Job>> jobs;
   jobs.push_back(*NewJob({.inputs = {WideFrame()}, .parameters = {{"classes", "1"}}}));
   jobs.push_back(*NewJob({.inputs = {Frame({9, 9}, {0})}}));
   jobs.push_back(*NewJob({.inputs = {Files({Png({32, 32, 3}, {9}), Png({640, 640}, {9})})},
@@ -253,6 +253,19 @@ TEST_P(FramesTest, SplitsLogitsAtZero) {
   EXPECT_EQ(Infer(frame).numbers("class_map"), (Floats{0, 1, 1}));
   ASSERT_OK(Load(network, "frames { mean: 100 std: 100 } segment { threshold: 0.5 }"));
   EXPECT_EQ(Infer(frame).numbers("class_map"), (Floats{0, 0, 1}));
+}
+
+TEST_P(FramesTest, KnowsLogitsThatTheTestPictureDoesNotShow) {
+  // No picture gives a value below zero, or scores whose sum is not 1.
+  ASSERT_OK(
+      Load(Onnx("(float[N, 1, 1, 3] x) => (float[N, 1, 1, 3] y) <float[1, 1, 1, 1] w = {0.01}>"
+                "{ y = Conv(x, w) }"),
+           "segment {}"));
+  EXPECT_EQ(Infer(Frame({1, 3}, {0, 10, 200})).numbers("class_map"), (Floats{0, 1, 1}));
+  ASSERT_OK(Load(Onnx("(float[N, 1, 1, 1] x) => (float[N, 2] y) <float[1, 2] w = {0.001, -0.001},"
+                      "float[2] b = {0, 1}> { f = Flatten(x) p = MatMul(f, w) y = Add(b, p) }"),
+                 "classify { top_k: 1 }"));
+  EXPECT_TRUE(Near(Infer(Frame({1, 1}, {0})).numbers("scores"), {1 / (1 + std::exp(-1.0F))}));
 }
 
 TEST_F(FrameRefusalTest, APresetThatContradictsTheNetwork) {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "server/models/wire.h"
+#include "server/request/tensors.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
 

@@ -34,7 +34,7 @@ class PhotosTest : public BackendFolderTest {
                    const std::vector<Found>& expected, float score_tolerance,
                    float pixel_tolerance) {
     ASSERT_OK(Load(Read("models/" + model), settings));
-    std::vector<std::unique_ptr<models::InferJob>> jobs;
+    std::vector<std::unique_ptr<Job>> jobs;
     std::vector<Reply> replies;
     for (const Found& found : expected) {
       const models::Request request{.inputs = {Files({Read(PathOf(found.photo))})}};

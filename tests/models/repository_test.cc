@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "server/models/check.h"
+#include "server/repository/check.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
 
@@ -49,7 +49,9 @@ TEST_F(RepositoryTest, FindsBothLayouts) {
 }
 
 TEST_F(RepositoryTest, RefusesAMissingFolder) {
-  EXPECT_TRUE(Says(models::Repository::Open(folder() / "absent", SharedBackends()).status(),
+  device::Context context(SharedBackends(), options_);
+  models::Decoders decoders;
+  EXPECT_TRUE(Says(models::Repository::Open(folder() / "absent", context, decoders).status(),
                    "cannot read the folder"));
 }
 
@@ -274,7 +276,7 @@ TEST_F(RepositoryTest, AThousandReloadsLeaveMemoryFlat) {
 TEST_F(RepositoryTest, AnUnloadedModelFinishesItsJobsAndIsThenFreed) {
   ASSERT_OK(Load(Scaler(2), ""));
   const std::weak_ptr<const models::Model> model = *repository().Find("m");
-  const std::unique_ptr<models::InferJob> job = *NewJob(Ones());
+  const std::unique_ptr<Job> job = *NewJob(Ones());
   ASSERT_OK(repository().Unload("m"));
   EXPECT_TRUE(model.expired());
   EXPECT_EQ(RunTogether({&job, 1})[0].numbers("y")[0], 2);

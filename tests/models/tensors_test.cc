@@ -1,12 +1,13 @@
 // Requests that hold a network's own tensors, and the settings that shape them.
 
+#include "server/request/tensors.h"
+
 #include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "server/models/wire.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
 
@@ -25,7 +26,7 @@ TEST_P(TensorsTest, BatchesAModelExportedAtBatchOne) {
                       "sum = Add(a, b) rest = Sub(a, b) }"),
                  ""));
   EXPECT_EQ((*repository().Find("m"))->tensors().inputs[0].shape, (Dims{-1, 2}));
-  std::vector<std::unique_ptr<models::InferJob>> jobs;
+  std::vector<std::unique_ptr<Job>> jobs;
   jobs.push_back(*NewJob({{FloatInput("a", {1, 2}, {1, 2}), FloatInput("b", {1, 2}, {10, 20})}}));
   jobs.push_back(
       *NewJob({{FloatInput("b", {2, 2}, {1, 1, 2, 2}), FloatInput("a", {2, 2}, {3, 4, 5, 6})},
@@ -59,8 +60,8 @@ TEST_P(TensorsTest, AFaultAtRunTimeFailsItsRequestAlone) {
           {{FloatInput("x", {count, 3}, x), models::ToWire("i", Tensor::Ints({count, 1}, indices)),
             models::ToWire("by", Tensor::Ints({count, 1}, divisors))}});
     };
-    const std::unique_ptr<models::InferJob> jobs[] = {job({2}, {1}), job({0, 3}, {1, 1}),
-                                                      job({-3, 2}, {1, 2}), job({1}, {0})};
+    const std::unique_ptr<Job> jobs[] = {job({2}, {1}), job({0, 3}, {1, 1}), job({-3, 2}, {1, 2}),
+                                         job({1}, {0})};
     const std::vector<Reply> replies = RunTogether(jobs);
     EXPECT_EQ(replies[0].numbers("y"), Floats{12});
     EXPECT_TRUE(Says(replies[1].status(), "GatherElements (node \"y\"): an index is out of range"));
@@ -81,8 +82,9 @@ TEST_P(TensorsTest, ServesMoreShapesThanItKeepsPlansFor) {
 TEST_P(TensorsTest, RequestsThatNeverRunPushOutNoShapes) {
   ASSERT_OK(Load(Onnx("(float[N, W] x) => (float[N, W] y) { y = Neg(x) }"), ""));
   const auto job_of = [&](int width) {
-    return *(*repository().Find("m"))
-                ->NewJob({.inputs = {FloatInput("x", {1, width}, Floats(width))}});
+    return std::make_unique<Job>(
+        *(*repository().Find("m"))
+             ->NewJob({.inputs = {FloatInput("x", {1, width}, Floats(width))}}));
   };
   ASSERT_OK(job_of(1)->Prepare());
   for (int width = 3; width < 300; ++width) job_of(width);
@@ -104,7 +106,7 @@ TEST_P(TensorsTest, LanesRunSideBySideAndBatchesGrowWithTheBacklog) {
   const int full = GetParam() == "cpu" ? 1 : 6;
   const auto lane = [&](float id) {
     for (int size = 0, rounds = 0; (size < full || rounds < 20) && !HasFailure(); ++rounds) {
-      std::vector<std::unique_ptr<models::InferJob>> waiting;
+      std::vector<std::unique_ptr<Job>> waiting;
       for (int i = 0; i < 16; ++i) {
         waiting.push_back(*NewJob({{FloatInput("x", {1, 4}, Floats(4, id + i))}}));
       }

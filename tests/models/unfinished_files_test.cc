@@ -15,8 +15,8 @@
 #include <string>
 #include <thread>
 
-#include "server/models/check.h"
-#include "server/models/writers.h"
+#include "server/repository/check.h"
+#include "server/repository/writers.h"
 #include "tests/models/fixture.h"
 #include "tests/models/toy_models.h"
 

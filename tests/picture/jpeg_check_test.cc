@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "media/picture/jpeg_scan.h"
 #include "media/picture/picture.h"
+#include "tests/picture/intact_jpeg.h"
 #include "tests/picture/jpeg_files.h"
 
 namespace convlane {

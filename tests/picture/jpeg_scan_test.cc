@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "media/picture/picture.h"
+#include "tests/picture/intact_jpeg.h"
 #include "tests/picture/jpeg_files.h"
 
 namespace convlane {
 namespace {
 
-struct HostGuesser : JpegGuesser {
-  void Guess(const JpegWalk& walk) const override {
+struct HostGuesser {
+  void operator()(const JpegWalk& walk) const {
     for (int i = 0, stop = 0; i < walk.stretch_count; stop = walk.stretches[i++].stop) {
       walk.stretches[i] = walk.Guess(walk.stretches[i]);
       ++(walk.stretches[i].begin == stop ? right : wrong);
@@ -59,8 +60,17 @@ TEST(JpegScan, VouchesForLargeFiles) {
 
 TEST(JpegScan, GuessesNearlyEveryStretchOfADetailedPicture) {
   const HostGuesser guesser;
-  EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 75), guesser));
+  EXPECT_TRUE(IntactBaselineJpeg(Jpeg(640, 640, 75), std::cref(guesser)));
   EXPECT_GT(guesser.right, 9 * guesser.wrong);
+}
+
+TEST(JpegScan, GivesUpWhenTooMuchIsLeftToWalk) {
+  const Bytes file = Jpeg(640, 640, 75);
+  const JpegCodes codes = ReadBaselineJpeg(file).value().codes;
+  const int half = codes.walk().bits / 2;
+  EXPECT_FALSE(codes.HoldsItsUnits(half));
+  HostGuesser()(codes.walk());
+  EXPECT_TRUE(codes.HoldsItsUnits(half));
 }
 
 TEST(JpegScan, AddsDcValuesUpAcrossStretches) {

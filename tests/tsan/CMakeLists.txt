@@ -1,5 +1,5 @@
 add_library(convlane_tsan_hooks OBJECT grpc_hooks.cc)
-target_link_libraries(convlane_tsan_hooks PRIVATE convlane::net gRPC::grpc)
+target_link_libraries(convlane_tsan_hooks PRIVATE convlane::sockets gRPC::grpc)
 if(CONVLANE_SANITIZE STREQUAL thread)
   foreach(server convlane-server fake-gpu-server)
     target_link_libraries(${server} PRIVATE convlane_tsan_hooks)

@@ -3,15 +3,15 @@
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 
-#include "server/net/grpc_order.h"
+#include "server/transport/sockets/grpc_order.h"
 
 namespace {
 
 template <class Function, class... Arguments>
 auto CallInOrder(const char* name, Arguments... arguments) {
-  convlane::net::HandToGrpc();
+  convlane::sockets::HandToGrpc();
   const auto result = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name))(arguments...);
-  convlane::net::TakeFromGrpc();
+  convlane::sockets::TakeFromGrpc();
   return result;
 }
 

@@ -1,6 +1,6 @@
 """What calls return and raise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -96,14 +96,38 @@ class StreamReply(Generic[T]):
     dropped: bool = False  # A newer frame took its place; it has neither result nor error.
 
 
-def prediction_of(outputs: Mapping[str, np.ndarray]) -> Prediction:
-    if "image" in outputs:
-        return Picture(outputs["image"])
-    labels = [label.decode(errors="replace") for label in outputs.get("labels", ())]
-    if "class_map" in outputs:
-        return ClassMap(outputs["class_map"], tuple(outputs["region"].tolist()), labels)
-    ranking = (outputs["classes"], labels, outputs["scores"])
-    if "boxes" not in outputs:
-        return Classes(*ranking)
+Outputs = Mapping[str, np.ndarray]
+
+
+def _labels(outputs: Outputs) -> list[str]:
+    return [label.decode(errors="replace") for label in outputs.get("labels", ())]
+
+
+def _detections(outputs: Outputs) -> Detections:
+    ranking = (outputs["classes"], _labels(outputs), outputs["scores"])
     truncated = bool(outputs["truncated"].any())
     return Detections(*ranking, outputs["boxes"], outputs.get("keypoints"), truncated)
+
+
+def _classes(outputs: Outputs) -> Classes:
+    return Classes(outputs["classes"], _labels(outputs), outputs["scores"])
+
+
+def _class_map(outputs: Outputs) -> ClassMap:
+    return ClassMap(outputs["class_map"], tuple(outputs["region"].tolist()), _labels(outputs))
+
+
+# Each kind of answer, by an output that none of those after it has.
+_KINDS: dict[str, Callable[[Outputs], Prediction]] = {
+    "boxes": _detections,
+    "classes": _classes,
+    "class_map": _class_map,
+    "image": lambda outputs: Picture(outputs["image"]),
+}
+
+
+def prediction_of(outputs: Outputs) -> Prediction:
+    for name, read in _KINDS.items():
+        if name in outputs:
+            return read(outputs)
+    raise Error(grpc.StatusCode.UNIMPLEMENTED, f"no known answer has the outputs {list(outputs)}")

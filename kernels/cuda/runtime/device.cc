@@ -229,6 +229,17 @@ absl::Status Available(cudaError_t error) {
           : absl::StrCat("the GPU cannot be used: ", cudaGetErrorString(error)));
 }
 
+absl::StatusOr<std::shared_ptr<Device>> SharedDevice(std::string name) {
+  static std::mutex mutex;
+  static std::weak_ptr<Device> open;
+  const std::scoped_lock lock(mutex);
+  if (std::shared_ptr<Device> device = open.lock()) return device;
+  ASSIGN_OR_RETURN(std::shared_ptr<Heap> heap, Heap::Make());
+  const auto device = std::make_shared<GpuDevice>(std::move(name), std::move(heap));
+  open = device;
+  return device;
+}
+
 }  // namespace
 
 absl::StatusOr<Gpu> OpenGpu() {
@@ -242,12 +253,11 @@ absl::StatusOr<Gpu> OpenGpu() {
                       .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
                       .l2_bytes = properties.l2CacheSize,
                       .conv_path = has_wgmma ? ConvPath::kWgmma : ConvPath::kMma};
-  ASSIGN_OR_RETURN(std::shared_ptr<Heap> heap, Heap::Make());
+  ASSIGN_OR_RETURN(std::shared_ptr<Device> device, SharedDevice(properties.name));
   const Target running = LimitedTo(target, code.ptxVersion);
   const std::string warning = OlderCodeWarning(properties.name, target.capability, running);
   LOG_IF_FIRST_N(WARNING, !warning.empty(), 1) << warning;
-  return Gpu{.device = std::make_unique<GpuDevice>(properties.name, std::move(heap)),
-             .target = running};
+  return Gpu{.device = std::move(device), .target = running};
 }
 
 std::string OlderCodeWarning(std::string_view gpu_name, int capability, const Target& target) {

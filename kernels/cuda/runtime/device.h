@@ -12,7 +12,7 @@
 namespace convlane::cuda {
 
 struct Gpu {
-  std::unique_ptr<Device> device;
+  std::shared_ptr<Device> device;  // The same for all who have the GPU open.
   Target target;
 };
 

@@ -1,0 +1,1 @@
+convlane_library(repository PUBLIC convlane::models PRIVATE absl::log)

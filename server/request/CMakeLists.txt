@@ -1,0 +1,1 @@
+convlane_library(request PUBLIC convlane::backend convlane::text absl::cord)

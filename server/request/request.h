@@ -1,0 +1,40 @@
+// An inference request, in the Open Inference Protocol's terms but free of protobuf.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "kernels/backend/backend.h"
+#include "kernels/ops/tensor.h"
+
+namespace convlane::models {
+
+// In a request, nothing here has been checked yet.
+struct WireTensor {
+  std::string name;
+  std::string datatype;  // "FP32", "BYTES"
+  Dims shape;
+  // The protocol's raw form, in pieces at any alignment. Each BYTES element follows its length.
+  absl::Cord data;
+};
+
+using Parameter = std::variant<bool, int64_t, double, std::string>;
+using Parameters = std::map<std::string, Parameter, std::less<>>;
+
+struct RequestedOutput {
+  std::string name;
+  int64_t classification = 0;  // Triton's extension: the best k as text, in place of the tensor.
+};
+
+struct Request {
+  std::vector<WireTensor> inputs;
+  std::vector<RequestedOutput> outputs;  // None means all.
+  Parameters parameters;
+  const Backend* backend = nullptr;  // The one that the parameters name, if they name one.
+};
+
+}  // namespace convlane::models

@@ -1,2 +1,0 @@
-convlane_library(schedule PUBLIC convlane::backend absl::any_invocable absl::cord
-                          PRIVATE convlane::host)

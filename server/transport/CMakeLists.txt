@@ -1,0 +1,3 @@
+add_subdirectory(sockets)
+add_subdirectory(access)
+add_subdirectory(grpc)

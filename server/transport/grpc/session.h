@@ -1,0 +1,43 @@
+// What stands between gRPC and the core: it reads a call's messages, and writes its replies.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "server/core/call.h"
+
+namespace convlane::core {
+class Service;
+}
+
+namespace convlane::rpc {
+
+struct Reply {
+  absl::Status status;
+  absl::Cord message;                               // On a stream, a failure has one too.
+  std::unique_ptr<core::Admission::Ticket> ticket;  // Keep it until the message is sent.
+};
+
+using Respond = absl::AnyInvocable<void(Reply)>;
+
+// Serves one call.
+class Session {
+ public:
+  virtual ~Session() = default;
+
+  // Never waits. Called for one request at a time. `respond` is called once, on any thread, perhaps
+  // before this returns or after the session is gone.
+  virtual void Handle(const absl::Cord& request, Respond respond) = 0;
+};
+
+std::unique_ptr<Session> NewOperationsSession(core::Service& service,
+                                              std::shared_ptr<const core::Call> call);
+std::unique_ptr<Session> NewInferenceSession(core::Service& service,
+                                             std::shared_ptr<const core::Call> call);
+std::unique_ptr<Session> NewReflectionSession(core::Service& service,
+                                              std::shared_ptr<const core::Call> call);
+
+}  // namespace convlane::rpc

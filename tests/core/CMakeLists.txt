@@ -1,0 +1,1 @@
+convlane_test(core convlane::core)

@@ -1,0 +1,1 @@
+convlane_test(device convlane::device)

@@ -1,1 +1,0 @@
-convlane_test(net convlane::net gRPC::grpc)

@@ -1,1 +1,0 @@
-convlane_test(rpc convlane::rpc)

@@ -1,1 +1,0 @@
-convlane_test(schedule convlane::schedule)

@@ -1,0 +1,1 @@
+convlane_test(sockets convlane::sockets gRPC::grpc)
