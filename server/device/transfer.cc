@@ -23,7 +23,7 @@ constexpr size_t kWorthOwnTransfer = 24 << 10;
 constexpr std::chrono::microseconds kLinger(20);
 // A lane keeps no more for frames, so that one huge request does not hold memory for ever.
 constexpr int64_t kMostFramesBytes = int64_t{256} << 20;
-constexpr int64_t kLeastFramesBytes = int64_t{1} << 20;
+constexpr int64_t kLeastFramesBytes = 4096;  // The pool lends whole pages.
 
 // Three lanes' helpers then leave most of the cores to the transport, most of the time.
 int CopyHelpers() { return std::clamp(UsableCores() / 4 - 1, 0, 3); }
