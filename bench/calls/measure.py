@@ -60,11 +60,12 @@ class Server:
     pid: int
 
     def load(self, seconds: float, flags: str, warmup: float = 0.3) -> Run:
-        with tempfile.NamedTemporaryFile() as report:
-            command = ["convlane", "load", "--server", self.address, "--json", report.name]
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            command = ["convlane", "load", "--server", self.address, "--json", str(report)]
             command += ["--duration", str(seconds), "--warmup", str(warmup), *flags.split()]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            return json.load(report)["runs"][0]
+            return json.loads(report.read_text())["runs"][0]
 
     def infer(self, model: str, x: np.ndarray) -> dict[str, np.ndarray]:
         """The outputs by name; a lone one is "y"."""
