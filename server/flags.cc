@@ -200,8 +200,13 @@ void ParseWithVariables(CLI::App& app, int argc, char** argv) {
         "CONVLANE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));
     const char* value = std::getenv(variable.c_str());
     // Kubernetes sets CONVLANE_PORT=tcp://... in every pod beside a Service named convlane.
-    if (value == nullptr || *value == '\0' || absl::StartsWith(value, "tcp://")) continue;
-    reversed.push_back(absl::StrCat("--", name, "=", value));
+    if (value == nullptr || absl::StartsWith(value, "tcp://")) continue;
+    if (*value != '\0') {
+      reversed.push_back(absl::StrCat("--", name, "=", value));
+    } else if (option->get_group() == "Access") {
+      // Taken for unset, it would let everyone in.
+      reversed.insert(reversed.end(), {"", "--" + name});
+    }
   }
   app.parse(reversed);
 }

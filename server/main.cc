@@ -11,7 +11,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "server/allocator.h"
+#include "server/core/allocator.h"
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/repository/check.h"

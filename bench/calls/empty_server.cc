@@ -14,7 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "proto/operations.pb.h"
-#include "server/allocator.h"
+#include "server/core/allocator.h"
 #include "server/transport/sockets/engine.h"
 
 namespace {

@@ -70,6 +70,9 @@ absl::StatusOr<NamedTensor> InForm(const NamedTensor& frame, const std::string& 
 absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOptions& options,
                                                                   const client::ModelInfo& model,
                                                                   Paths paths) {
+  if (options.dtype != LoadOptions().dtype) {
+    return absl::InvalidArgumentError("--dtype is for --op; a model's input has its own type");
+  }
   const bool as_frames = options.send == "pixels" || options.send == "jpeg";
   if (as_frames && model.task.empty()) {
     return absl::InvalidArgumentError(

@@ -201,7 +201,10 @@ absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& serve
   if (model.top_k) parameters["top_k"] = *model.top_k;
   for (const std::string& assignment : model.parameters) {
     ASSIGN_OR_RETURN(const auto parameter, SplitAssignment(assignment));
-    parameters[parameter.first] = parameter.second;
+    if (!parameters.emplace(parameter.first, parameter.second).second) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the parameter ", parameter.first, " is given twice"));
+    }
   }
   return request;
 }

@@ -114,9 +114,10 @@ class HardwareDecoder final : public Decoder {
     std::vector<Memory> pixels;
     for (Picture* picture : pictures) {
       if (!picture->jpeg.codes.HoldsItsUnits(kMostWalkedBits)) continue;
+      absl::StatusOr<Memory> rgb = gpu_.Allocate(int64_t{3} * picture->width * picture->height);
+      if (!rgb.ok()) continue;
       intact.push_back(picture);
-      ASSIGN_OR_RETURN(pixels.emplace_back(),
-                       gpu_.Allocate(int64_t{3} * picture->width * picture->height));
+      pixels.push_back(*std::move(rgb));
     }
     if (intact.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(lanes_[lane].Await(QueueDecoding(intact, pixels, lanes_[lane])));

@@ -33,8 +33,8 @@ class Decoder {
 
   // The host's part of the work. Nothing if the host had better decode the file too.
   virtual std::optional<Picture> Read(std::span<const std::byte> file) const = 0;
-  // Checks the pictures, decodes those that are intact, and sleeps until that is done. After an
-  // error, none has pixels.
+  // Checks the pictures, decodes those that are intact and fit the GPU, and sleeps until that is
+  // done. After an error, none has pixels.
   virtual absl::Status Decode(std::span<Picture* const> pictures, int lane) = 0;
 };
 

@@ -1,5 +1,7 @@
 // TIFF through libtiff. Grey and RGB samples of 8 to 16 bits are copied from their strips or tiles,
 // for libtiff's own conversion, which takes every other kind, would cut them to 8 bits.
+#include <zlib.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -109,15 +111,44 @@ absl::StatusOr<Layout> LayoutOf(const TiffFile& tiff) {
   return layout;
 }
 
+uint32_t BlocksOf(const TiffFile& tiff, const Layout& layout) {
+  return layout.is_tiled ? TIFFNumberOfTiles(tiff.get()) : TIFFNumberOfStrips(tiff.get());
+}
+
 // Blocks that shared their data would let a small file take any time.
 bool BlocksFitTheFile(const TiffFile& tiff, const Layout& layout, uint64_t file_bytes) {
-  const uint32_t blocks =
-      layout.is_tiled ? TIFFNumberOfTiles(tiff.get()) : TIFFNumberOfStrips(tiff.get());
+  const uint32_t blocks = BlocksOf(tiff, layout);
   uint64_t total = 0;
   for (uint32_t block = 0; block < blocks; ++block) {
     total += std::min(TIFFGetStrileByteCount(tiff.get(), block), file_bytes);
   }
   return total <= file_bytes + blocks * static_cast<uint64_t>(layout.block_bytes());
+}
+
+// libtiff stops once it has a block's bytes, and so misses the checksum that follows them.
+bool ChecksumsHold(const TiffFile& tiff, const Layout& layout, std::span<const std::byte> file) {
+  const auto compression = tiff.Tag<uint16_t>(TIFFTAG_COMPRESSION);
+  if (compression != COMPRESSION_ADOBE_DEFLATE && compression != COMPRESSION_DEFLATE) return true;
+  if (tiff.Tag<uint16_t>(TIFFTAG_FILLORDER) == FILLORDER_LSB2MSB) return true;  // Not zlib's bytes.
+  z_stream stream{};
+  if (inflateInit(&stream) != Z_OK) return false;
+  const absl::Cleanup end = [&] { inflateEnd(&stream); };
+  std::vector<Bytef> unused(64 << 10);
+  for (uint32_t block = 0; block < BlocksOf(tiff, layout); ++block) {
+    const auto rest = file.subspan(std::min(TIFFGetStrileOffset(tiff.get(), block), file.size()));
+    inflateReset(&stream);
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<std::byte*>(rest.data()));
+    stream.avail_in = std::min(TIFFGetStrileByteCount(tiff.get(), block), rest.size());
+    int outcome = Z_OK;
+    // A last strip may be filled up, but no encoder writes much more.
+    while (outcome == Z_OK && stream.total_out <= 2 * layout.block_bytes()) {
+      stream.next_out = unused.data();
+      stream.avail_out = unused.size();
+      outcome = inflate(&stream, Z_NO_FLUSH);
+    }
+    if (outcome != Z_STREAM_END) return false;
+  }
+  return true;
 }
 
 // Samples of 9 to 15 bits are packed, highest bit first. They are shifted up, as OpenCV does.
@@ -201,7 +232,9 @@ absl::Status Decode(std::span<const std::byte> file, const PictureInfo& info, st
                        : layout.bits == 8
                            ? CopyBlocks(tiff, layout, bytes)
                            : CopyBlocks(tiff, layout, reinterpret_cast<uint16_t*>(pixels));
-  return is_read ? absl::OkStatus() : tiff.Failure();
+  if (!is_read) return tiff.Failure();
+  if (ChecksumsHold(tiff, layout, file)) return absl::OkStatus();
+  return Invalid("the TIFF is damaged: its compressed data fails its checksum");
 }
 
 }  // namespace

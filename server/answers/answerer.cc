@@ -14,9 +14,9 @@ absl::Status CheckLabelCount(const Labels& labels, int64_t classes) {
 }
 
 absl::Status NonFinite(int64_t frame) {
-  return absl::InternalError(absl::StrCat(
-      "the network's output for frame ", frame,
-      " is not finite (NaN or infinity); at FP16 precision, its values may have overflowed"));
+  return absl::InternalError(absl::StrCat("the network's output for frame ", frame,
+                                          " is not finite (NaN or infinity); if its precision is "
+                                          "FP16, its values may have overflowed"));
 }
 
 graph::Value OriginOf(const graph::Graph& graph, graph::Value value) {

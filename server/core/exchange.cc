@@ -12,10 +12,10 @@ void Exchange::Submit(const Wishes& wishes, Done done) {
     return done(admitted);
   }
   if (!wishes.backend) return SubmitTo(nullptr, wishes, std::move(done));
-  service_.devices().WhenStarted(
-      *wishes.backend, [this, wishes, done = std::move(done)](const auto& backend) mutable {
-        SubmitTo(backend, wishes, std::move(done));
-      });
+  devices_.WhenStarted(*wishes.backend,
+                       [this, wishes, done = std::move(done)](const auto& backend) mutable {
+                         SubmitTo(backend, wishes, std::move(done));
+                       });
 }
 
 void Exchange::SubmitTo(const absl::StatusOr<const Backend*>& wished, const Wishes& wishes,
@@ -39,7 +39,7 @@ absl::StatusOr<device::Executor*> Exchange::Place(const absl::StatusOr<const Bac
   ASSIGN_OR_RETURN(const PlacedJob placed, MakeJob(*wished));
   job_ = placed.job;
   backend_ = placed.backend;
-  return service_.devices().ExecutorOf(backend_->device());
+  return devices_.ExecutorOf(backend_->device());
 }
 
 void Exchange::SetWaiting(bool waiting) {

@@ -65,6 +65,7 @@ class Exchange {
   void SetWaiting(bool waiting);
 
   Service& service_;
+  Devices& devices_ = service_.devices();  // They may start a job while the service is going.
   const std::shared_ptr<const Call> call_;
   const int64_t request_bytes_;
   const device::Clock::time_point arrival_ = device::Clock::now();

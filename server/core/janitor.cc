@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "kernels/backend/periodic.h"
-#include "server/allocator.h"
+#include "server/core/allocator.h"
 
 namespace convlane::core {
 namespace {

@@ -152,7 +152,7 @@ absl::Status Batcher::AddPlan(int bucket, std::unique_lock<std::mutex>& lock) {
   plans.busy.push_back(false);
   plan_bytes_ += *device_bytes;
   plan_items_ += bucket;
-  // Only a size with every smaller bucket ready may be offered to the scheduler.
+  // Only a size with every smaller bucket ready may be offered to the executor.
   for (auto next = buckets_.find(BucketFor(ready_batch_ + 1));
        ready_batch_ < batch_limit_ && next != buckets_.end() && !next->second.busy.empty();
        next = buckets_.find(BucketFor(ready_batch_ + 1))) {

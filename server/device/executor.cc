@@ -15,6 +15,10 @@ int ItemsOf(const std::vector<Work>& batch) {
   return items;
 }
 
+int LanesOf(const Executor::Options& options) {
+  return std::reduce(options.lanes.begin(), options.lanes.end());
+}
+
 absl::Status Hangs(std::string_view what, Clock::duration time) {
   return absl::UnavailableError(absl::StrCat("the device hangs: ", what, Micros(time) / 1e6, " s"));
 }
@@ -23,7 +27,8 @@ absl::Status Hangs(std::string_view what, Clock::duration time) {
 
 Executor::Executor(Options options)
     : options_(std::move(options)),
-      continuers_(std::reduce(options_.lanes.begin(), options_.lanes.end())) {}
+      room_to_continue_(2 * LanesOf(options_)),
+      continuers_(LanesOf(options_)) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(Device& device, Options options) {
   std::unique_ptr<Executor> executor(new Executor(std::move(options)));
@@ -157,11 +162,18 @@ void Executor::ServeUnit(Station& unit) {
     unit.wake.wait(lock, [&] { return unit.CanRun() || is_closed_; });
     if (is_closed_) return;
     std::vector<Work> batch = RunNextBatch(unit, lock);
-    if (batch.size() <= 1) {
-      Continue(std::move(batch));  // Saves the hop between threads.
-    } else {
-      continuers_.Post([this, batch = std::move(batch)]() mutable { Continue(std::move(batch)); });
+    lock.lock();
+    const bool can_spare_thread = batch.size() <= 1 && unit.queue.empty();
+    lock.unlock();
+    if (can_spare_thread) {
+      Continue(unit, std::move(batch));  // Saves the hop between threads.
+      continue;
     }
+    room_to_continue_.acquire();
+    continuers_.Post([this, &unit, batch = std::move(batch)]() mutable {
+      Continue(unit, std::move(batch));
+      room_to_continue_.release();
+    });
   }
 }
 
@@ -175,13 +187,16 @@ void Executor::RunOnBorrowedThread() {
   Station& unit = StationOf(Unit::kCompute);
   std::unique_lock lock(mutex_);
   if (unit.CanRun()) {
-    Continue(RunNextBatch(unit, lock));
+    std::vector<Work> batch = RunNextBatch(unit, lock);
+    lock.lock();
+    // A lane's thread may have found no lane free.
+    if (unit.CanRun()) unit.wake.notify_all();
+    lock.unlock();
+    Continue(unit, std::move(batch));
     lock.lock();
   }
   has_borrowed_ = false;
   idle_.notify_one();
-  // A lane's thread may have found no lane free.
-  if (unit.CanRun()) unit.wake.notify_all();
 }
 
 std::vector<Work> Executor::RunNextBatch(Station& unit, std::unique_lock<std::mutex>& lock) {
@@ -229,11 +244,16 @@ absl::Status Executor::RunBatch(Station& unit, int lane, const std::vector<Work>
   return failure_;
 }
 
-void Executor::Continue(std::vector<Work> batch) {
+void Executor::Continue(Station& unit, std::vector<Work> batch) {
   for (Work& work : batch) {
     const BatchEntry& entry = *work.stage.entry;
     work.job->timing += entry.timing;
+    const Clock::time_point start = options_.now();
     absl::StatusOr<Stage> next = entry.status.ok() ? work.stage.next() : entry.status;
+    {
+      const std::scoped_lock lock(mutex_);
+      unit.queue.ChargeMore(work.call->client, Micros(options_.now() - start));
+    }
     Advance(std::move(work), std::move(next));
   }
 }

@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <semaphore>
 #include <thread>
 #include <vector>
 
@@ -88,7 +89,7 @@ class Executor {
   // For one who CanRun. Unlocks, and returns the batch that it ran, for Continue.
   std::vector<Work> RunNextBatch(Station& unit, std::unique_lock<std::mutex>& lock);
   absl::Status RunBatch(Station& unit, int lane, const std::vector<Work>& batch);
-  void Continue(std::vector<Work> batch);
+  void Continue(Station& unit, std::vector<Work> batch);
 
   const Options options_;
 
@@ -105,6 +106,7 @@ class Executor {
 
   // They continue a batch's jobs while its lane runs the next: answering and writing to a client's
   // socket take about as long as the device took for that client.
+  std::counting_semaphore<> room_to_continue_;  // So that lanes cannot run far ahead of them.
   ThreadPool continuers_;
   std::vector<std::jthread> threads_;
 };

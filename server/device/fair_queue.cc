@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace convlane::device {
 namespace {
 
@@ -12,7 +14,9 @@ constexpr double kTurnMicros = 1;
 absl::Status WhyUnwanted(const Work& work, Clock::time_point now) {
   // A transport may report a deadline as a cancellation too.
   if (now >= std::min(work.deadline, work.call->deadline)) {
-    return absl::DeadlineExceededError("the request's time ran out while it waited");
+    return absl::DeadlineExceededError(
+        absl::StrCat("the request's time ran out while it waited",
+                     now >= work.deadline ? "; its parameter timeout counts microseconds" : ""));
   }
   if (work.call->cancelled) return absl::CancelledError("the client cancelled the call");
   return absl::OkStatus();
@@ -65,9 +69,12 @@ FairQueue::Popped FairQueue::Pop(Clock::time_point now, int most_out) {
 }
 
 void FairQueue::Charge(uint64_t client, double micros) {
-  Client& charged = Join(client);
-  charged.served_us += micros;
-  --charged.out;
+  --Join(client).out;
+  ChargeMore(client, micros);
+}
+
+void FairQueue::ChargeMore(uint64_t client, double micros) {
+  Join(client).served_us += micros;
   fair_share_us_ += micros / static_cast<double>(std::max<int64_t>(1, waiting_clients_));
 }
 

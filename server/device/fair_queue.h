@@ -34,6 +34,7 @@ class FairQueue {
 
   // Records the time that a popped job took.
   void Charge(uint64_t client, double micros);
+  void ChargeMore(uint64_t client, double micros);  // For what came of it later.
 
   bool empty() const { return size_ == 0; }
 

@@ -70,7 +70,10 @@ absl::Status RunPlan(const engine::Plan& plan, std::span<PlanEntry* const> batch
   ASSIGN_OR_RETURN(timing.upload_us, queue.MicrosBetween(kStart, kUploaded));
   ASSIGN_OR_RETURN(timing.compute_us, queue.MicrosBetween(kUploaded, kComputed));
   timing.download_us = std::max(0.0, total_us - timing.upload_us - timing.compute_us);
-  for (PlanEntry* entry : batch) entry->timing = timing;
+  for (PlanEntry* entry : batch) {
+    entry->timing = timing;
+    if (entry->release) entry->release();
+  }
   return absl::OkStatus();
 }
 

@@ -33,8 +33,10 @@ class BatchInputs {
 };
 
 struct PlanEntry : BatchEntry {
-  // `first_item` is the entry's place in the batch. It is called again if the batch is tried again.
+  // `first_item` is the entry's place in the batch. A runner that retries calls it again.
   absl::AnyInvocable<absl::Status(BatchInputs&, int first_item)> upload;
+  // If set, called once the device has read its inputs for good, to free their memory for others.
+  absl::AnyInvocable<void()> release;
   // Its part of each of the plan's outputs, in the host's memory.
   std::vector<Tensor> results;
 };

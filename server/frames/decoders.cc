@@ -168,8 +168,9 @@ Decoders::JpegRunner* Decoders::JpegRunnerOf(Device& device) {
   if (device.is_host()) return nullptr;
   std::call_once(started_, [&] {
     absl::StatusOr<std::unique_ptr<nvjpeg::Decoder>> decoder = StartNvjpeg(device);
+    LOG_IF(INFO, !decoder.ok()) << "JPEG frames are decoded on the CPU: "
+                                << decoder.status().message();
     if (decoder.ok()) jpeg_ = std::make_unique<JpegRunner>(*std::move(decoder));
-    LOG_IF(INFO, !jpeg_) << "JPEG frames are decoded on the CPU: " << decoder.status().message();
   });
   return jpeg_.get();
 }

@@ -103,6 +103,9 @@ class FrameEntry::Job : public NetworkJob {
     return absl::OkStatus();
   }
 
+  // No later stage reads the frames.
+  void ReleaseInputs() override { frames_.clear(); }
+
   Answer MakeAnswer(std::span<const Tensor> results) override {
     ASSIGN_OR_RETURN(std::vector<WireTensor> all, question_.answer(seen_, results));
     std::vector<WireTensor> requested;

@@ -79,6 +79,11 @@ absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) 
     RETURN_IF_ERROR(batcher ? batcher->Warm(1) : absl::OkStatus());
   }
 
+  if (const settings::Frames& frames = settings.values.frames();
+      given.values.frames().crop_fraction() != 1 && frames.fit() != settings::Frames::CENTRE_CROP &&
+      frames.fit() != settings::Frames::STRETCH_AND_CROP) {
+    ignored_.emplace_back("crop_fraction: this fit does not crop");
+  }
   if (!settings.has_task()) {
     const auto& metadata = network_->model().metadata();
     if (const auto task = metadata.find("task"); task != metadata.end()) {

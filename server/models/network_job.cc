@@ -32,6 +32,7 @@ NetworkJob::NetworkJob(std::shared_ptr<const void> owner, device::BatcherCache& 
     for (const auto& port : inputs.plan().outputs()) result_names_.push_back(port.name);
     return Upload(inputs, first_item);
   };
+  entry_.release = [this] { ReleaseInputs(); };
 }
 
 absl::StatusOr<Stage> NetworkJob::Start() {

@@ -29,6 +29,7 @@ class NetworkJob : public InferJob {
 
  private:
   virtual absl::Status Upload(device::BatchInputs& inputs, int first_item) = 0;
+  virtual void ReleaseInputs() {}
   // From this job's part of the plan's outputs.
   virtual Answer MakeAnswer(std::span<const Tensor> results) = 0;
 

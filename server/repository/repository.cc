@@ -104,7 +104,9 @@ class FolderRepository : public Repository {
       Advance(name, entries);
     }
     for (const auto& [name, entries] : listing) Finish(name, entries, lock).IgnoreError();
-    LOG_IF(WARNING, Index().empty() && !folder_.empty()) << "no models in " << folder_;
+    LOG_IF(WARNING, Index().empty() && !folder_.empty())
+        << "no models in " << folder_
+        << "; it should hold NAME.onnx or NAME/VERSION/model.onnx files";
     return absl::OkStatus();
   }
 

@@ -65,7 +65,7 @@ class Complaints : public protobuf::io::ErrorCollector {
     const std::optional<UnknownField> field = UnknownField::In(message);
     errors.push_back(At(line, field ? absl::StrCat("there is no setting ", Quoted(field->name),
                                                    " here", field->advice)
-                                    : message));
+                                    : absl::StrCat(message, ChoicesFor(message))));
   }
   void RecordWarning(int line, int column, std::string_view message) override {
     const std::optional<UnknownField> field = UnknownField::In(message);

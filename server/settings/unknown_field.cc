@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/settings.pb.h"
 #include "text/suggestion.h"
@@ -32,8 +33,7 @@ constexpr std::string_view kIncidental[] = {"name",
                                             "execution_accelerators",
                                             "gpu_execution_accelerator"};
 
-constexpr std::string_view kOutermost[] = {"preset", "precision", "labels",  "frames",
-                                           "detect", "classify",  "segment", "image"};
+constexpr std::string_view kOutermost[] = {"preset", "precision", "labels"};  // And the sections.
 
 constexpr Synonym kSynonyms[] = {{"color", "colour"},
                                  {"confidence", "score_threshold"},
@@ -73,7 +73,8 @@ std::optional<UnknownField> UnknownField::In(std::string_view complaint) {
     field.is_slip = true;
     return field;
   }
-  if (std::ranges::count(kOutermost, field.name) > 0) {
+  const auto is_it = [&](const auto* section) { return section->name() == field.name; };
+  if (std::ranges::count(kOutermost, field.name) > 0 || std::ranges::any_of(OwnSections(), is_it)) {
     field.advice = " (it belongs outside all braces)";
     field.is_slip = true;
     return field;
@@ -84,6 +85,22 @@ std::optional<UnknownField> UnknownField::In(std::string_view complaint) {
     field.is_slip |= std::ranges::count(kIncidental, *nearest) == 0;
   }
   return field;
+}
+
+std::string ChoicesFor(std::string_view complaint) {
+  const std::vector<std::string_view> parts = absl::StrSplit(complaint, '"');
+  if (parts.size() < 4 || parts[0] != "Unknown enumeration value of ") return "";
+  std::vector types = {settings::Model::descriptor()};
+  for (const auto* section : OwnSections()) types.push_back(section->message_type());
+  for (const Descriptor* type : types) {
+    const auto* field = type->FindFieldByName(parts[3]);
+    if (field == nullptr || field->enum_type() == nullptr) continue;
+    std::vector<std::string_view> names;
+    for (int i = 0; i < field->enum_type()->value_count(); ++i)
+      names.push_back(field->enum_type()->value(i)->name());
+    return absl::StrCat(" It must be one of ", absl::StrJoin(names, ", "), ".");
+  }
+  return "";
 }
 
 }  // namespace convlane::models

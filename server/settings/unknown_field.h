@@ -17,4 +17,7 @@ struct UnknownField {
   bool is_slip = false;
 };
 
+// " It must be one of A, B.", if protobuf's complaint is of an unknown value; otherwise nothing.
+std::string ChoicesFor(std::string_view complaint);
+
 }  // namespace convlane::models

@@ -156,6 +156,13 @@ def test_secrets_that_cannot_be_used_stop_the_start(tmp_path):
         assert words in done.stderr
 
 
+def test_an_empty_variable_does_not_turn_the_token_off():
+    command = [program("convlane-server"), "--port=0", "--metrics-port=0"]
+    env = os.environ | {"CONVLANE_TOKEN_FILE": ""}
+    done = subprocess.run(command, env=env, capture_output=True, timeout=PATIENCE_SECONDS)
+    assert (done.returncode, b"'' is empty" in done.stderr) == (1, True)
+
+
 def test_a_certificate_that_expires_while_it_is_served_is_logged(tmp_path):
     own = Identity(tmp_path, "own", lifetime=timedelta(seconds=10))
     with Server("--backend=cpu", *own.flags) as server:

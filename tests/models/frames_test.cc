@@ -268,6 +268,11 @@ TEST_P(FramesTest, KnowsLogitsThatTheTestPictureDoesNotShow) {
   EXPECT_TRUE(Near(Infer(Frame({1, 1}, {0})).numbers("scores"), {1 / (1 + std::exp(-1.0F))}));
 }
 
+TEST_F(FrameRefusalTest, AnUnknownValueIsToldTheKnownOnes) {
+  EXPECT_TRUE(Says(Load(Identity(), "frames { interpolation: NEAREST } image {}"), "BICUBIC"));
+  EXPECT_TRUE(Says(Load(Identity(), "precision: INT8"), "FP16"));
+}
+
 TEST_F(FrameRefusalTest, APresetThatContradictsTheNetwork) {
   const auto refusal = [&](const Tensor& head, const std::string& settings) {
     return Load(FixedHead(head), settings);

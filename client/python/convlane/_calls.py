@@ -145,7 +145,7 @@ class Infer:
     def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
         self._fields = {
             "model_name": model,
-            "model_version": version,
+            "model_version": str(version),
             "parameters": {k: _parameter(v) for k, v in parameters.items() if v is not None},
         }
 

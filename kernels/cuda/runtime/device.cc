@@ -235,7 +235,7 @@ absl::StatusOr<std::shared_ptr<Device>> SharedDevice(std::string name) {
   const std::scoped_lock lock(mutex);
   if (std::shared_ptr<Device> device = open.lock()) return device;
   ASSIGN_OR_RETURN(std::shared_ptr<Heap> heap, Heap::Make());
-  const auto device = std::make_shared<GpuDevice>(std::move(name), std::move(heap));
+  std::shared_ptr<Device> device = std::make_shared<GpuDevice>(std::move(name), std::move(heap));
   open = device;
   return device;
 }

@@ -95,6 +95,16 @@ def test_packed_samples_fill_16_bits(command, tmp_path, rng, bits):
     np.testing.assert_array_equal(np.load("read.npy"), levels << 16 - bits, strict=True)
 
 
+@pytest.mark.parametrize("place", range(1, 6))
+def test_a_deflated_tiff_is_held_to_its_checksum(command, rng, place):
+    smooth = Image.fromarray(rng.integers(0, 256, (20, 30, 3), np.uint8)).resize((450, 300))
+    file = bytearray(saved(smooth, "TIFF", compression="tiff_adobe_deflate", strip_size=1 << 30))
+    at = len(file) * place // 7
+    file[at : at + 1400] = bytes(1400)
+    Path("torn.tiff").write_bytes(file)
+    assert "TIFF" in command("focus", "torn.tiff", status=1)
+
+
 def test_a_cmyk_tiff(decode):
     """libtiff rounds down, where Pillow rounds to the nearest."""
     light = 255 - np.asarray(in_mode("CMYK"), int)
