@@ -252,7 +252,7 @@ struct Row {
 };
 
 std::string NameOf(const Step& step) {
-  const View& x = step.input(std::holds_alternative<Detect>(step.op()) ? 1 : 0).view;
+  const View& x = step.input(std::holds_alternative<DecodeBoxes>(step.op()) ? 1 : 0).view;
   std::string name =
       absl::StrCat(ToString(step.op()), ": ", ToString(x.type()),
                    x.IsDense() ? "" : " channels last", " -> ", ToString(step.output().view.shape));

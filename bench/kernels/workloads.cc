@@ -193,7 +193,7 @@ Case Detection(DType dtype, const Detect& op, int64_t frames, int64_t anchors, i
   Case test;
   const Operand heads = test.Input(head).last();
   return test.Input(test::MakeTable(std::vector(frames, row), op.classes))
-      .Then(op, {heads}, {.layout = test::kDense});
+      .Detect(op, heads, test::kDense);
 }
 
 std::vector<Workload> ImageOperations() {

@@ -14,7 +14,6 @@
 #include "kernels/cuda/common/tasks.h"
 #include "kernels/cuda/conv/conv.h"
 #include "kernels/cuda/runtime/device.h"
-#include "kernels/cuda/vision/vision.h"
 
 namespace convlane::cuda {
 namespace {
@@ -36,10 +35,6 @@ absl::Status CheckStrides(const Step& step) {
   return absl::OkStatus();
 }
 
-template <class Primitive>
-constexpr bool kIsVision =
-    std::is_same_v<Primitive, PrepareFrame> || std::is_same_v<Primitive, Detect>;
-
 using Taken = std::vector<bool>;  // By step: whether a task does it already.
 
 // A way to do several steps in one task.
@@ -53,8 +48,7 @@ void OfferForFirstStep(TaskBuilder& task) {
   std::visit(
       [&]<class Primitive>(const Primitive& op) {
         // Convolutions have been taken by now.
-        if constexpr (!std::is_same_v<Primitive, Conv> && !kIsVision<Primitive>)
-          OfferKernels(op, task);
+        if constexpr (!std::is_same_v<Primitive, Conv>) OfferKernels(op, task);
       },
       task.step().op());
 }
@@ -62,25 +56,20 @@ void OfferForFirstStep(TaskBuilder& task) {
 // Those that hold a convolution come before the convolutions' own fusions, and the others after.
 constexpr Fusion kEarlyFusions[] = {{MatchSqueezeExcite, OfferSqueezeExcite}};
 constexpr Fusion kLateFusions[] = {{MatchCopies, OfferForFirstStep},
-                                   {MatchPools, OfferForFirstStep}};
+                                   {MatchPools, OfferForFirstStep},
+                                   {MatchSelectAndGather, OfferForFirstStep}};
 
 class TaskList {
  public:
   TaskList(Program& program, const Target& target)
       : program_(program), target_(target), taken_(program.steps.size()) {}
 
-  absl::StatusOr<std::vector<Task>> Compile() && {
+  std::vector<Task> Compile() && {
     Fuse(kEarlyFusions);
     Add(CompileConvs(program_, taken_, target_));
     Fuse(kLateFusions);
     for (int step = 0; step < std::ssize(taken_); ++step) {
-      if (taken_[step]) continue;
-      if (std::visit([]<class T>(const T&) { return kIsVision<T>; }, program_.steps[step].op())) {
-        ASSIGN_OR_RETURN(std::vector<Task> tasks, PlanVision(program_, step, target_));
-        Add(std::move(tasks));
-      } else {
-        Add({step}, OfferForFirstStep);
-      }
+      if (!taken_[step]) Add({step}, OfferForFirstStep);
     }
     std::ranges::stable_sort(tasks_, {}, [](const Task& task) { return task.steps.front(); });
     return std::move(tasks_);
@@ -120,6 +109,7 @@ absl::StatusOr<std::vector<Task>> CompileTasks(Program& program, const Target& t
   for (const Step& step : program.steps) RETURN_IF_ERROR(CheckStrides(step));
   RETURN_IF_ERROR(StageConvs(program, target));
   RETURN_IF_ERROR(StageOperands(program, RestageAttention));
+  RETURN_IF_ERROR(StageOperands(program, RestageBoxes));
   return TaskList(program, target).Compile();
 }
 

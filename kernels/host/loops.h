@@ -11,15 +11,17 @@ namespace convlane::host {
 using Arrays = std::span<const Array>;
 
 void Compute(const Copy& op, Arrays inputs, Arrays outputs);
-void Compute(const Detect& op, Arrays inputs, Arrays outputs);
+void Compute(const DecodeBoxes& op, Arrays inputs, Arrays outputs);
 void Compute(const Elementwise& op, Arrays inputs, Arrays outputs);
 void Compute(const Gather& op, Arrays inputs, Arrays outputs);
+void Compute(const GatherBoxes& op, Arrays inputs, Arrays outputs);
 void Compute(const GridSample& op, Arrays inputs, Arrays outputs);
 void Compute(const Interpolate& op, Arrays inputs, Arrays outputs);
 void Compute(const MatMul& op, Arrays inputs, Arrays outputs);
 void Compute(const Normalize& op, Arrays inputs, Arrays outputs);
 void Compute(const PrepareFrame& op, Arrays inputs, Arrays outputs);
 void Compute(const Reduce& op, Arrays inputs, Arrays outputs);
+void Compute(const SelectBoxes& op, Arrays inputs, Arrays outputs);
 void Compute(const Softmax& op, Arrays inputs, Arrays outputs);
 void Compute(const TopK& op, Arrays inputs, Arrays outputs);
 

@@ -29,13 +29,14 @@
 #include "kernels/ops/primitives/top_k.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/traits.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/detect.h"
+#include "kernels/ops/vision/prepare_frame.h"
 
 namespace convlane {
 
-using Op =
-    std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, GridSample, Copy, Elementwise,
-                 Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame, Detect>;
+using Op = std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, GridSample, Copy,
+                        Elementwise, Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame,
+                        DecodeBoxes, SelectBoxes, GatherBoxes>;
 
 // The types that `op` gives, or what is wrong with it. `result` asks for another element type
 // for the first one, where the operation can store it. By default floats give the widest input

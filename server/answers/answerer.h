@@ -11,7 +11,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "kernels/ops/vision/frame_row.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/prepare_frame.h"
 #include "server/graph/graph.h"
 #include "server/request/parameters.h"
 #include "server/request/request.h"

@@ -11,6 +11,7 @@
 #include "server/answers/class_filter.h"
 #include "server/answers/detector_head.h"
 #include "server/answers/kinds.h"
+#include "server/graph/detect.h"
 #include "server/request/tensors.h"
 #include "text/quoted.h"
 
@@ -72,7 +73,8 @@ class Detector : public Answerer {
   absl::Status AddOutputs(graph::Graph& graph, graph::Value table, const PrepareFrame& input,
                           std::span<const graph::Value> network_outputs) const override {
     ASSIGN_OR_RETURN(const graph::Value head, head_.Assemble(graph, network_outputs));
-    ASSIGN_OR_RETURN(const graph::Value detections, graph.Apply(head_.OpFor(input), {table, head}));
+    ASSIGN_OR_RETURN(const graph::Value detections,
+                     graph::AddDetection(graph, head_.OpFor(input), table, head));
     graph.AddOutput("detections", detections);
     return absl::OkStatus();
   }

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/detect.h"
+#include "kernels/ops/vision/prepare_frame.h"
 #include "server/answers/answerer.h"
 #include "server/graph/graph.h"
 

@@ -140,10 +140,11 @@ Cost CostOf(const TopK& top, const Step& step) {
           std::min(lines.length, 32'768.0) / 64};
 }
 
-Cost CostOf(const Detect& op, const Step& step) {
-  const double rounds = Size(step.input(1), 1) / 64 + op.score_count() / 16.0 +
-                        op.max_candidates * (16.0 + op.max_detections) / 2048 +
-                        op.max_detections * op.columns() / 256.0;
+Cost CostOf(const DecodeBoxes& op, const Step&) { return {0, op.detect.score_count() / 16.0}; }
+
+Cost CostOf(const SelectBoxes& op, const Step& step) {
+  const double rounds =
+      Size(step.input(1), 1) / 64 + op.max_candidates * (16.0 + op.max_detections) / 2048;
   return {0, rounds * std::ceil(Size(step.input(), 0) / 32)};
 }
 
@@ -253,9 +254,10 @@ Cost CostOf(const TopK& top, const Step& step) {
   return LineCost({step, {top.axis}}, 20 * std::log2(2 * static_cast<double>(top.k)));
 }
 
-Cost CostOf(const Detect& op, const Step& step) {
-  const double each = Size(step.input(1), 1) * 500 + Elements(step.input(1)) * 4 +
-                      10.0 * op.max_candidates * op.max_detections;
+Cost CostOf(const DecodeBoxes&, const Step& step) { return {Elements(step.input(1)) * 4}; }
+
+Cost CostOf(const SelectBoxes& op, const Step& step) {
+  const double each = Size(step.input(1), 1) * 500 + 10.0 * op.max_candidates * op.max_detections;
   return {Size(step.input(), 0) * each};
 }
 

@@ -8,7 +8,7 @@
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/vision/frame_placement.h"
 #include "kernels/ops/vision/frame_row.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/prepare_frame.h"
 #include "server/onnx/model.h"
 #include "server/settings/settings.h"
 

@@ -368,6 +368,15 @@ TEST_P(ChoiceTest, LargeComparisonsTakeLanes) {
   }
 }
 
+TEST_P(ChoiceTest, TheBlockThatSelectsBoxesGathersThem) {
+  Case test;
+  const Operand head = test.Input(kFloat16, {2, 99, 5}, kDense).last();
+  test.Input(kInt64, {2, 64}, kDense).Detect({}, head, kDense);
+  const Compiled compiled = cuda::Compile(test.Build(), TargetOf(GetParam().options)).value();
+  ASSERT_EQ(compiled.tasks.size(), 2);
+  EXPECT_EQ(compiled.tasks[1].kernels[0].name, "select and gather boxes");
+}
+
 TEST(CompileStepTest, AddsBuffersAndLeavesTheSteps) {
   Program program =
       Case().Input(kFloat32, {1, 50'000}).Then(Copy{}).Then(Reduce{Reduction::kSum, {1}}).Build();

@@ -12,6 +12,9 @@
 namespace convlane::oracle {
 namespace {
 
+template <class T, class... Others>
+constexpr bool kIsAnyOf = (std::is_same_v<T, Others> || ...);
+
 constexpr int kMismatchesShown = 6;
 // What keeping and comparing one output costs, counted as arithmetic.
 constexpr int kOperationsPerOutput = 100;
@@ -111,8 +114,7 @@ std::vector<Prediction> Predict(const Program& program, std::span<const std::byt
     for (const Operand& output : step.outputs()) evaluation.outputs.push_back({.operand = output});
     std::visit(
         [&]<class Primitive>(const Primitive& op) {
-          if constexpr (!std::is_same_v<Primitive, PrepareFrame> &&
-                        !std::is_same_v<Primitive, Detect>) {
+          if constexpr (!kIsAnyOf<Primitive, PrepareFrame, DecodeBoxes, SelectBoxes, GatherBoxes>) {
             Evaluate(op, evaluation);
           }
         },

@@ -30,7 +30,7 @@ struct Prediction {
 
 // Predicts what is written to the program's output buffers. `buffers` holds the inputs, by buffer
 // index. A step that no other reads is sampled if it has more than `most_operations`.
-// Integers are exact up to 2^53. PrepareFrame and Detect are left to their own tests.
+// Integers are exact up to 2^53. The primitives on frames and boxes are left to their own tests.
 std::vector<Prediction> Predict(const Program& program, std::span<const std::byte* const> buffers,
                                 int64_t most_operations);
 

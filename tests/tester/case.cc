@@ -195,6 +195,15 @@ Case& Case::Filter(const Dims& taps, Border border, const Result& result) {
   return From(x).Then(convlane::Filter{.border = border}, {constant}, result);
 }
 
+Case& Case::Detect(const convlane::Detect& detect, const Operand& head, const Layout& layout) {
+  const Operand table = last_;
+  Then(DecodeBoxes{detect}, {head}, {.layout = layout});
+  std::vector<Operand> inputs = program_.steps.back().outputs();
+  From(table).Then(SelectBoxes::For(detect), inputs, {.layout = layout});
+  inputs.insert(inputs.end(), {last_, head});
+  return From(table).Then(GatherBoxes{detect}, std::move(inputs), {.layout = layout});
+}
+
 Case& Case::Keep() {
   slots_[last_.buffer].kept = true;
   return *this;

@@ -86,6 +86,9 @@ class Case {
   Case& Conv(const Layer& layer);
   Case& Pool(Pool::Kind kind, const Geometry& geometry, const Result& result = {});
   Case& Filter(const Dims& taps, Border border = Border::kZero, const Result& result = {});
+  // Decodes, selects and gathers, with the last result as the frame table. `layout` is that of all
+  // their results.
+  Case& Detect(const convlane::Detect& detect, const Operand& head, const Layout& layout);
   // Makes the last result's buffer an output, even if a step reads it.
   Case& Keep();
 

@@ -72,7 +72,7 @@ std::vector<std::array<double, 3>> Cells(const Scene& scene) {
 
 // In the network's pixels.
 Row Decoded(const Detect& op, std::span<const float> v, const std::array<double, 3>& cell,
-            int nth_class) {
+            int anchor, int nth_class) {
   const auto [x, y, stride] = cell;
   Row row(v.begin(), v.begin() + 4);
   if (op.boxes == Boxes::kSideBins) {
@@ -101,6 +101,7 @@ Row Decoded(const Detect& op, std::span<const float> v, const std::array<double,
   const float product = scores[chosen] * (op.objectness_at < 0 ? 1 : v[op.objectness_at]);
   row.push_back(op.root_score ? std::sqrt(product) : product);
   row.push_back(op.class_at < 0 ? static_cast<double>(chosen) : v[op.class_at]);
+  row.push_back(anchor);
   for (int k = 0; k < op.keypoints; ++k) {
     const auto point = v.subspan(op.keypoints_at + k * op.keypoint_values, op.keypoint_values);
     row.insert(row.end(), {(point[0] + x) * stride, (point[1] + y) * stride});
@@ -118,7 +119,7 @@ double Iou(const Row& a, const Row& b) {
 
 void MapToFrame(const Detect& op, Row& row) {
   for (int column = 0; column < op.columns(); ++column) {
-    const int part = column < 4 ? column % 2 : column < 6 ? 2 : (column - 6) % op.keypoint_values;
+    const int part = column < 4 ? column % 2 : column < 7 ? 2 : (column - 7) % op.keypoint_values;
     if (part == 2) continue;
     row[column] = (row[column] - 16 * part) * 3.125;
     if (column < 4 ? op.clip : op.clip_keypoints)
@@ -135,7 +136,7 @@ std::vector<Row> Expected(const Scene& scene, int n) {
   for (int a = 0; a < scene.anchors && frame.data != nullptr; ++a) {
     const auto values = std::span(scene.head).subspan((n * scene.anchors + a) * scene.channels);
     for (int nth = 0; nth < op.classes_per_anchor; ++nth) {
-      const Row row = Decoded(op, values, cells[a], nth);
+      const Row row = Decoded(op, values, cells[a], a, nth);
       if (row[4] > filter.score_threshold && !scene.unwanted.contains(static_cast<int>(row[5]))) {
         rows.push_back(row);
       }
@@ -177,7 +178,7 @@ class DetectTest : public BackendTest {
         Operand head = test_case.Input(HeadTensor(scene, dtype, transposed)).last();
         if (transposed) head.view = head.view.Transposed(Dims{0, 2, 1});
         test_case.Input(MakeTable(scene.frames, scene.op.classes, scene.unwanted))
-            .Then(scene.op, {head}, {.layout = {.dense = !transposed}});
+            .Detect(scene.op, head, {.dense = !transposed});
         const Operand output = test_case.last();
         Expect(test_case, [&](const Runner& runner) {
           return Mismatch(expected, output.view,

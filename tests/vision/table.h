@@ -1,4 +1,4 @@
-// Builds the table that PrepareFrame and Detect read.
+// Builds the table that the primitives on frames and boxes read.
 #pragma once
 
 #include <algorithm>

@@ -143,7 +143,7 @@ __device__ __forceinline__ Fetched<kLanes> Fetch(const Array& array, int64_t off
   } else {
     static_assert(kLanes == kFloatLanes);
     const auto* packs =
-        reinterpret_cast<const uint4*>(Elements<char>(array) + offset * (half ? 2 : 4));
+        reinterpret_cast<const uint4*>(Elements<char>(array) + offset * FloatBytes(array.dtype));
     const uint4 low = packs[0];
     uint4 high{};
     if (!half) high = packs[1];

@@ -15,6 +15,13 @@ template <DType kType>
   requires(IsFloat(kType))
 using FloatOf = std::conditional_t<kType == DType::kFloat16, __half, float>;
 
+// Calls `visit(T{})` with that type.
+template <class Visitor>
+__device__ __forceinline__ auto VisitFloatType(DType dtype, Visitor visit) {
+  if (dtype == DType::kFloat16) return visit(__half{});
+  return visit(float{});
+}
+
 // SizeOf for floats, in fewer instructions.
 constexpr int FloatBytes(DType dtype) { return dtype == DType::kFloat16 ? 2 : 4; }
 

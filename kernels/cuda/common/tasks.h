@@ -77,6 +77,11 @@ std::vector<int> MatchPools(const Program& program, int first, const std::vector
 std::vector<int> MatchSqueezeExcite(const Program& program, int first,
                                     const std::vector<bool>& taken);
 void OfferSqueezeExcite(TaskBuilder& task);
+std::vector<int> MatchSelectAndGather(const Program& program, int first,
+                                      const std::vector<bool>& taken);
+
+// A Restage for the candidates and the chosen slots of the three primitives on boxes.
+std::optional<View> RestageBoxes(const Step& step, bool is_output, int index);
 
 // For families that end in a reduction, or are one of another view. The expected fastest first.
 std::vector<Kernel> ReduceKernels(const Reduce& op, const Operand& x, const Operand& y,
@@ -85,15 +90,19 @@ std::vector<Kernel> ReduceKernels(const Reduce& op, const Operand& x, const Oper
 // `op` is that of the task's first step.
 void OfferKernels(const Attention& op, TaskBuilder& task);
 void OfferKernels(const Copy& op, TaskBuilder& task);
+void OfferKernels(const DecodeBoxes& op, TaskBuilder& task);
 void OfferKernels(const Elementwise& op, TaskBuilder& task);
 void OfferKernels(const Filter& op, TaskBuilder& task);
 void OfferKernels(const Gather& op, TaskBuilder& task);
+void OfferKernels(const GatherBoxes& op, TaskBuilder& task);
 void OfferKernels(const GridSample& op, TaskBuilder& task);
 void OfferKernels(const Interpolate& op, TaskBuilder& task);
 void OfferKernels(const MatMul& op, TaskBuilder& task);
 void OfferKernels(const Normalize& op, TaskBuilder& task);
 void OfferKernels(const Pool& op, TaskBuilder& task);
+void OfferKernels(const PrepareFrame& op, TaskBuilder& task);
 void OfferKernels(const Reduce& op, TaskBuilder& task);
+void OfferKernels(const SelectBoxes& op, TaskBuilder& task);
 void OfferKernels(const Softmax& op, TaskBuilder& task);
 void OfferKernels(const TopK& op, TaskBuilder& task);
 

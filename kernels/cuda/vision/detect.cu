@@ -1,14 +1,14 @@
-// Box decoding and NMS, in two launches that need no cleared memory. sm_75 and up.
-// Score:  32 anchors a block and 8 threads an anchor, laid along whichever of the two is adjacent
+// Box decoding and NMS, in launches that need no cleared memory. sm_75 and up.
+// Decode: 32 anchors a block and 8 threads an anchor, laid along whichever of the two is adjacent
 //         in the head. Writes a rank for every slot, and a box and a class for each candidate.
 // Select: one block a frame. Ranks -> keys in shared memory -> bitonic sort -> greedy suppression,
-//         32 candidates at a time -> result. Its time follows the number of candidates.
+//         32 candidates at a time -> chosen slots. Its time follows the number of candidates.
+// Gather: one block a frame. Usually the selecting block goes on to it, from its shared memory.
 // Limits: at most 65,535 frames; Detect's kMaxCandidates and kMaxDetections size the shared memory.
 
-#include <cuda_fp16.h>
-
+#include "kernels/cuda/common/floats.cuh"
 #include "kernels/cuda/common/sort.cuh"
-#include "kernels/cuda/vision/kernels.h"
+#include "kernels/cuda/vision/detect.h"
 
 namespace convlane::cuda {
 namespace {
@@ -24,7 +24,7 @@ struct AnchorReader {
   int64_t channel_stride;
 
   __device__ AnchorReader(const Params& p, int frame, int anchor)
-      : values(static_cast<const T*>(p.head) + frame * p.head_frame_stride +
+      : values(static_cast<const T*>(p.head.data) + frame * p.head_frame_stride +
                anchor * p.anchor_stride),
         channel_stride(p.channel_stride) {}
   __device__ float operator()(int channel) const {
@@ -62,6 +62,7 @@ __device__ void ScoreBlock(const Params& p, float* best_scores, int* best_classe
     p.boxes[at] = candidate.box;
     p.classes[at] = candidate.class_index;
   };
+  if (anchor * p.op.classes_per_anchor >= p.slots) return;
   if (anchor >= p.anchors) {
     for (int i = 0; i < p.op.classes_per_anchor; ++i)
       write(anchor * p.op.classes_per_anchor + i, {});
@@ -75,15 +76,11 @@ __device__ void ScoreBlock(const Params& p, float* best_scores, int* best_classe
   JudgeAnchor(p.op, p.table[frame], AnchorReader<T>(p, frame, anchor), anchor, best, write);
 }
 
-__global__ void __launch_bounds__(kScoreThreads) ScoreAnchors(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(kScoreThreads) DecodeAnchors(const __grid_constant__ Params p) {
   __shared__ float best_scores[kScoreThreads];
   __shared__ int best_classes[kScoreThreads];
   AwaitInputs();
-  if (p.is_half) {
-    ScoreBlock<__half>(p, best_scores, best_classes);
-  } else {
-    ScoreBlock<float>(p, best_scores, best_classes);
-  }
+  VisitFloatType(p.head.dtype, [&]<class T>(T) { ScoreBlock<T>(p, best_scores, best_classes); });
 }
 
 // Calls `visit(key)` for this thread's share of the frame's slots that were not rejected.
@@ -178,21 +175,21 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
       box = p.boxes[at];
       class_index = p.classes[at];
     }
-    const int group = RivalGroup(p.op, class_index);
+    const int group = RivalGroup(p.select, class_index);
 
     int tested = 0;
     const auto test_against_kept = [&] {
-      if (p.op.suppress && alive) {
+      if (p.select.suppress && alive) {
 #pragma unroll 4
         for (int i = tested; i < kept; ++i) {
           const bool overlaps = Overlaps(shared.kept_boxes[i], box, iou_threshold);
-          alive &= !(RivalGroup(p.op, shared.kept_classes[i]) == group && overlaps);
+          alive &= !(RivalGroup(p.select, shared.kept_classes[i]) == group && overlaps);
         }
       }
       tested = kept;
     };
     test_against_kept();
-    const unsigned rivals = RivalsOf(p.op.suppress && alive, box, group, iou_threshold);
+    const unsigned rivals = RivalsOf(p.select.suppress && alive, box, group, iou_threshold);
     __syncthreads();  // These keys are read before kept ones overwrite them.
 
     for (int turn = 0; turn < kSelectThreads / kWarp && first + turn * kWarp < count; ++turn) {
@@ -201,7 +198,7 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
         const unsigned survivors = Survivors(alive, rivals);
         alive = (survivors >> thread % kWarp & 1) != 0;
         const int slot = kept + __popc(survivors & ((1U << thread % kWarp) - 1));
-        if (alive && slot < p.op.max_detections) {
+        if (alive && slot < p.select.max_detections) {
           shared.keys[slot] = key;
           shared.kept_boxes[slot] = box;
           shared.kept_classes[slot] = class_index;
@@ -210,19 +207,55 @@ __device__ int Suppress(const Params& p, SelectShared& shared, int count, float 
       }
       __syncthreads();
       kept = shared.kept_after_warp[turn];
-      if (kept > p.op.max_detections) return kept;
+      if (kept > p.select.max_detections) return kept;
     }
   }
   return kept;
 }
 
-__global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_constant__ Params p) {
+__device__ int* ChosenRow(const Params& p, int max_detections) {
+  return p.chosen + int64_t{blockIdx.x} * (SelectBoxes::kFirstSlot + max_detections);
+}
+
+// With no index into it, a summary stays in registers.
+__device__ int SummaryValue(const Summary& summary, int column) {
+  int value = 0;
+#pragma unroll
+  for (int i = 0; i < SelectBoxes::kFirstSlot; ++i) value = column == i ? summary[i] : value;
+  return value;
+}
+
+// This block's frame of GatherBoxes' result. `kept_at(i)` gives its i-th detection.
+template <class KeptAt>
+__device__ void WriteDetections(const Params& p, const Summary& summary, KeptAt kept_at) {
+  const int frame = static_cast<int>(blockIdx.x);
+  const int columns = p.op.columns();
+  for (int i = static_cast<int>(threadIdx.x); i < (1 + p.op.max_detections) * columns;
+       i += kSelectThreads) {
+    const int row = i / columns;
+    const int column = i - row * columns;
+    float value = 0;
+    if (row == 0) {
+      value = static_cast<float>(SummaryValue(summary, column));
+    } else if (row <= summary[Detect::kCount]) {
+      const Keyed kept = kept_at(row - 1);
+      const auto read = [&](int channel) {
+        return VisitFloatType(p.head.dtype, [&]<class T>(T) {
+          return AnchorReader<T>(p, frame, kept.Anchor(p.op))(channel);
+        });
+      };
+      value = DetectionValue(p.op, p.table[frame], read, kept, column);
+    }
+    p.result[frame * p.result_frame_stride + row * p.result_row_stride +
+             column * p.result_column_stride] = value;
+  }
+}
+
+__global__ void __launch_bounds__(kSelectThreads, 1) SelectFrame(const __grid_constant__ Params p) {
   extern __shared__ SelectShared select_shared[];
   SelectShared& shared = select_shared[0];
   WaitForEarlierKernels();
-  const int frame_index = static_cast<int>(blockIdx.x);
-  const FrameRow& frame = p.table[frame_index];
-  const float iou_threshold = FilterOf(frame).iou_threshold;
+  const float iou_threshold = FilterOf(p.table[blockIdx.x]).iou_threshold;
 
   const bool non_finite = GatherKeys(p, shared, 0);
   const int found = non_finite ? 0 : shared.count;
@@ -231,39 +264,43 @@ __global__ void __launch_bounds__(kSelectThreads, 1) SelectBoxes(const __grid_co
     const auto for_each_key = [&](auto use) { ForEachKey(p, use); };
     GatherKeys(
         p, shared,
-        Threshold<uint64_t>(found, p.op.max_candidates, Detect::kMaxCandidates, for_each_key));
+        Threshold<uint64_t>(found, p.select.max_candidates, Detect::kMaxCandidates, for_each_key));
     count = shared.count;
   }
   SortKeys(shared, count);
-  const int survivors = Suppress(p, shared, min(count, p.op.max_candidates), iou_threshold);
-  const int kept = min(survivors, p.op.max_detections);
-  const bool truncated = found > p.op.max_candidates || survivors > kept;
+  const int survivors = Suppress(p, shared, min(count, p.select.max_candidates), iou_threshold);
+  const int kept = min(survivors, p.select.max_detections);
+  const bool truncated = found > p.select.max_candidates || survivors > kept;
 
-  const int columns = p.op.columns();
-  for (int i = static_cast<int>(threadIdx.x); i < (1 + p.op.max_detections) * columns;
-       i += kSelectThreads) {
-    const int row = i / columns;
-    const int column = i - row * columns;
-    float value = 0;
-    if (row == 0) {
-      value = SummaryValue(kept, truncated, non_finite, column);
-    } else if (row <= kept) {
-      const uint64_t key = shared.keys[row - 1];
-      const auto read = [&](int channel) {
-        return p.is_half ? AnchorReader<__half>(p, frame_index, AnchorOf(p.op, key))(channel)
-                         : AnchorReader<float>(p, frame_index, AnchorOf(p.op, key))(channel);
-      };
-      value = DetectionValue(p.op, frame, read, key, shared.kept_classes[row - 1],
-                             shared.kept_boxes[row - 1], column);
-    }
-    p.result[frame_index * p.result_frame_stride + row * p.result_row_stride +
-             column * p.result_column_stride] = value;
+  const Summary summary = {kept, truncated, non_finite};
+  int* chosen = ChosenRow(p, p.select.max_detections);
+  const int thread = static_cast<int>(threadIdx.x);
+  if (thread < SelectBoxes::kFirstSlot) chosen[thread] = SummaryValue(summary, thread);
+  for (int i = thread; i < p.select.max_detections; i += kSelectThreads) {
+    chosen[SelectBoxes::kFirstSlot + i] = i < kept ? SlotOf(shared.keys[i]) : 0;
   }
+  if (p.result == nullptr) return;
+  WriteDetections(p, summary, [&](int i) {
+    return Keyed{shared.keys[i], shared.kept_classes[i], shared.kept_boxes[i]};
+  });
+}
+
+__global__ void __launch_bounds__(kSelectThreads) GatherFrame(const __grid_constant__ Params p) {
+  AwaitInputs();
+  const int* chosen = ChosenRow(p, p.op.max_detections);
+  const Summary summary = {chosen[Detect::kCount], chosen[Detect::kTruncated],
+                           chosen[Detect::kNonFinite]};
+  WriteDetections(p, summary, [&](int i) {
+    const int slot = chosen[SelectBoxes::kFirstSlot + i];
+    const int64_t at = int64_t{blockIdx.x} * p.slots + slot;
+    return Keyed{SortKey(p.ranks[at], slot), p.classes[at], p.boxes[at]};
+  });
 }
 
 }  // namespace
 
-DetectKernel GetScoreKernel() { return ScoreAnchors; }
-DetectKernel GetSelectKernel() { return SelectBoxes; }
+DetectKernel GetDecodeKernel() { return DecodeAnchors; }
+DetectKernel GetSelectKernel() { return SelectFrame; }
+DetectKernel GetGatherKernel() { return GatherFrame; }
 
 }  // namespace convlane::cuda

@@ -8,6 +8,7 @@
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ptx/basic.cuh"
 #include "kernels/cuda/vision/store_pixel.cuh"
+#include "kernels/ops/arithmetic.h"
 #include "kernels/ops/vision/frame_resampling.h"
 
 namespace convlane::cuda {

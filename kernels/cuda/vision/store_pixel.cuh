@@ -1,9 +1,8 @@
 // Writes PrepareFrame's result, for the frame of this block.
 #pragma once
 
-#include <cuda_fp16.h>
-
-#include "kernels/cuda/vision/kernels.h"
+#include "kernels/cuda/common/floats.cuh"
+#include "kernels/cuda/vision/prepare_frame.h"
 #include "kernels/ops/vision/frame_formulas.h"
 
 namespace convlane::cuda {
@@ -13,11 +12,8 @@ template <class Visitor>
 __device__ __forceinline__ void VisitResult(const PrepareFrameParams& p, int x, int y,
                                             Visitor visit) {
   const int64_t offset = blockIdx.z * p.frame_stride + y * p.row_stride + x * p.column_stride;
-  if (p.is_half) {
-    visit(static_cast<__half*>(p.result) + offset);
-  } else {
-    visit(static_cast<float*>(p.result) + offset);
-  }
+  VisitFloatType(p.result.dtype,
+                 [&]<class T>(T) { visit(static_cast<T*>(p.result.data) + offset); });
 }
 
 template <class T>

@@ -1,7 +1,8 @@
-// What Detect does for one anchor, on the host and the device. In each function, `read(channel)`
-// gives a value of that anchor in the head.
+// What detect.h's primitives do for one anchor, on the host and the device. In each function,
+// `read(channel)` gives a value of that anchor in the head.
 #pragma once
 
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 #include "kernels/ops/dtype.h"
 #include "kernels/ops/vision/box_filter.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/detect.h"
 
 namespace convlane {
 
@@ -166,18 +167,26 @@ CONVLANE_HOST_DEVICE inline uint64_t SortKey(uint32_t rank, int slot) {
 CONVLANE_HOST_DEVICE inline int SlotOf(uint64_t key) {
   return static_cast<int>(~static_cast<uint32_t>(key));
 }
-CONVLANE_HOST_DEVICE inline int AnchorOf(const Detect& op, uint64_t key) {
-  return SlotOf(key) / op.classes_per_anchor;
-}
-CONVLANE_HOST_DEVICE inline float ScoreOf(uint64_t key) {
-  const auto rank = static_cast<uint32_t>(key >> 32);
-  float score = 0;
-  memcpy(&score, &rank, sizeof(score));
-  return score;
-}
+
+// A candidate and its place.
+struct Keyed {
+  uint64_t key;
+  int class_index;
+  Box box;
+
+  CONVLANE_HOST_DEVICE float score() const {
+    const auto rank = static_cast<uint32_t>(key >> 32);
+    float value = 0;
+    memcpy(&value, &rank, sizeof(value));
+    return value;
+  }
+  CONVLANE_HOST_DEVICE int Anchor(const Detect& op) const {
+    return SlotOf(key) / op.classes_per_anchor;
+  }
+};
 
 // A box suppresses only those of its own group.
-CONVLANE_HOST_DEVICE inline int RivalGroup(const Detect& op, int class_index) {
+CONVLANE_HOST_DEVICE inline int RivalGroup(const SelectBoxes& op, int class_index) {
   return op.class_agnostic ? 0 : class_index;
 }
 
@@ -193,37 +202,32 @@ CONVLANE_HOST_DEVICE inline bool Overlaps(const Box& a, const Box& b, float iou_
 // One column of a kept candidate's row in the result.
 template <class Read>
 CONVLANE_HOST_DEVICE inline float DetectionValue(const Detect& op, const FrameRow& frame,
-                                                 const Read& read, uint64_t key, int class_index,
-                                                 const Box& box, int column) {
+                                                 const Read& read, const Keyed& kept, int column) {
   const auto to_frame = [&](float coordinate, bool is_x, bool clip) {
     const AxisPlacement& axis = is_x ? frame.placement.x : frame.placement.y;
     const float mapped = (coordinate - axis.origin) * axis.to_frame;
     const auto side = static_cast<float>(is_x ? frame.format.width : frame.format.height);
     return clip ? fminf(fmaxf(mapped, 0), side) : mapped;
   };
-  if (column == Detect::kScore) return ScoreOf(key);
-  if (column == Detect::kClass) return static_cast<float>(class_index);
+  if (column == Detect::kScore) return kept.score();
+  if (column == Detect::kClass) return static_cast<float>(kept.class_index);
+  if (column == Detect::kAnchor) return static_cast<float>(kept.Anchor(op));
   if (column < Detect::kScore) {
     const bool is_x = column % 2 == 0;
-    const float low = is_x ? box.x1 : box.y1;
-    const float high = is_x ? box.x2 : box.y2;
+    const float low = is_x ? kept.box.x1 : kept.box.y1;
+    const float high = is_x ? kept.box.x2 : kept.box.y2;
     return to_frame(column < Detect::kX2 ? low : high, is_x, op.clip);
   }
   const int index = column - Detect::kKeypoints;
   const float value = read(op.keypoints_at + index);
   const int part = index % op.keypoint_values;
   if (part == 2) return value;
-  const Cell cell = CellOf(op, AnchorOf(op, key));
+  const Cell cell = CellOf(op, kept.Anchor(op));
   return to_frame((value + (part == 0 ? cell.x : cell.y)) * cell.stride, part == 0,
                   op.clip_keypoints);
 }
 
-// One column of a frame's first row.
-CONVLANE_HOST_DEVICE inline float SummaryValue(int count, bool truncated, bool non_finite,
-                                               int column) {
-  if (column == Detect::kCount) return static_cast<float>(count);
-  if (column == Detect::kTruncated) return truncated ? 1 : 0;
-  return column == Detect::kNonFinite && non_finite ? 1 : 0;
-}
+// Indexed by Detect::Summary.
+using Summary = std::array<int, SelectBoxes::kFirstSlot>;
 
 }  // namespace convlane

@@ -11,7 +11,7 @@
 
 #include "kernels/ops/dtype.h"
 #include "kernels/ops/vision/frame_row.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/prepare_frame.h"
 
 namespace convlane {
 

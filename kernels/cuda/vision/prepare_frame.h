@@ -1,23 +1,15 @@
-// The kernels of PrepareFrame and Detect, and their parameters. Strides count elements.
+// The kernels of PrepareFrame, and their parameters. Strides count elements.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/ops/vision/detect_formulas.h"
+#include "kernels/cuda/common/walk.h"
+#include "kernels/cuda/vision/frame_table.h"
 #include "kernels/ops/vision/frame_resampling.h"
 #include "kernels/ops/vision/frame_row.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/prepare_frame.h"
 
 namespace convlane::cuda {
-
-struct FrameTable {
-  const int64_t* words;
-  int64_t row_stride;
-
-  CONVLANE_HOST_DEVICE const FrameRow& operator[](int64_t frame) const {
-    return *reinterpret_cast<const FrameRow*>(words + frame * row_stride);
-  }
-};
 
 // Grid without antialiasing: tiles across, tiles down, frames.
 struct PrepareFrameParams {
@@ -27,8 +19,7 @@ struct PrepareFrameParams {
 
   PrepareFrame op;
   FrameTable table;
-  void* result;
-  bool is_half;
+  Array result;
   int64_t frame_stride;
   int64_t channel_stride;
   int64_t row_stride;
@@ -60,52 +51,9 @@ struct ResampleShared {
   int down_weights[kTileRows][kPatchRows];
 };
 
-struct DetectParams {
-  // Scoring. Grid: groups of anchors, frames.
-  static constexpr int kAnchorsPerBlock = 32;
-  static constexpr int kThreadsPerAnchor = 8;
-  // Selecting. Grid: frames.
-  static constexpr int kSelectThreads = 512;
-
-  Detect op;
-  FrameTable table;
-
-  const void* head;
-  bool is_half;
-  bool channels_adjacent;  // Or else anchors are.
-  int anchors;
-  int64_t head_frame_stride;
-  int64_t anchor_stride;
-  int64_t channel_stride;
-
-  // From scoring to selecting, each [N, slots]. Only candidates have a box and a class.
-  int slots;  // classes_per_anchor for each anchor, and those are padded to whole blocks.
-  Box* boxes;
-  uint32_t* ranks;
-  int* classes;
-
-  float* result;
-  int64_t result_frame_stride;
-  int64_t result_row_stride;
-  int64_t result_column_stride;
-};
-
-// The selecting kernel's dynamic shared memory.
-struct SelectShared {
-  Box kept_boxes[Detect::kMaxDetections];
-  // The candidates. Those that are kept move to the front.
-  uint64_t keys[Detect::kMaxCandidates];
-  int kept_classes[Detect::kMaxDetections];
-  int kept_after_warp[DetectParams::kSelectThreads / 32];
-  int count;
-};
-
 using PrepareFrameKernel = void (*)(PrepareFrameParams);
-using DetectKernel = void (*)(DetectParams);
 
 PrepareFrameKernel GetPrepareFrameKernel(bool blends_edges);
 PrepareFrameKernel GetResampleKernel();
-DetectKernel GetScoreKernel();
-DetectKernel GetSelectKernel();
 
 }  // namespace convlane::cuda
