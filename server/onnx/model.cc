@@ -6,8 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "kernels/ops/view.h"
-#include "server/onnx/batch.h"
-#include "server/onnx/batch_check.h"
+#include "server/graph/batch.h"
+#include "server/graph/batch_check.h"
 #include "server/onnx/lower.h"
 #include "server/onnx/source.h"
 

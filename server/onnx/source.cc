@@ -4,8 +4,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "text/quoted.h"
-
 namespace convlane::onnx {
 namespace {
 
@@ -80,11 +78,6 @@ absl::Status Arrange(Body& body) {
     }
   }
   return absl::OkStatus();
-}
-
-std::string Quoted(std::string_view text) {
-  // Exporters name a node by the path of its module.
-  return convlane::Quoted(text, "\"", /*max_bytes=*/120);
 }
 
 }  // namespace convlane::onnx

@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/errors.h"
 #include "kernels/ops/tensor.h"
+#include "server/graph/quoted.h"
 #include "server/onnx/model.h"
 
 namespace convlane::onnx {
@@ -69,8 +70,7 @@ absl::Status Arrange(Body& body);
 // For a TensorProto.DataType. DOUBLE and INT16 are widened or narrowed to the nearest that we have.
 absl::StatusOr<DType> DTypeOf(int64_t onnx_type);
 
-// Text from the file, fit for a message: quoted, escaped and of bounded length.
-std::string Quoted(std::string_view text);
+using graph::Quoted;
 
 template <class... Parts>
 absl::Status Unsupported(const Parts&... parts) {

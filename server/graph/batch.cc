@@ -1,54 +1,51 @@
-#include "server/onnx/batch.h"
+#include "server/graph/batch.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "absl/status/status_macros.h"
-#include "server/onnx/builder.h"
-#include "server/onnx/source.h"
+#include "kernels/ops/errors.h"
+#include "server/graph/quoted.h"
 
-namespace convlane::onnx {
+namespace convlane::graph {
 namespace {
 
-using graph::As;
-using graph::Graph;
-
-bool HasBatching(const graph::Action& action, Batching batching) {
-  const std::optional<Traits> traits = graph::TraitsOfAction(action);
+bool HasBatching(const Action& action, Batching batching) {
+  const std::optional<Traits> traits = TraitsOfAction(action);
   return traits && traits->batching == batching;
 }
 
 // Otherwise the action broadcasts that input, or applies it to every frame.
-bool NeedsEveryFrame(const graph::Action& action, size_t input) {
-  const std::optional<Traits> traits = graph::TraitsOfAction(action);
-  if (!traits) return As<graph::Concat>(action);
+bool NeedsEveryFrame(const Action& action, size_t input) {
+  const std::optional<Traits> traits = TraitsOfAction(action);
+  if (!traits) return As<Concat>(action);
   const InputRole role = traits->inputs[input].role;
   return (traits->batching == Batching::kImages || traits->batching == Batching::kEqualShapes) &&
          role != InputRole::kTable && role != InputRole::kWeights;
 }
 
 // The same action on inputs that have gained a first axis.
-graph::Action Stacked(graph::Action action) {
+Action Stacked(Action action) {
   if (Op* op = std::get_if<Op>(&action)) return OnNewFirstAxis(std::move(*op));
-  if (auto* slice = std::get_if<graph::Slice>(&action)) ++slice->axis;
-  if (auto* concat = std::get_if<graph::Concat>(&action)) ++concat->axis;
-  if (auto* transpose = std::get_if<graph::Transpose>(&action)) {
+  if (auto* slice = std::get_if<Slice>(&action)) ++slice->axis;
+  if (auto* concat = std::get_if<Concat>(&action)) ++concat->axis;
+  if (auto* transpose = std::get_if<Transpose>(&action)) {
     for (int64_t& axis : transpose->order) ++axis;
     transpose->order.insert(transpose->order.begin(), 0);
   }
   return action;
 }
 
-class Batcher {
+class BatchBuilder {
  public:
-  Batcher(const Graph& single, int64_t frames, Graph& graph)
-      : single_(single), frames_(frames), builder_(graph), twins_(single) {}
+  BatchBuilder(const Graph& single, int64_t frames, Graph& graph)
+      : single_(single), frames_(frames), graph_(graph), twins_(single) {}
 
   absl::StatusOr<std::vector<Value>> Add(std::span<const Value> inputs) {
     for (size_t i = 0; i < inputs.size(); ++i)
       twins_[single_.inputs()[i].value] = {inputs[i], true};
-    for (const graph::Node& node : single_.nodes()) {
-      builder_.graph().SetNodeName(node.name);
+    for (const Node& node : single_.nodes()) {
+      graph_.SetNodeName(node.name);
       const absl::Status status = Add(node);
       if (!status.ok()) return About("node " + Quoted(node.name), status);
     }
@@ -79,7 +76,7 @@ class Batcher {
   };
 
   Value TwinOf(Value x) {
-    if (!twins_[x].value) twins_[x].value = builder_.graph().AddConstant(*single_.constant(x));
+    if (!twins_[x].value) twins_[x].value = graph_.AddConstant(*single_.constant(x));
     return *twins_[x].value;
   }
 
@@ -89,18 +86,18 @@ class Batcher {
     return shape;
   }
 
-  Result InForm(Value x, Form form, const Dims& shape) {
-    return twins_[x].varies ? builder_.Reshape(TwinOf(x), ShapeIn(form, shape))
-                            : builder_.Broadcast(TwinOf(x), ShapeIn(form, shape));
+  absl::StatusOr<Value> InForm(Value x, Form form, const Dims& shape) {
+    return twins_[x].varies ? graph_.Reshaped(TwinOf(x), ShapeIn(form, shape))
+                            : graph_.BroadcastTo(TwinOf(x), ShapeIn(form, shape));
   }
 
-  Form FormOf(const graph::Node& node) const {
+  Form FormOf(const Node& node) const {
     if (std::ranges::none_of(node.inputs, [&](Value x) { return twins_[x].varies; })) {
       return Form::kShared;
     }
     if (HasBatching(node.action, Batching::kImages)) return Form::kMerged;
     const TensorType& result = single_.type(node.outputs[0]);
-    const auto* transpose = As<graph::Transpose>(node.action);
+    const auto* transpose = As<Transpose>(node.action);
     bool merges =
         result.rank() > 0 && result.dim(0) == 1 && !(transpose && transpose->order[0] != 0);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -111,14 +108,13 @@ class Batcher {
     return merges ? Form::kMerged : Form::kStacked;
   }
 
-  absl::Status Add(const graph::Node& node) {
+  absl::Status Add(const Node& node) {
     const Form form = FormOf(node);
     const TensorType& result = single_.type(node.outputs[0]);
     std::vector<Value> inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value x = node.inputs[i];
-      if (As<graph::Reshape>(node.action) ||
-          (!twins_[x].varies && !NeedsEveryFrame(node.action, i))) {
+      if (As<Reshape>(node.action) || (!twins_[x].varies && !NeedsEveryFrame(node.action, i))) {
         inputs.push_back(TwinOf(x));
         continue;
       }
@@ -127,10 +123,10 @@ class Batcher {
       ASSIGN_OR_RETURN(inputs.emplace_back(), InForm(x, form, shape));
     }
 
-    const graph::Action action = form == Form::kStacked ? Stacked(node.action) : node.action;
+    const Action action = form == Form::kStacked ? Stacked(node.action) : node.action;
     std::vector<Value> outputs;
     if (const Op* op = As<Op>(action)) {
-      ASSIGN_OR_RETURN(outputs, builder_.graph().ApplyAll(*op, inputs, result.dtype()));
+      ASSIGN_OR_RETURN(outputs, graph_.ApplyAll(*op, inputs, result.dtype()));
     } else {
       ASSIGN_OR_RETURN(outputs.emplace_back(),
                        Rearranged(action, inputs, ShapeIn(form, result.shape())));
@@ -141,31 +137,28 @@ class Batcher {
     return absl::OkStatus();
   }
 
-  Result Rearranged(const graph::Action& action, const std::vector<Value>& inputs, const Dims& to) {
-    Graph& graph = builder_.graph();
-    if (const auto* concat = As<graph::Concat>(action))
-      return graph.Concatenated(inputs, concat->axis);
-    if (const auto* each = As<graph::Transpose>(action))
-      return graph.Transposed(inputs[0], each->order);
-    if (const auto* slice = As<graph::Slice>(action)) {
-      return graph.Sliced(inputs[0], slice->axis, slice->start, to[slice->axis], slice->step);
+  absl::StatusOr<Value> Rearranged(const Action& action, const std::vector<Value>& inputs,
+                                   const Dims& to) {
+    if (const auto* concat = As<Concat>(action)) return graph_.Concatenated(inputs, concat->axis);
+    if (const auto* each = As<Transpose>(action)) return graph_.Transposed(inputs[0], each->order);
+    if (const auto* slice = As<Slice>(action)) {
+      return graph_.Sliced(inputs[0], slice->axis, slice->start, to[slice->axis], slice->step);
     }
-    return As<graph::Reshape>(action) ? graph.Reshaped(inputs[0], to)
-                                      : graph.BroadcastTo(inputs[0], to);
+    return As<Reshape>(action) ? graph_.Reshaped(inputs[0], to) : graph_.BroadcastTo(inputs[0], to);
   }
 
   const Graph& single_;
   int64_t frames_;
-  Builder builder_;
-  graph::ByValue<Twin> twins_;
+  Graph& graph_;
+  ByValue<Twin> twins_;
 };
 
 }  // namespace
 
-bool WorksAlong(const graph::Action& action, size_t input, int axis, int rank) {
-  if (const auto* slice = As<graph::Slice>(action)) return axis == slice->axis;
-  if (const auto* concat = As<graph::Concat>(action)) return axis == concat->axis;
-  const std::optional<Traits> traits = graph::TraitsOfAction(action);
+bool WorksAlong(const Action& action, size_t input, int axis, int rank) {
+  if (const auto* slice = As<Slice>(action)) return axis == slice->axis;
+  if (const auto* concat = As<Concat>(action)) return axis == concat->axis;
+  const std::optional<Traits> traits = TraitsOfAction(action);
   if (!traits) return false;
   if (traits->batching == Batching::kImages) return axis > 0;
   return traits->inputs[input].axes.Has(axis, rank);
@@ -173,7 +166,7 @@ bool WorksAlong(const graph::Action& action, size_t input, int axis, int rank) {
 
 absl::StatusOr<std::vector<Value>> AddBatched(const Graph& single, int64_t frames, Graph& graph,
                                               std::span<const Value> inputs) {
-  return Batcher(single, frames, graph).Add(inputs);
+  return BatchBuilder(single, frames, graph).Add(inputs);
 }
 
-}  // namespace convlane::onnx
+}  // namespace convlane::graph

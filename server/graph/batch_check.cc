@@ -1,52 +1,50 @@
-#include "server/onnx/batch_check.h"
+#include "server/graph/batch_check.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "kernels/ops/errors.h"
 #include "kernels/ops/key.h"
-#include "server/onnx/batch.h"
-#include "server/onnx/builder.h"
-#include "server/onnx/source.h"
+#include "server/graph/batch.h"
+#include "server/graph/quoted.h"
 
-namespace convlane::onnx {
+namespace convlane::graph {
 namespace {
-
-using graph::As;
-using graph::Graph;
 
 // In row-major order, element i of a value belongs to frame i / run % frames. This gives the run
 // of a node's output from that of its input number `input`, or nothing if frames are mixed.
-std::optional<int64_t> RunAfter(const Graph& graph, const graph::Node& node, size_t input,
-                                int64_t run, int64_t frames) {
-  if (As<graph::Reshape>(node.action)) return run;
+std::optional<int64_t> RunAfter(const Graph& graph, const Node& node, size_t input, int64_t run,
+                                int64_t frames) {
+  if (As<Reshape>(node.action)) return run;
   const Dims& from = graph.type(node.inputs[input]).shape();
   const Dims& to = graph.type(node.outputs[0]).shape();
   const int rank = static_cast<int>(to.size());
   for (int axis = 0; axis < std::ssize(from); ++axis) {
-    const int64_t stride = Product(Part(from, axis + 1));
+    const int64_t stride = Product(std::span(from).subspan(axis + 1));
     if (run % stride != 0 || stride * from[axis] % (run * frames) != 0) continue;
     auto moved = static_cast<int>(axis + to.size() - from.size());
     if (WorksAlong(node.action, input, moved, rank)) break;
-    if (const auto* transpose = As<graph::Transpose>(node.action)) {
+    if (const auto* transpose = As<Transpose>(node.action)) {
       moved =
           static_cast<int>(std::ranges::find(transpose->order, axis) - transpose->order.begin());
     }
-    return run / stride * Product(Part(to, moved + 1));
+    return run / stride * Product(std::span(to).subspan(moved + 1));
   }
   return std::nullopt;
 }
 
 absl::Status FollowFrames(const Graph& graph, int64_t frames) {
-  graph::ByValue<int64_t> runs(graph);  // 0 for a value that is the same for every frame.
+  ByValue<int64_t> runs(graph);  // 0 for a value that is the same for every frame.
   for (const Graph::Port& port : graph.inputs()) {
     runs[port.value] = graph.type(port.value).elements() / frames;
   }
-  for (const graph::Node& node : graph.nodes()) {
+  for (const Node& node : graph.nodes()) {
     int64_t run = 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (runs[node.inputs[i]] == 0) continue;
@@ -74,9 +72,9 @@ struct Path {
   explicit Path(const Graph& graph) : origins(graph) {
     int count = 0;
     for (const Graph::Port& port : graph.inputs()) origins[port.value] = ++count;
-    for (const graph::Node& node : graph.nodes()) {
+    for (const Node& node : graph.nodes()) {
       if (std::ranges::none_of(node.inputs, [&](Value x) { return origins[x] > 0; })) continue;
-      if (As<graph::Reshape>(node.action) || As<graph::Broadcast>(node.action)) {
+      if (As<Reshape>(node.action) || As<Broadcast>(node.action)) {
         origins[node.outputs[0]] = origins[node.inputs[0]];
         continue;
       }
@@ -85,16 +83,16 @@ struct Path {
     }
   }
 
-  std::vector<const graph::Node*> nodes;
-  graph::ByValue<int> origins;  // Numbers the inputs and those nodes' outputs; 0 for the rest.
+  std::vector<const Node*> nodes;
+  ByValue<int> origins;  // Numbers the inputs and those nodes' outputs; 0 for the rest.
 };
 
 // All that a node does, but for its inputs and its result's shape.
-std::string KeyOf(const graph::Node& node) {
+std::string KeyOf(const Node& node) {
   std::string key;
   AppendToKey(key, node.name, node.action.index());
   if (const Op* op = As<Op>(node.action)) AppendKey(*op, key);
-  if (const auto* slice = As<graph::Slice>(node.action)) {
+  if (const auto* slice = As<Slice>(node.action)) {
     AppendToKey(key, slice->axis, slice->start, slice->step);
   }
   return key;
@@ -106,16 +104,14 @@ class Comparison {
       : single_(single), batch_(batch), frames_(frames), single_path_(single), batch_path_(batch) {}
 
   bool Agrees() {
-    const auto nodes_alike = [&](const graph::Node* a, const graph::Node* b) {
-      return Alike(*a, *b);
-    };
+    const auto nodes_alike = [&](const Node* a, const Node* b) { return Alike(*a, *b); };
     const auto ports_alike = [&](const auto& a, const auto& b) { return Alike(a.value, b.value); };
     return std::ranges::equal(single_path_.nodes, batch_path_.nodes, nodes_alike) &&
            std::ranges::equal(single_.outputs(), batch_.outputs(), ports_alike);
   }
 
  private:
-  bool Alike(const graph::Node& one, const graph::Node& many) {
+  bool Alike(const Node& one, const Node& many) {
     const auto alike = [&](Value a, Value b) { return Alike(a, b); };
     return KeyOf(one) == KeyOf(many) && std::ranges::equal(one.inputs, many.inputs, alike) &&
            std::ranges::equal(one.outputs, many.outputs, alike);
@@ -134,7 +130,7 @@ class Comparison {
     const Tensor* b = batch_.constant(many);
     // Repeated for a large batch, a constant may be left for run time.
     if (a == nullptr || b == nullptr || a->bytes().data() == b->bytes().data()) return true;
-    const int64_t blocks = repeats ? Product(Part(shape, 0, axis)) : 1;
+    const int64_t blocks = repeats ? Product(std::span(shape).first(axis)) : 1;
     const auto [known, is_new] = known_.try_emplace({a->bytes().data(), b->bytes().data(), blocks});
     if (is_new) known->second = Repeats(a->bytes(), b->bytes(), blocks, repeats ? frames_ : 1);
     return known->second;
@@ -171,4 +167,4 @@ absl::Status CheckFramesApart(const Graph& single, const Graph& batch, int64_t f
                  ", a frame's result depends on the size of the batch, or on its place there");
 }
 
-}  // namespace convlane::onnx
+}  // namespace convlane::graph
