@@ -235,12 +235,14 @@ class Surveyor {
           {"bicubic to 224", kBicubic, {Fit::kStretch, {224, 224}}},
           {"bilinear to 512", kBilinear, {Fit::kStretch, {512, 512}}}}) {
       const PrepareFrame op{rule.target.height, rule.target.width, {}, interpolation};
-      for (const FrameFormat& format : {FrameFormat{1920, 1080, 3 * 1920, PixelFormat::kRgb},
-                                        {1920, 1080, 1920, PixelFormat::kNv12},
-                                        {3840, 2160, 3 * 3840, PixelFormat::kRgb}}) {
+      for (const auto& [pixels, format] :
+           {std::pair("rgb ", FrameFormat{1920, 1080, 3 * 1920, PixelFormat::kRgb}),
+            {"rgb16 ", {1920, 1080, 6 * 1920, PixelFormat::kRgb, 16}},
+            {"grey16 ", {1920, 1080, 2 * 1920, PixelFormat::kGrey, 16}},
+            {"nv12 ", {1920, 1080, 1920, PixelFormat::kNv12}},
+            {"rgb ", {3840, 2160, 3 * 3840, PixelFormat::kRgb}}}) {
         const FrameRow row{.format = format, .placement = Place(format, rule, rule.target)};
-        Add(absl::StrCat("antialias ", format.pixels == PixelFormat::kRgb ? "rgb " : "nv12 ", name),
-            {frames, format.height, format.width},
+        Add(absl::StrCat("antialias ", pixels, name), {frames, format.height, format.width},
             Case().Input(test::MakeTable(std::vector(frames, row))).Then(op, {}, {dtype_}))
             .bytes = frames * (format.bytes() + int64_t{3} * op.height * op.width * SizeOf(dtype_));
       }

@@ -46,8 +46,8 @@ struct ResampleShared {
   FilterWindow rows;
 
   alignas(16) int across_weights[kTileColumns][kPatchColumns];
-  alignas(8) uint32_t patch[kPatchRows * kPatchPitch];
-  alignas(8) uint32_t filtered[kPatchRows * kFilteredPitch];  // After the first pass.
+  uint32_t patch[kPatchRows * kPatchPitch];
+  uint64_t filtered[kPatchRows * kFilteredPitch];  // After the first pass.
   int down_weights[kTileRows][kPatchRows];
 };
 

@@ -1,6 +1,7 @@
 // Resizes frames of any size and format with antialiasing, pads and normalises them. sm_75 and up.
 // Tile:   8x16 pixels of one frame's result, from as many patches of 96x96 of the frame as they
-//         span: one for 1080p to 224x224. Deeper than 8 bits, a patch has 32 rows.
+//         span: one for 1080p to 224x224. Deeper than 8 bits, the first pass takes the low bytes
+//         and the high ones in turn.
 // Path:   frame -> patch in shared memory -> first pass, a warp to a column and a lane to a row, so
 //         that a warp shares its weights -> shared memory -> second pass, a thread to a pixel.
 // Limits: at most 65,535 frames.
@@ -118,22 +119,36 @@ class SharedWindow {
   WeightScale scale_;
 };
 
-// Loads the patch at `left`, `top`. Past the tile's last column and row, it repeats them.
-template <int kRows, class Reader, class Stored>
-__device__ void LoadPatch(const Reader& read, int left, int top, int right, int bottom,
-                          Stored* patch) {
+using Bytes = Packed<uint8_t>;
+constexpr int kRows = Shared::kPatchRows;
+constexpr int kRowGroups = kRows / kWarp;
+
+template <class Sample>
+__device__ Bytes BytesOf(const Levels& levels, int byte) {
+  if constexpr (sizeof(Sample) == 1) return Bytes::Of(levels);
+  const auto of = [&](int c) { return levels[c] >> 8 * byte & UINT8_MAX; };
+  return Bytes::Of({of(0), of(1), of(2)});
+}
+
+// Loads one byte of each sample in the patch at `left`, `top`. Past the tile's last column and row,
+// it repeats them.
+template <class Reader>
+__device__ void LoadPatch(const Reader& read, int byte, int left, int top, int right, int bottom,
+                          Bytes* patch) {
   // A thread's loads of a round are all in flight before its first store.
-  constexpr int kDown = sizeof(Stored) == 4 ? 4 : 2;
+  constexpr int kDown = 4;
   constexpr int kAcross = kPatchColumns / kWarp;
   const int lane = static_cast<int>(threadIdx.x % kWarp);
   const int warp = static_cast<int>(threadIdx.x / kWarp);
 #pragma unroll 1
   for (int row = warp * kDown; row < min(bottom - top, kRows); row += kDown * kTileColumns) {
-    Stored pixels[kDown * kAcross];
+    Bytes pixels[kDown * kAcross];
 #pragma unroll
     for (int i = 0; i < kDown * kAcross; ++i) {
-      pixels[i] = Stored::Of(read(min(left + i % kAcross * kWarp + lane, right - 1),
-                                  min(top + row + i / kAcross, bottom - 1)));
+      pixels[i] =
+          BytesOf<typename Reader::Sample>(read(min(left + i % kAcross * kWarp + lane, right - 1),
+                                                min(top + row + i / kAcross, bottom - 1)),
+                                           byte);
     }
 #pragma unroll
     for (int i = 0; i < kDown * kAcross; ++i) {
@@ -143,14 +158,13 @@ __device__ void LoadPatch(const Reader& read, int left, int top, int right, int 
 }
 
 // The first pass, over every 32nd row from `rows` on. `span` is a multiple of four at both ends.
-template <class Sample, int kGroups>
-__device__ void FilterRows(const Packed<Sample>* rows, const int* weights, const Span& span,
-                           PixelSum<Sample> (&sums)[kGroups]) {
+__device__ void FilterRows(const Bytes* rows, const int* weights, const Span& span,
+                           PixelSum<uint8_t> (&sums)[kRowGroups]) {
 #pragma unroll 1
   for (int at = span.begin; at < span.end; at += 4) {
     const auto four = BitCast<std::array<int, 4>>(*reinterpret_cast<const int4*>(weights + at));
 #pragma unroll
-    for (int i = 0; i < 4 * kGroups; ++i) {
+    for (int i = 0; i < 4 * kRowGroups; ++i) {
       sums[i / 4].Add(rows[i / 4 * kWarp * Shared::kPatchPitch + at + i % 4], four[i % 4]);
     }
   }
@@ -160,10 +174,8 @@ __device__ void FilterRows(const Packed<Sample>* rows, const int* weights, const
 template <class Sample>
 __device__ Pixel ResampleTile(const PrepareFrame& op, Shared& shared) {
   using Stored = Packed<Sample>;
-  constexpr int kRowGroups = sizeof(Stored) == 4 ? Shared::kPatchRows / kWarp : 1;
-  constexpr int kRows = kRowGroups * kWarp;
-  static_assert(kRows * sizeof(Stored) <= Shared::kPatchRows * sizeof(uint32_t));
-  auto* patch = reinterpret_cast<Stored*>(shared.patch);
+  constexpr int kBytes = sizeof(Sample);
+  auto* patch = reinterpret_cast<Bytes*>(shared.patch);
   auto* filtered = reinterpret_cast<Stored*>(shared.filtered);
   const int thread = static_cast<int>(threadIdx.x);
   const int lane = thread % kWarp;
@@ -180,26 +192,35 @@ __device__ Pixel ResampleTile(const PrepareFrame& op, Shared& shared) {
 
   PixelSum<Sample> pixel;
   for (int top = rows.first; top < rows.end; top += kRows) {
-    PixelSum<Sample> sums[kRowGroups];
+    PixelSum<uint8_t> sums[kBytes][kRowGroups];
     for (int left = columns.first; left < columns.end; left += kPatchColumns) {
-      const FrameRow frame = shared.frame;
-      __builtin_assume(__isGlobal(frame.data));
-      VisitFilterInput(op, frame, [&]<class Reader>(const Reader& read) {
-        if constexpr (std::is_same_v<typename Reader::Sample, Sample>) {
-          LoadPatch<kRows>(read, left, top, columns.end, rows.end, patch);
-        }
-      });
-      Span span = across.In(left, kPatchColumns);
-      span = {span.begin & ~3, (span.end + 3) & ~3};
-      across.Write(left, span, shared.across_weights[warp]);
-      __syncthreads();
-      FilterRows(patch + lane * Shared::kPatchPitch, shared.across_weights[warp], span, sums);
-      __syncthreads();
+#pragma unroll 1
+      for (int byte = 0; byte < kBytes; ++byte) {
+        const FrameRow frame = shared.frame;
+        __builtin_assume(__isGlobal(frame.data));
+        VisitFilterInput(op, frame, [&]<class Reader>(const Reader& read) {
+          if constexpr (std::is_same_v<typename Reader::Sample, Sample>) {
+            LoadPatch(read, byte, left, top, columns.end, rows.end, patch);
+          }
+        });
+        Span span = across.In(left, kPatchColumns);
+        span = {span.begin & ~3, (span.end + 3) & ~3};
+        if (byte == 0) across.Write(left, span, shared.across_weights[warp]);
+        __syncthreads();
+        FilterRows(patch + lane * Shared::kPatchPitch, shared.across_weights[warp], span, sums[0]);
+        // With no index that varies, they stay in registers.
+        if constexpr (kBytes > 1) std::swap(sums[0], sums[1]);
+        __syncthreads();
+      }
     }
 
 #pragma unroll
     for (int group = 0; group < kRowGroups; ++group) {
-      const auto level = [&](int c) { return FilteredLevel(sums[group][c], format.bits); };
+      const auto level = [&](int c) {
+        const int32_t low = sums[0][group][c];
+        if constexpr (kBytes == 1) return FilteredLevel(low, format.bits);
+        return FilteredLevel(int64_t{sums[kBytes - 1][group][c]} * 256 + low, format.bits);
+      };
       filtered[(group * kWarp + lane) * Shared::kFilteredPitch + warp] =
           Stored::Of({level(0), level(1), level(2)});
     }

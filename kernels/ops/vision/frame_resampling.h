@@ -148,7 +148,11 @@ CONVLANE_HOST_DEVICE inline void VisitFilterInput(const PrepareFrame& op, const 
   const bool transposed = IsTransposed(frame);
   const bool luma = op.colour == PrepareFrame::Colour::kGrey && pixels != PixelFormat::kGrey;
   const bool is_plain = !transposed && !luma;
-  if (frame.format.bits > 8) {
+  if (frame.format.bits > 8 && is_plain && pixels == PixelFormat::kRgb) {
+    visit(Words(frame, PixelFormat::kRgb));
+  } else if (frame.format.bits > 8 && is_plain && pixels == PixelFormat::kGrey) {
+    visit(Words(frame, PixelFormat::kGrey));
+  } else if (frame.format.bits > 8) {
     visit(AdaptedReader<Words>{Words(frame), transposed, luma});
   } else if (is_plain && pixels == PixelFormat::kRgb) {
     visit(Bytes(frame, PixelFormat::kRgb));
