@@ -54,6 +54,14 @@ TEST_P(AttentionTest, Biases) {
   }
 }
 
+TEST_P(AttentionTest, GridsAsWideAsATileOfKeys) {
+  for (const auto& [size, columns] :
+       {std::pair<int64_t, int64_t>(32, 64), {64, 64}, {80, 32}, {128, 32}}) {
+    ExpectMatch(AttentionCase({.heads = 2, .queries = 140, .keys = 7 * columns, .size = size},
+                              {{2, 140, 7}, {2, 140, columns}}));
+  }
+}
+
 TEST_P(AttentionTest, MasksHideKeysAndAHiddenRowGivesZeros) {
   constexpr int kLength = 150;
   for (const DType dtype : kFloats) {

@@ -34,14 +34,19 @@ __device__ __forceinline__ float OverRow(float value, Join join) {
 
 using HeadOffsets = Walk<kSlots>::Offsets;
 
-// Queries and keys past the end get the last one's.
+// Queries past the end get the last one's.
+__device__ __forceinline__ const float* BiasRow(const Params& p, Slot slot, const HeadOffsets& head,
+                                                int query) {
+  return static_cast<const float*>(p.matrices[slot].data) + head[slot] +
+         int64_t{min(query, p.queries - 1)} * p.matrices[slot].row_stride;
+}
+
+// Keys past the end get the last one's.
 template <int kCount>
 __device__ __forceinline__ void LoadBias(float (&bias)[kCount], const Params& p,
                                          const HeadOffsets& head, int first_query, int first_key) {
   const auto row_of = [&](Slot slot, int half) {
-    const int64_t query = min(first_query + RowOf(half), p.queries - 1);
-    return static_cast<const float*>(p.matrices[slot].data) + head[slot] +
-           query * p.matrices[slot].row_stride;
+    return BiasRow(p, slot, head, first_query + RowOf(half));
   };
   const auto key_of = [&](int i) { return min(first_key + ColumnOf(i), p.keys - 1); };
   const float* first[] = {row_of(kFirstBias, 0), row_of(kFirstBias, 1)};
@@ -59,6 +64,54 @@ __device__ __forceinline__ void LoadBias(float (&bias)[kCount], const Params& p,
               second[HalfOf(i)][column * p.matrices[kSecondBias].column_stride];
   }
 }
+
+// The bias of one tile of keys after another. Where a tile is a row of the keys' grid, the terms
+// for the columns are the same in all, and stay in registers.
+template <int kCount>
+class TileBias {
+ public:
+  __device__ __forceinline__ TileBias(const Params& p, const HeadOffsets& head, int first_query)
+      : p_(p), head_(head), first_query_(first_query) {
+    if (!IsGridRow()) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      values_[i] = Row(kSecondBias, HalfOf(i))[ColumnOf(i) * p.matrices[kSecondBias].column_stride];
+    }
+  }
+
+  __device__ __forceinline__ void Load(int first_key) {
+    if (!IsGridRow()) return LoadBias(values_, p_, head_, first_query_, first_key);
+    const int at = first_key / kKeysInTile * p_.matrices[kFirstBias].column_stride;
+    for (int half = 0; half < 2; ++half) row_terms_[half] = Row(kFirstBias, half)[at];
+  }
+
+  __device__ __forceinline__ float operator[](int i) const {
+    return values_[i] + row_terms_[HalfOf(i)];
+  }
+
+ private:
+  static constexpr int kKeysInTile = 2 * kCount;
+
+  // Without a second bias, the grid has one column.
+  __device__ __forceinline__ bool IsGridRow() const {
+    return p_.grid_columns.value() == kKeysInTile;
+  }
+  __device__ __forceinline__ const float* Row(Slot slot, int half) const {
+    return BiasRow(p_, slot, head_, first_query_ + RowOf(half));
+  }
+
+  const Params& p_;
+  const HeadOffsets& head_;
+  int first_query_;
+  float values_[kCount];
+  float row_terms_[2] = {0, 0};
+};
+
+// Stands for a TileBias in kernels that have none.
+struct NoBias {
+  __device__ __forceinline__ NoBias(const Params&, const HeadOffsets&, int) {}
+  __device__ __forceinline__ void Load(int) {}
+};
 
 template <int kCount>
 __device__ __forceinline__ void HideKeysFrom(int count, float (&scores)[kCount]) {

@@ -259,10 +259,10 @@ class Block {
                                          int first_key) const {
     float scores[1][kScores];
     Weights weights;
+    std::conditional_t<kTile.biased, TileBias<kScores>, NoBias> bias(p_, head, first_query);
     // Waits for the scores, which were queued before `kPending` other groups of products.
     const auto await_scores = [&]<int kPending>(const Ring::Buffer& keys, int key) {
-      [[maybe_unused]] float bias[kScores];
-      if constexpr (kTile.biased) LoadBias(bias, p_, head, first_query, key);
+      bias.Load(key);
       WaitForProducts<kPending>();
       PinAll(scores);
       keys.Release();
