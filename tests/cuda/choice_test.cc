@@ -368,6 +368,18 @@ TEST_P(ChoiceTest, LargeComparisonsTakeLanes) {
   }
 }
 
+TEST_P(ChoiceTest, WholeRowsAreGatheredInPacks) {
+  for (const DType dtype : {kUint8, kFloat16, kFloat32, kInt64}) {
+    for (const int64_t columns : {48, 49}) {
+      Case test;
+      Operand rows = test.Input(kInt32, {3, 70, 1}, kDense, {.low = -40, .high = 40}).last();
+      rows.view = rows.view.BroadcastTo({3, 70, columns});
+      test.Input(dtype, {3, 37, columns}, kDense).Then(Gather{1}, {rows}, {.layout = kDense});
+      ExpectChoice(test, 1, columns == 48 ? "gather in packs" : "gather");
+    }
+  }
+}
+
 TEST_P(ChoiceTest, TheBlockThatSelectsBoxesGathersThem) {
   Case test;
   const Operand head = test.Input(kFloat16, {2, 99, 5}, kDense).last();

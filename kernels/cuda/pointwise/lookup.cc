@@ -20,9 +20,24 @@ void OfferKernels(const Gather& op, TaskBuilder& task) {
   const Step& step = task.step();
   const View& y = step.output().view;
   View x = step.input().view;
-  GatherParams params{.axis = TakeAxis(x, op.axis, y.shape[op.axis])};
-  params.walk = MakeWalk<3>(Coalesce({y, x, step.input(1).view}));
-  task.Offer(task.Launching("gather", GatherKernel(), task.GridFor(params.walk.count), params,
+  IndexedAxis axis = TakeAxis(x, op.axis, y.shape[op.axis]);
+  std::vector<View> views = Coalesce({y, x, step.input(1).view});
+  const int last = views[0].rank() - 1;
+  const int lanes = kPackBytes / SizeOf(y.dtype);
+  const bool in_packs = views[2].strides[last] == 0 && axis.stride % lanes == 0 &&
+                        HasPacks(views[0], last, lanes) && HasPacks(views[1], last, lanes);
+  if (in_packs) {
+    views = InPacks(std::move(views), lanes);
+    for (View& view : std::span(views).first(2)) {
+      for (int64_t& stride : view.strides) stride /= lanes;
+    }
+    axis.stride /= lanes;
+  }
+  const GatherParams params{.word_bytes = in_packs ? kPackBytes : SizeOf(y.dtype),
+                            .axis = axis,
+                            .walk = MakeWalk<3>(views)};
+  task.Offer(task.Launching(in_packs ? "gather in packs" : "gather", GatherKernel(),
+                            task.GridFor(params.walk.count), params,
                             [step](GatherParams& bound, const Bindings& bindings) {
                               BindXY(step.input(), step.output())(bound, bindings);
                               bound.indices = ArrayOf(step.input(1), bindings);

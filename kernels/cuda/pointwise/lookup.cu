@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(256) Gather(const __grid_constant__ GatherPara
   AwaitInputs();
   if (item.spare) return;
   const int64_t index = GatherIndex(Load<int64_t>(p.indices, at), p.axis.size);
-  CopyWord(SizeOf(p.x.dtype), p.x, x + index * p.axis.stride, p.y, y);
+  CopyWord(p.word_bytes, p.x, x + index * p.axis.stride, p.y, y);
 }
 
 // The two neighbours along an axis. Clamped, so that no table can point outside x.

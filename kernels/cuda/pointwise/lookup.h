@@ -13,6 +13,7 @@ struct IndexedAxis {
 
 struct GatherParams {
   Array x, y, indices;
+  int word_bytes = 0;  // What a thread copies, and what offsets in x and y count.
   IndexedAxis axis;
   Walk<3> walk;  // y, x at index 0, the indices.
 };
