@@ -86,5 +86,69 @@ TEST_P(ConvFusionTest, AShortcutAddedAfterAnActivationStaysApart) {
   ExpectMatch(test);
 }
 
+// A layer normalisation over the channels of the last result.
+Case& Normalized(Case& test, const Values& scales = {}) {
+  const Operand x = test.last();
+  const auto by_channel = [&](const Values& values) {
+    Dims shape(x.view.rank(), 1);
+    shape[1] = x.view.shape[1];
+    Operand constant = test.Constant(shape, values).last();
+    constant.view = constant.view.BroadcastTo(x.view.shape);
+    return constant;
+  };
+  const std::vector<Operand> affine = {by_channel(scales), by_channel({})};
+  return test.From(x).Then(Normalize{.axes = {1}}, affine, {kFp16});
+}
+
+TEST_P(ConvFusionTest, NormalizationBeforeEachEnding) {
+  using enum Activation::Kind;
+  for (const auto& [shape, channels, kind] : {std::tuple(Dims{1, 768, 1, 197}, 264, kNone),
+                                              {{1, 384, 10, 137}, 1536, kGelu},
+                                              {{2, 32, 90, 95}, 128, kGelu},
+                                              {{3, 104, 7, 9}, 40, kSilu},
+                                              {{1, 320, 1, 1}, 1000, kRelu},
+                                              {{8, 128, 50, 57}, 512, kNone}}) {
+    Case test = Case().Input(kFp16, shape);
+    ExpectOneTask(Normalized(test).Conv({.channels = channels, .activation = {kind}}), "rows");
+  }
+}
+
+TEST_P(ConvFusionTest, NormalizationOfRowsFarFromZero) {
+  for (const Values& values : {Values{.low = 95, .high = 105}, {.low = -6e4F, .high = 6e4F}}) {
+    Case test = Case().Input(kFp16, {1, 384, 3, 50}, {}, values);
+    ExpectOneTask(Normalized(test).Conv({.channels = 96}), "rows");
+  }
+}
+
+TEST_P(ConvFusionTest, NormalizationWhoseScaleTakesTheWeightsOutOfRange) {
+  Case test = Case().Input(kFp16, {1, 64, 3, 50}, {}, {.low = -1e-5F, .high = 1e-5F});
+  ExpectOneTask(Normalized(test, {.low = 1e3F, .high = 2e3F})
+                    .Conv({.channels = 64, .weights = {.low = -100, .high = 100}}),
+                "rows");
+}
+
+TEST_P(ConvFusionTest, NormalizationOfASliceForTwoReaders) {
+  Case test = Case().Input(kFp16, {2, 72, 5, 9}, {.channels_before = 8, .channels_after = 16});
+  const Operand rows = Normalized(test).last();
+  test.Conv({.channels = 48});
+  test.From({rows.buffer, rows.view.Sliced(0, 1, 1)}).Conv({.channels = 64, .activation = kSilu});
+  EXPECT_EQ(cuda::Compile(test.Build(), {}).value().tasks.size(), 2);
+  ExpectMatch(test);
+}
+
+TEST_P(ConvFusionTest, ANormalizationThatOthersReadIsStored) {
+  for (const int reader : {0, 1, 2}) {
+    Case test = Case().Input(kFp16, {1, 64, 5, 9});
+    const Operand rows = Normalized(test).last();
+    if (reader == 0) test.Keep();
+    if (reader == 1) test.Conv({.channels = 32, .taps = {3, 3}});
+    if (reader == 2) test.From(ChannelSlice(rows, 0, 32)).Conv({.channels = 32});
+    test.From(rows).Conv({.channels = 32});
+    const Program program = test.Build();
+    EXPECT_EQ(cuda::Compile(program, {}).value().tasks.size(), program.steps.size());
+    ExpectMatch(test);
+  }
+}
+
 }  // namespace
 }  // namespace convlane::test

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/backend/staging.h"
 #include "kernels/cuda/conv/families.h"
+#include "kernels/cuda/conv/normalization.h"
 #include "kernels/ops/arithmetic.h"
 
 namespace convlane::cuda {
@@ -81,6 +82,7 @@ class Grouper {
         readers_(program.buffers.size()),
         writers_(program.buffers.size()),
         shortcuts_(program.steps.size()),
+        normalizations_(program.steps.size()),
         written_in_reverse_(program.buffers.size()) {
     for (int step = 0; step < std::ssize(program.steps); ++step) {
       for (const Operand& input : program.steps[step].inputs())
@@ -91,8 +93,9 @@ class Grouper {
   }
 
   std::vector<Task> Run() {
-    // A shortcut comes before the step that takes it in, so all are found first.
+    // These come before the steps that take them in, so all are found first.
     for (int step = 0; step < std::ssize(taken_); ++step) {
+      TakeNormalization(step);
       if (IsFreeConv(step)) shortcuts_[step] = TakeShortcut(ProblemAt(step));
     }
     std::vector<Task> tasks;
@@ -110,6 +113,9 @@ class Grouper {
 
   Problem ProblemAt(int step) const {
     Problem problem(program_.steps[step]);
+    if (const std::optional<int> source = normalizations_[step]) {
+      return AfterNormalization(problem, program_.steps[*source], program_).value();
+    }
     if (const std::optional<int> shortcut = shortcuts_[step]) {
       problem.shortcut = std::make_shared<Problem>(program_.steps[*shortcut]);
       problem.residual.reset();
@@ -139,11 +145,30 @@ class Grouper {
     return std::nullopt;
   }
 
+  // A normalisation is never stored if all its readers can make up for it.
+  void TakeNormalization(int step) {
+    const Step& source = program_.steps[step];
+    const int buffer = source.output().buffer;
+    if (taken_[step] || program_.buffers[buffer].role != Buffer::Role::kTemporary ||
+        writers_[buffer].size() != 1 || readers_[buffer].empty()) {
+      return;
+    }
+    const auto makes_up_for_it = [&](int reader) {
+      if (!IsFreeConv(reader)) return false;
+      const std::optional<Problem> problem =
+          AfterNormalization(Problem(program_.steps[reader]), source, program_);
+      return problem && NormalizationRefusal(*problem) == nullptr && OnWgmma(*problem);
+    };
+    if (!std::ranges::all_of(readers_[buffer], makes_up_for_it)) return;
+    taken_[step] = true;
+    for (const int reader : readers_[buffer]) normalizations_[reader] = step;
+  }
+
   std::optional<int> TakeShortcut(const Problem& problem) {
     if (!problem.residual || !OnWgmma(problem)) return std::nullopt;
     const std::optional<int> source = SoleSource(*problem.residual);
     if (!source || !IsConv(program_.steps[*source])) return std::nullopt;
-    const Problem shortcut(program_.steps[*source]);
+    const Problem shortcut = ProblemAt(*source);
     if (!OnWgmma(shortcut) || ShortcutRefusal(problem, shortcut) != nullptr) return std::nullopt;
     taken_[*source] = true;
     return source;
@@ -182,6 +207,7 @@ class Grouper {
       problem.input = program_.steps[*copy].input();
       task.steps = {*copy, step};
     }
+    if (const std::optional<int> source = normalizations_[step]) task.steps = {*source, step};
     problem.reverse = family.make == MakeWgmma && !written_in_reverse_[problem.input.buffer];
     task.reads = {problem.input};
     if (problem.residual) task.reads.push_back(*problem.residual);
@@ -212,7 +238,8 @@ class Grouper {
   std::vector<bool> taken_;
   std::vector<std::vector<int>> readers_;  // Steps, by buffer.
   std::vector<std::vector<int>> writers_;
-  std::vector<std::optional<int>> shortcuts_;  // By the step that takes each in.
+  std::vector<std::optional<int>> shortcuts_;       // By the step that takes each in.
+  std::vector<std::optional<int>> normalizations_;  // Likewise.
   std::vector<bool> written_in_reverse_;
 };
 

@@ -29,8 +29,10 @@ const char* MmaRefusal(const Problem& problem, const Target& target);
 Choices MakeMma(const Problem& problem, const Target& target);
 
 // What the Hopper kernel fuses, for problems that it takes one by one. MakeWgmma takes a problem
-// with a shortcut; a pair is a problem and a tail, offered both fused and one after the other.
+// with a shortcut or a normalisation; a pair is a problem and a tail, offered both fused and one
+// after the other.
 const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut);
+const char* NormalizationRefusal(const Problem& problem);
 const char* TailRefusal(const Problem& first, const Problem& tail, const Target& target);
 Choices MakeWgmmaPair(const Problem& first, const Problem& tail, bool keeps_first,
                       const Target& target);

@@ -10,6 +10,13 @@
 
 namespace convlane::cuda::conv {
 
+// A layer normalisation over the channels of each input pixel.
+struct Normalization {
+  float epsilon = 0;
+  int scale = 0;  // Buffer indices, of FP32 constants with one value or one for each channel.
+  int shift = 0;
+};
+
 struct Problem {
   explicit Problem(const Step& step);
 
@@ -34,6 +41,7 @@ struct Problem {
   int bias = 0;
   // A 1x1 convolution of another input, whose result is added to the sums.
   std::shared_ptr<const Problem> shortcut;
+  std::optional<Normalization> normalization;
   // Walk the pixels last to first, to meet what the previous layer left in the cache.
   bool reverse = false;
 };

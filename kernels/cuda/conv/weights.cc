@@ -91,6 +91,48 @@ void Pack(const WeightLayout& layout, int groups, int first_channel, float gain,
   }
 }
 
+// `constants` are the weights and the bias, and then the normalisation's scale and shift.
+void PackNormalizing(const WeightLayout& layout, std::span<const Tensor> constants,
+                     std::span<std::byte> packed) {
+  constexpr int kPeakExponent = 14;
+  const int channels = layout.sections.in_channels;
+  const auto by_channel = [&](const Tensor& tensor) {
+    std::vector<float> values = tensor.ToFloats();
+    values.resize(channels, values[0]);
+    return values;
+  };
+  const std::vector<float> scale = by_channel(constants[2]);
+  const std::vector<float> shift = by_channel(constants[3]);
+  Tensor weights(constants[0].type());
+  const std::span<float> scaled = weights.mutable_values<float>();
+  float peak = 0;
+  for (size_t first = 0; first < scaled.size(); first += channels) {
+    const float* given = &constants[0].values<float>()[first];
+    for (int i = 0; i < channels; ++i) {
+      scaled[first + i] = given[i] * scale[i];
+      peak = std::max(peak, std::abs(scaled[first + i]));
+    }
+  }
+  const int exponent = std::isnormal(peak) ? kPeakExponent - std::ilogb(peak) : 0;
+  const float gain = std::ldexp(1.0F, std::min(exponent, Conv::kMaxWeightExponent));
+  Pack(layout, 1, 0, gain, weights, constants[1], packed);
+
+  auto* biases = reinterpret_cast<float*>(packed.data());
+  for (int64_t filter = 0; filter < layout.sections.out_channels; ++filter) {
+    const float* given = &constants[0].values<float>()[filter * channels];
+    double bias = constants[1].values<float>()[filter];
+    double total = 0;
+    for (int i = 0; i < channels; ++i) {
+      bias += double{given[i]} * shift[i];
+      total += static_cast<float>(static_cast<Half>(scaled[filter * channels + i] * gain));
+    }
+    float* pair = biases + BiasOfRow(ColumnOf(filter));
+    pair[0] = static_cast<float>(bias);
+    pair[2] = static_cast<float>(total);
+  }
+  biases[BiasOfRow(layout.rows())] = 1 / gain;
+}
+
 }  // namespace
 
 int WeightLayout::slabs() const { return CeilDiv(sections.in_channels, slab_channels); }
@@ -129,13 +171,20 @@ Packing PackingOf(const Problem& problem, const WeightLayout& layout) {
       .constants = {problem.weights, problem.bias},
       .bytes =
           layout.bytes() + int64_t{kSpareRows} * layout.step_elements * layout.element_bytes()};
-  if (problem.shortcut) {
+  if (const std::optional<Normalization>& normalization = problem.normalization) {
+    packing.format += " normalizing";
+    packing.constants.insert(packing.constants.end(), {normalization->scale, normalization->shift});
+  } else if (problem.shortcut) {
     packing.constants.insert(packing.constants.end(),
                              {problem.shortcut->weights, problem.shortcut->bias});
   }
   packing.pack = [layout, groups = problem.groups(), gain = std::ldexp(1.0F, exponent)](
                      std::span<const Tensor> constants, std::span<std::byte> packed) {
     std::ranges::fill(packed, std::byte{0});
+    if (layout.normalizes) {
+      PackNormalizing(layout, constants, packed);
+      return absl::OkStatus();
+    }
     Pack(layout, groups, layout.first_channel, gain, constants[0], constants[1], packed);
     if (constants.size() > 2) {
       Pack(layout, groups, layout.first_shortcut_channel, gain, constants[2], constants[3], packed);

@@ -29,6 +29,9 @@ struct WeightLayout {
   int first_shortcut_channel = 0;
   // The input is an earlier product's sums, whose channels are in ChannelOfColumn's order.
   bool follows_product = false;
+  // A normalisation is folded in, and the weights are multiplied by a power of two. A row's second
+  // bias is then the sum of its weights, and the bias after the last row is 1 over that power.
+  bool normalizes = false;
 
   int element_bytes() const { return SizeOf(dtype); }
   int planes() const { return kind == Kind::kSplitTf32 ? 2 : 1; }

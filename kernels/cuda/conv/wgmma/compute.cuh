@@ -6,6 +6,7 @@
 #include "kernels/cuda/conv/epilogue.cuh"
 #include "kernels/cuda/conv/wgmma/block.cuh"
 #include "kernels/cuda/conv/wgmma/multiply.cuh"
+#include "kernels/cuda/conv/wgmma/row_moments.cuh"
 
 namespace convlane::cuda::conv {
 
@@ -19,12 +20,13 @@ __device__ __forceinline__ Place OutputPlace(const WgmmaParams& p, int subtile, 
   return {patch.w, inside ? y * width + x : -1};
 }
 
-template <WgmmaTile kTile, Ending kEnding, bool kTail>
+template <WgmmaTile kTile, Ending kEnding, Extra kExtra>
 class Computer {
  public:
   __device__ __forceinline__ Computer(const WgmmaArguments& arguments, const Share& share, int warp)
       : p_(arguments.params),
         tail_(arguments.tail),
+        normalizing_(arguments.normalizing),
         share_(share),
         warp_(warp),
         input_(p_.input_stages, share.memory),
@@ -38,6 +40,8 @@ class Computer {
     const uint32_t chunks = OwnChunks();
     if (turn == 1) SkipTile();
     int turn_parity = turn ^ 1;
+    const auto* bias = reinterpret_cast<const float*>(wgmma_shared + kBiasOffset);
+    const float unscale = kNormalizes ? p_.epilogue.bias[BiasOfRow(p_.sections.Rows())] : 1;
 
 #pragma unroll 1
     for (int tile = blockIdx.z + turn * gridDim.z; tile < p_.tiles; tile += walk) {
@@ -45,9 +49,9 @@ class Computer {
       Tile output(p_.epilogue, share_.channels, [&](int slice, int half) {
         return OutputPlace(p_, subtile + slice, warp_ % 4 * kChunkPixels + RowOf(half));
       });
-      Sums sums;
+      Sums sums = {};
       WaitForPhase(share_.memory.Barrier(kBiasFull), 0);
-      Tile::Start(sums, reinterpret_cast<const float*>(wgmma_shared + kBiasOffset));
+      if constexpr (!kNormalizes) Tile::Start(sums, bias);
       // Released any sooner, several later kernels crowd onto the idle multiprocessors.
       AwaitInputs();
       output.template FetchResidual<kEnding>(chunks);
@@ -61,10 +65,14 @@ class Computer {
       Multiply(sums, own_subtile * p_.subtile_units);
       PinAll(sums);
 
+      if constexpr (kNormalizes) {
+        moments_.Apply(sums, bias, unscale, normalizing_);
+        moments_ = {};
+      }
       if constexpr (kSplits) {
         if (gridDim.x > 1) AddOtherBlocks(sums[0], chunks);
       }
-      if constexpr (kTail) {
+      if constexpr (kExtra == Extra::kTail) {
         FinishWithTail(output, sums);
       } else {
         output.template Finish<kEnding, kTile.dtype>(sums, Scatter(), chunks);
@@ -75,7 +83,8 @@ class Computer {
 
  private:
   static constexpr int kChunks = kTile.channels / kChunkChannels;
-  static constexpr bool kSplits = kTile.CanSplit() && !kTail;
+  static constexpr bool kSplits = kTile.CanSplit() && kExtra == Extra::kNone;
+  static constexpr bool kNormalizes = kExtra == Extra::kNormalize;
   using Tile = WarpTile<kTile.subtiles, kChunks>;
   using Sums = typename Tile::Sums;
 
@@ -132,7 +141,7 @@ class Computer {
     [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
       const auto multiply_if = [&]<int kBurstIndex>() {
         constexpr Burst kBurst = kBursts[kBurstIndex];
-        if constexpr (kTile.Has(kBurst)) {
+        if constexpr (kTile.Has(kBurst) && (!kNormalizes || kBurst.CanNormalize())) {
           if (kBurstIndex == 0 || p_.burst == kBurstIndex) {
             MultiplyInBursts<kBurst>(sums, own_units);
             return true;
@@ -163,8 +172,15 @@ class Computer {
       weights_.WaitUntilFull();
       input_.WaitUntilFull();
       if constexpr (kTile.dtype == DType::kFloat16) {
-        MultiplyHalf<kBurst.terms, kBurst.row_bytes / 32>(sums, p_, input, weights);
+        const auto measure = [&]([[maybe_unused]] int term) {
+          if constexpr (kNormalizes) {
+            moments_.template Add<kBurst.row_bytes>(input - share_.memory.FirstUnit() +
+                                                    term * p_.term_units);
+          }
+        };
+        MultiplyHalf<kBurst.terms, kBurst.row_bytes / 32>(sums, p_, input, weights, measure);
         if (refilled) WaitForProducts<1>(), FreeHeldStages();
+        measure(kBurst.terms - 1);
       } else {
 #pragma unroll 1
         for (int term = 0; term < kBurst.terms; ++term) {
@@ -237,10 +253,12 @@ class Computer {
 
   const WgmmaParams& p_;
   const Tail& tail_;
+  const Normalizing& normalizing_;
   const Share& share_;
   int warp_;
   InputCursor input_;
   WeightCursor weights_;
+  RowMoments<kTile.subtiles> moments_;
   uint32_t held_input_ = 0;  // Barriers to signal once the products in flight end.
   uint32_t held_weights_ = 0;
 };

@@ -15,7 +15,7 @@ WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending) {
       return &WgmmaConv < kIndex,
              kWgmmaTiles[kIndex].dtype == DType::kFloat16 && IsQuick(kEnding) ? kEnding
                                                                               : Ending::kVectors,
-             false > ;
+             Extra::kNone > ;
     });
   });
 }

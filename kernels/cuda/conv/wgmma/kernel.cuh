@@ -5,7 +5,8 @@
 // Path:   input -TMA-> shared -> wgmma -> registers -> epilogue -> output. With a halo, a tap is
 //         the same patch with its descriptor shifted; the swizzle follows absolute addresses.
 // Fusion: a second input may continue the sum (a projection shortcut), and a 1x1 convolution may
-//         follow on the results, in registers (a tail).
+//         follow on the results, in registers (a tail). A layer normalisation may come first:
+//         see row_moments.cuh.
 // Order:  weights load before the wait for earlier kernels; the input only after it.
 // Limits: see WgmmaRefusal.
 #pragma once
@@ -19,7 +20,7 @@
 
 namespace convlane::cuda::conv {
 
-template <int kIndex, Ending kEnding, bool kTail>
+template <int kIndex, Ending kEnding, Extra kExtra>
 __global__ void __launch_bounds__(kWgmmaTiles[kIndex].Threads(2),
                                   kWgmmaTiles[kIndex].IsSmall() ? 2 : 1)
     WgmmaConv(const __grid_constant__ WgmmaArguments arguments) {
@@ -37,11 +38,11 @@ __global__ void __launch_bounds__(kWgmmaTiles[kIndex].Threads(2),
     if (loader == 0) {
       if (ElectOne()) LoadInput<kTile>(arguments, share);
     } else if (loader == 1) {
-      if (ElectOne()) LoadWeights<kTile, kTail>(arguments, share);
+      if (ElectOne()) LoadWeights<kTile, kExtra == Extra::kTail>(arguments, share);
     }
   } else {
     if constexpr (kTile.IsLarge()) GrowRegisters<232>();
-    Computer<kTile, kEnding, kTail>(arguments, share, warp).Run();
+    Computer<kTile, kEnding, kExtra>(arguments, share, warp).Run();
   }
 #else
   __trap();

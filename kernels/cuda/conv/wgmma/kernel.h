@@ -1,4 +1,4 @@
-// The Hopper convolution kernel's arguments and tiles. wgmma_kernel.cuh describes the kernel.
+// The Hopper convolution kernel's arguments and tiles. kernel.cuh describes the kernel.
 #pragma once
 
 #include <cuda.h>
@@ -20,6 +20,10 @@ inline constexpr int kMaxStages = 18;
 struct Burst {
   int terms;
   int row_bytes;
+
+  constexpr bool CanNormalize() const {
+    return row_bytes == 128 ? terms <= 4 : row_bytes == 64 && terms == 1;
+  }
 };
 
 inline constexpr Burst kBursts[] = {{1, 128}, {1, 32},  {3, 32},  {9, 32},  {1, 64},  {3, 64},
@@ -163,17 +167,29 @@ struct Tail {
   Epilogue epilogue;
 };
 
+// A layer normalisation of each input pixel, which the block makes up for in its sums.
+struct Normalizing {
+  float share = 0;  // 1 over the number of channels.
+  float epsilon = 0;
+};
+
+// What a kernel does besides its own convolution.
+enum class Extra : uint8_t { kNone, kTail, kNormalize };
+
 struct WgmmaArguments {
   CUtensorMap input;
   CUtensorMap weights;
   CUtensorMap shortcut;
   WgmmaParams params;
   Tail tail;
+  Normalizing normalizing;
 };
 
 using WgmmaKernel = void (*)(WgmmaArguments);
 WgmmaKernel WgmmaKernelFor(int tile_index, Ending ending);
 // For a tile that TakesTail, and an ending before kOtherActivation.
 WgmmaKernel WgmmaTailKernelFor(int tile_index, Ending ending);
+// For an FP16 tile, and a quick ending with no residual.
+WgmmaKernel WgmmaNormalizingKernelFor(int tile_index, Ending ending);
 
 }  // namespace convlane::cuda::conv

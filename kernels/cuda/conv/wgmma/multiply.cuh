@@ -7,9 +7,11 @@ namespace convlane::cuda::conv {
 
 // Queues kTerms terms of kParts x 32 bytes, back to back: tensor cores idle during the least loop
 // overhead. Addresses are in 16-byte units. Terms lie in rows of three, or all in one row.
-template <int kTerms, int kParts, int kSubtiles, int kCount>
+// `meanwhile(term)` is called once each term but the last is queued.
+template <int kTerms, int kParts, int kSubtiles, int kCount, class Meanwhile>
 __device__ __forceinline__ void MultiplyHalf(float (&sums)[kSubtiles][kCount], const WgmmaParams& p,
-                                             uint32_t input, uint32_t weights) {
+                                             uint32_t input, uint32_t weights,
+                                             Meanwhile meanwhile) {
   constexpr int kTermUnits = kCount * 2 * kParts * 2;
   constexpr uint32_t kWeightLayout = DescriptorLayout(kParts * 32, kParts * 32 * 8);
   BeginProducts();
@@ -24,6 +26,7 @@ __device__ __forceinline__ void MultiplyHalf(float (&sums)[kSubtiles][kCount], c
                       {weights + term * kTermUnits + 2 * part, kWeightLayout});
       }
     }
+    if (term + 1 < kTerms) meanwhile(term);
   }
   CommitProducts();
 }

@@ -275,7 +275,8 @@ WeightLayout WgmmaWeightLayout(const Problem& problem) {
           .taps = problem.geometry().taps,
           .slab_channels = slab_channels,
           .step_elements = slab_channels,
-          .first_shortcut_channel = first_shortcut_channel};
+          .first_shortcut_channel = first_shortcut_channel,
+          .normalizes = problem.normalization.has_value()};
 }
 
 std::optional<int> TileForTail(const Problem& problem) {
@@ -314,7 +315,8 @@ std::vector<WgmmaSchedule> RankWgmmaSchedules(const Problem& problem, const Targ
     const WgmmaSchedule common{.params = CommonParams(problem, layout, load), .tail = tail};
     for (const Choice& choice :
          ChoicesFor(layout, tail.bytes > 0 ? TileForTail(problem) : std::nullopt)) {
-      if (tail.bytes > 0 && choice.splits > 1) continue;
+      if ((tail.bytes > 0 || layout.normalizes) && choice.splits > 1) continue;
+      if (layout.normalizes && !kBursts[choice.burst].CanNormalize()) continue;
       const std::optional<WgmmaSchedule> schedule =
           ScheduleOf(choice, common, layout, problem.reverse, target);
       if (!schedule) continue;

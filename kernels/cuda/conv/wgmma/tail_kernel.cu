@@ -12,7 +12,7 @@ WgmmaKernel WgmmaTailKernelFor(int tile_index, Ending ending) {
     return KernelInRow<kEndings>(static_cast<int>(ending), [](auto row) -> WgmmaKernel {
       constexpr int kIndex = decltype(tile)::value;
       if constexpr (kWgmmaTiles[kIndex].TakesTail()) {
-        return &WgmmaConv<kIndex, static_cast<Ending>(decltype(row)::value), true>;
+        return &WgmmaConv<kIndex, static_cast<Ending>(decltype(row)::value), Extra::kTail>;
       } else {
         return nullptr;
       }

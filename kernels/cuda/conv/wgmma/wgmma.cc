@@ -82,7 +82,12 @@ absl::Status Run(const Problem& problem, const Problem* tail, const WeightLayout
                   .threads = schedule.tile().Threads(p.warpgroups),
                   .shared_bytes = schedule.shared_bytes,
                   .cluster = p.splits.value()};
-  const auto kernel_for = tail != nullptr ? WgmmaTailKernelFor : WgmmaKernelFor;
+  auto kernel_for = tail != nullptr ? WgmmaTailKernelFor : WgmmaKernelFor;
+  if (problem.normalization) {
+    arguments.normalizing = {.share = 1 / static_cast<float>(problem.in_channels()),
+                             .epsilon = problem.normalization->epsilon};
+    kernel_for = WgmmaNormalizingKernelFor;
+  }
   return LaunchKernel(kernel_for(schedule.tile_index, p.epilogue.ending), grid, arguments, target,
                       bindings.stream);
 }
@@ -138,7 +143,8 @@ const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut) {
   if (problem.dtype() != shortcut.dtype()) return "their inputs differ in type";
   if (problem.op.weight_exponent != shortcut.op.weight_exponent) return "their scales differ";
   if (PossibleLoads(problem) != std::vector{Load::kRows}) return "the first input is not a matrix";
-  if (shortcut.residual || shortcut.op.activation.kind != Activation::Kind::kNone) {
+  if (shortcut.residual || shortcut.shortcut || shortcut.normalization ||
+      shortcut.op.activation.kind != Activation::Kind::kNone) {
     return "the shortcut does more than a product";
   }
   const bool joins_sums = problem.op.residual == Conv::Residual::kBeforeActivation ||
@@ -146,10 +152,26 @@ const char* ShortcutRefusal(const Problem& problem, const Problem& shortcut) {
   return joins_sums ? nullptr : "it is added after the activation";
 }
 
+const char* NormalizationRefusal(const Problem& problem) {
+  if (problem.dtype() != DType::kFloat16) return "it is not FP16";
+  if (!problem.IsPointwise() || PossibleLoads(problem) != std::vector{Load::kRows}) {
+    return "its input is not a matrix";
+  }
+  if (problem.residual) return "it has a second input";
+  if (!PixelsAlign(problem.input.view, 16)) return "its input is not aligned";
+  const WeightLayout layout = WgmmaWeightLayout(problem);
+  if (!Burst{1, layout.slab_channels * layout.element_bytes()}.CanNormalize()) {
+    return "it has few channels";
+  }
+  return IsQuick(EpilogueOf(problem, layout.sections).ending) ? nullptr
+                                                              : "its ending is a rare one";
+}
+
 const char* TailRefusal(const Problem& first, const Problem& tail, const Target& target) {
   // Timed alone, smaller pairs gain too, but they made whole networks slower on an H100.
   if (first.geometry().pixels < 2 * kSubtilePixels * target.multiprocessors) return "it is small";
   if (!tail.IsPointwise() || !tail.HasUnitStrides()) return "the tail is not 1x1";
+  if (first.normalization) return "the first one normalises";
   if (tail.residual || tail.shortcut) return "the tail has a second input";
   if (!TileForTail(first)) return "no tile holds all the first one's channels";
   if (EpilogueOf(first, JoinedSections(first)).ending >= Ending::kOtherActivation) {
