@@ -49,6 +49,7 @@ absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
   const NodeCounts counts(graph);
   if (options.rewrites && counts.worth_rewriting) {
     ASSIGN_OR_RETURN(rewritten, RecogniseIdioms(current()));
+    ASSIGN_OR_RETURN(rewritten, HoistShuffles(current()));
     ASSIGN_OR_RETURN(rewritten, SinkViews(current()));
     ASSIGN_OR_RETURN(rewritten, Fuse(current()));
   }

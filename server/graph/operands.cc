@@ -8,9 +8,25 @@
 #include "kernels/host/run.h"
 
 namespace convlane::graph {
+namespace {
+
+// One index may pick a whole row. A Broadcast of constant indices would be stored in full.
+absl::StatusOr<TensorType> BroadcastIndices(const Gather& gather, const TensorType& x,
+                                            const TensorType& indices) {
+  Dims shape = indices.shape();
+  for (int axis = 0; axis < std::min(indices.rank(), x.rank()); ++axis) {
+    if (axis != gather.axis && shape[axis] == 1) shape[axis] = x.dim(axis);
+  }
+  return TensorType::Make(indices.dtype(), std::move(shape));
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<TensorType>> BroadcastTypes(const Op& op,
                                                        std::vector<TensorType> types) {
+  if (const auto* gather = std::get_if<Gather>(&op); gather && types.size() == 2) {
+    ASSIGN_OR_RETURN(types[1], BroadcastIndices(*gather, types[0], types[1]));
+  }
   const Batching batching = TraitsOf(op).batching;
   if (batching == Batching::kImages || batching == Batching::kEqualShapes) return types;
   const int own_axes = batching == Batching::kBroadcastMatrices ? 2 : 0;

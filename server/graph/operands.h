@@ -10,7 +10,8 @@
 
 namespace convlane::graph {
 
-// The types at which `op` reads its inputs, once they are broadcast.
+// The types at which `op` reads its inputs, once they are broadcast. A Gather's indices are
+// broadcast too, along its other axes.
 absl::StatusOr<std::vector<TensorType>> BroadcastTypes(const Op& op, std::vector<TensorType> types);
 
 // A step of `op` that broadcasts its inputs.

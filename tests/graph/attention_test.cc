@@ -94,6 +94,16 @@ TEST_F(AttentionIdioms, ValuesFirst) {
               ElementsAre("attention"));
 }
 
+TEST_F(AttentionIdioms, SeparateProjectionsAreOneProduct) {
+  const Value x = Input({2, 5, 16});
+  const auto heads = [&] {
+    const Value projected = Product(x, Weights({16, 24}, -0.3F, 0.3F));
+    return Transpose(Reshape(projected, {2, 5, 3, 8}), {0, 2, 1, 3});
+  };
+  const Value shares = Shares(Product(heads(), Swapped(heads())));
+  EXPECT_THAT(StepsFor(Product(shares, heads())), ElementsAre("conv 1", "attention"));
+}
+
 TEST_F(AttentionIdioms, OddHeadsArePaddedAndHugeOnesLeft) {
   EXPECT_THAT(StepsFor(Attend(Scores(5), 11)), Contains("attention"));
   EXPECT_THAT(StepsFor(Attend(Div(Scores(136), Number(12)))), Not(Contains("attention")));

@@ -173,8 +173,59 @@ TEST_F(Rewrites, MakeAPatchEmbeddingAProduct) {
     const Window window = Window::Make({.in = side, .taps = 8, .stride = 8}).value();
     const Value patches = Apply(convlane::Conv{.windows = {window, window}},
                                 {Input({2, 3, side, side}), Weights({8, 3, 8, 8}), Weights({8})});
-    EXPECT_EQ(StepsForImage(patches), (Steps{"copy", "conv 1x1"}));
+    EXPECT_EQ(StepsForImage(Relu(patches)), (Steps{"copy", "conv 1x1 relu"}));
   }
+}
+
+TEST_F(Rewrites, DropAResizeThatChangesNothing) {
+  for (const float weight : {0.0F, 0.5F}) {
+    const auto counting = [&](int32_t count) {
+      Tensor positions(*TensorType::Make(DType::kInt32, {count}));
+      for (int32_t i = 0; i < count; ++i) positions.mutable_values<int32_t>()[i] = i;
+      return graph.AddConstant(positions);
+    };
+    const Value resized = Apply(Interpolate{}, {Conv(Image()), counting(4), Filled({4}, 0),
+                                                counting(6), Filled({6}, weight)});
+    EXPECT_EQ(StepsForImage(resized).size(), weight == 0 ? 1 : 2);
+  }
+}
+
+class Shuffles : public CompileTest {
+ protected:
+  Value Linear(Value x) { return Add(Apply(MatMul{}, {x, Weights({8, 8})}), Weights({8})); }
+  Value Normalized(Value x, int64_t axis = 3) {
+    const Value standard = Apply(Normalize{.axes = {axis}}, {x, Number(1), Number(0)});
+    return Add(Mul(standard, Weights({8})), Weights({8}));
+  }
+  // Between a [2, 4, 6, 8] map and its 2x3 windows, in either direction.
+  Value Swap(Value x, const Dims& split, const Dims& joined) {
+    return Reshape(Transpose(Reshape(x, split), {0, 1, 3, 2, 4, 5}), joined);
+  }
+  Value ToWindows(Value x) { return Swap(x, {2, 2, 2, 2, 3, 8}, {8, 6, 8}); }
+  Value FromWindows(Value x) { return Swap(x, {2, 2, 2, 2, 3, 8}, {2, 4, 6, 8}); }
+};
+
+TEST_F(Shuffles, OfWindowsComeBeforeTheNormalisationAndTheProduct) {
+  for (const bool shifted : {false, true}) {
+    const auto shift = [&](Value x) { return shifted ? Roll(Roll(x, 1), 2) : x; };
+    const Value x = Input({2, 4, 6, 8});
+    const Value mixed = Apply(Softmax{.axis = 1}, {Linear(ToWindows(shift(Normalized(x))))});
+    EXPECT_EQ(StepsFor({Add(x, shift(FromWindows(Linear(mixed))))}),
+              (Steps{"gather axis 0", "normalize over [2]", "conv 1", "softmax axis 1",
+                     "gather axis 0", "conv 1x1 add"}));
+  }
+}
+
+TEST_F(Shuffles, StayAfterWhatTellsRowsApartOrHasOtherReaders) {
+  const auto gathers = [&](const std::vector<Value>& outputs) {
+    return std::ranges::count(StepsFor(outputs), "gather axis 0");
+  };
+  const auto map = [&] { return Input({2, 4, 6, 8}); };
+  EXPECT_EQ(gathers({Linear(ToWindows(Normalized(map(), 2)))}), 0);
+  EXPECT_EQ(gathers({Linear(ToWindows(Add(Normalized(map()), Weights({6, 8}))))}), 0);
+  EXPECT_EQ(gathers({Linear(Roll(Normalized(map()), 3))}), 0);
+  const Value shared = Normalized(map());
+  EXPECT_EQ(gathers({Linear(ToWindows(shared)), shared}), 0);
 }
 
 TEST_F(Rewrites, MakeProductsWithConstantsConvolutions) {

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <vector>
 
 #include "server/graph/passes/activations.h"
 #include "server/graph/passes/attention.h"
 #include "server/graph/passes/passes.h"
+#include "server/graph/passes/prologue.h"
 #include "server/graph/passes/rewriter.h"
-#include "server/graph/strides.h"
+#include "server/graph/passes/rows.h"
 
 namespace convlane::graph {
 namespace {
@@ -52,43 +52,26 @@ Maybe AsNormalize(Rewriter& rewriter, Value value) {
                         rewriter.type(value).dtype());
 }
 
-// The rows of the first matrix become pixels, so that a bias, an activation and a residual fuse.
 Maybe AsConvolution(Rewriter& rewriter, const Draft& draft) {
   const Value a = draft.inputs[0];
   const Value b = draft.inputs[1];
   const int64_t channels = rewriter.shape(a).back();
   const int64_t filters = rewriter.shape(b).back();
   if (!rewriter.constant(b) || rewriter.type(b).elements() != channels * filters) return {};
-
-  Dims rows = rewriter.shape(a);  // [N, spatial..., C]
-  if (rows.size() != 3 && rows.size() != 4) rows = {Product(rows) / channels, 1, 1, channels};
-  Dims order(rows.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + 1, order.end() - 1, order.end());
-  Conv conv;
-  Dims weights_shape = {filters, channels};
-  for (size_t axis = 1; axis + 1 < rows.size(); ++axis) {
-    conv.windows.push_back(*Window::Make({.in = rows[axis]}));
-    weights_shape.push_back(1);
-  }
   const Maybe weights = rewriter.Transposed(rewriter.Reshaped(b, {channels, filters}), {1, 0});
-  const Maybe result = rewriter.Apply(conv,
-                                      {rewriter.Transposed(rewriter.Reshaped(a, rows), order),
-                                       rewriter.Reshaped(weights, weights_shape),
-                                       rewriter.BroadcastTo(rewriter.Number(0), {filters})},
-                                      draft.type.dtype());
-  return rewriter.Reshaped(rewriter.Transposed(result, InverseOrder(order)), draft.type.shape());
+  return rewriter.Reshaped(
+      ProductOfRows(rewriter, a, weights, rewriter.Number(0), draft.type.dtype()),
+      draft.type.shape());
 }
 
 // A convolution whose windows tile a picture, as a patch embedding's do, is a plain product once
-// each patch is one pixel. The kernels for few channels are slow at windows this large.
+// each patch is one pixel.
 Maybe AsProductOfPatches(Rewriter& rewriter, const Draft& draft) {
-  constexpr int kLeastSide = 7;
   constexpr int kMostChannels = 4;
   const Conv& given = *draft.as<Conv>();
   const Dims& image = rewriter.shape(draft.inputs[Conv::kX]);
   const auto tiles = [](const Window& window) {
-    return window.taps() >= kLeastSide && window.stride() == window.taps() &&
+    return window.taps() >= kLeastPatchSide && window.stride() == window.taps() &&
            window.dilation() == 1 && window.pad_before() == 0 && window.overhang() <= 0;
   };
   if (given.windows.size() != 2 || given.groups > 1 || image[1] > kMostChannels ||
@@ -112,6 +95,20 @@ Maybe AsProductOfPatches(Rewriter& rewriter, const Draft& draft) {
   inputs[Conv::kWeights] =
       rewriter.Reshaped(inputs[Conv::kWeights], {draft.type.dim(1), terms, 1, 1});
   return rewriter.Apply(conv, inputs, draft.type.dtype());
+}
+
+// Exporters keep a Resize to the size that a map already has.
+Maybe WithoutIdleResize(Rewriter& rewriter, const Draft& draft) {
+  if (rewriter.shape(draft.inputs[0]) != draft.type.shape()) return std::nullopt;
+  for (const int first : {1, 3}) {
+    const Tensor* positions = rewriter.constant(draft.inputs[first]);
+    if (!positions || rewriter.ContentsOf(draft.inputs[first + 1]).fill != 0) return std::nullopt;
+    int32_t expected = 0;
+    for (const int32_t position : positions->values<int32_t>()) {
+      if (position != expected++) return std::nullopt;
+    }
+  }
+  return rewriter.Converted(draft.inputs[0], draft.type.dtype());
 }
 
 // Every second row and column of an image, from one corner of its first 2x2 block.
@@ -157,6 +154,7 @@ Maybe Recognise(Rewriter& rewriter, Draft& draft) {
     return attention ? attention : AsConvolution(rewriter, draft);
   }
   if (draft.as<Conv>()) return AsProductOfPatches(rewriter, draft);
+  if (draft.as<Interpolate>()) return WithoutIdleResize(rewriter, draft);
   if (draft.as<Concat>()) return AsSpaceToDepth(rewriter, draft);
   const auto* op = draft.as<Elementwise>();
   if (!op) return std::nullopt;

@@ -12,6 +12,10 @@ namespace convlane::graph {
 // matrix as a 1x1 convolution.
 absl::StatusOr<Graph> RecogniseIdioms(const Graph& graph);
 
+// Makes a chain of views that reorders tokens one Gather, ahead of the layer normalisation or the
+// product that made them. Those can then fuse with what follows the chain.
+absl::StatusOr<Graph> HoistShuffles(const Graph& graph);
+
 // Moves Transposes and Reshapes after the element-wise operations that follow them, where they
 // cancel, and no longer stand between a convolution and what could fuse with it.
 absl::StatusOr<Graph> SinkViews(const Graph& graph);

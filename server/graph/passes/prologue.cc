@@ -75,7 +75,8 @@ void FoldSpaceToDepth(Rewriter& rewriter, Conv& conv, std::vector<Maybe>& inputs
   const Dims& blocks = rewriter.shape(transpose.input());  // [N, C, rows, dy, columns, dx]
   const Dims& x = rewriter.shape(*inputs[Conv::kX]);
   if (order[0] != 0 || order[4] != 2 || order[5] != 4 || blocks[1] > kMaxStemChannels ||
-      blocks[0] != x[0] || blocks[2] != x[2] || blocks[4] != x[3]) {
+      std::min(blocks[3], blocks[5]) >= kLeastPatchSide || blocks[0] != x[0] || blocks[2] != x[2] ||
+      blocks[4] != x[3]) {
     return;
   }
 

@@ -5,6 +5,9 @@
 
 namespace convlane::graph {
 
+// The kernels for a picture's few channels are slow at strides from this on.
+inline constexpr int kLeastPatchSide = 4;
+
 // For a draft of a Conv or a Pool.
 Maybe FoldPrologue(Rewriter& rewriter, const Draft& draft);
 

@@ -58,9 +58,9 @@ Rewriter::Facts& Rewriter::facts(Value value) {
   return facts_[static_cast<int>(value)];
 }
 
-bool Rewriter::HasOneUse(Value value) const {
+int Rewriter::UseCount(Value value) const {
   const size_t index = static_cast<int>(value);
-  return index >= facts_.size() || facts_[index].uses <= 1;
+  return index < facts_.size() ? facts_[index].uses : 0;
 }
 
 int Rewriter::depth(Value value) const {

@@ -43,6 +43,7 @@ class Rewriter {
   const TensorType& type(Value value) const { return graph_.type(value); }
   const Dims& shape(Value value) const { return graph_.type(value).shape(); }
   const Tensor* constant(Value value) const { return graph_.constant(value); }
+  const Node* producer(Value value) const { return graph_.producer(value); }
   std::optional<float> Scalar(Value value) const;  // A constant of one float.
 
   struct Contents {
@@ -72,8 +73,9 @@ class Rewriter {
   Made<T> MadeOnlyFor(Value value) const {
     return HasOneUse(value) ? MadeBy<T>(value) : Made<T>();
   }
-  bool HasOneUse(Value value) const;
-  int depth(Value value) const;  // The longest chain of operations that leads to it.
+  bool HasOneUse(Value value) const { return UseCount(value) <= 1; }
+  int UseCount(Value value) const;  // In the old graph, so 0 for what a rule has just added.
+  int depth(Value value) const;     // The longest chain of operations that leads to it.
 
   // The node that makes a value, if it applies `function` and no activation.
   Made<Elementwise> Call(Value value, Function function) const;
@@ -88,6 +90,9 @@ class Rewriter {
   Maybe Sliced(Maybe x, int axis, int64_t start, int64_t count, int64_t step = 1);
   Maybe Concatenated(const std::vector<Maybe>& parts, int axis);
   Maybe Converted(Maybe x, DType dtype);
+  // Any of those. `shape` is the result's, for a rearrangement.
+  Maybe TryAdd(const Action& action, const std::vector<Maybe>& inputs, const Dims& shape = {},
+               std::optional<DType> dtype = {});
 
   // Names the nodes added from now on, which otherwise take the draft's name.
   void NameAfter(const Node& node) { graph_.SetNodeName(node.name); }
@@ -101,11 +106,8 @@ class Rewriter {
   Rewriter(const Graph& source, bool simplifies)
       : simplifies_(simplifies), graph_(source.Successor()) {}
 
-  // `shape` is the result's, for a rearrangement.
   absl::StatusOr<Value> Add(const Action& action, std::vector<Value> inputs, const Dims& shape,
                             std::optional<DType> dtype);
-  Maybe TryAdd(const Action& action, const std::vector<Maybe>& inputs, const Dims& shape = {},
-               std::optional<DType> dtype = {});
   absl::StatusOr<Value> AddAsIs(const Action& action, std::vector<Value> inputs, const Dims& shape,
                                 std::optional<DType> dtype);
   Maybe Shortened(const Action& action, const std::vector<Value>& inputs, const Dims& shape);

@@ -2,6 +2,7 @@
 // A concatenation does too, if the slice is at an end of both (see layout.cc): the order of the
 // stack sees to that.
 #include <algorithm>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace convlane::graph {
 namespace {
 
 struct Readers {
-  int operations = 0;
+  int operations = 0;  // With views that lead only to attention, whose rows may lie at any pitch.
+  int attentions = 0;  // Among those.
   const Node* concat = nullptr;  // One that joins channels.
 };
 
@@ -28,11 +30,16 @@ class Merger {
  public:
   Merger(const Graph& graph, const LayoutRules& rules)
       : graph_(graph), uses_(graph), readers_(graph), places_(graph) {
-    for (const Node* node : uses_.live_nodes) {
+    for (const Node* node : uses_.live_nodes | std::views::reverse) {
       const auto* concat = As<Concat>(node->action);
+      const Value result = node->outputs[0];
+      const bool attends = As<Attention>(node->action) ||
+                           ((As<Reshape>(node->action) || As<Transpose>(node->action)) &&
+                            readers_[result].attentions == uses_.count[result]);
       for (const Value input : node->inputs) {
-        if (As<Op>(node->action)) ++readers_[input].operations;
-        if (concat && concat->axis == 1) readers_[input].concat = node;
+        if (attends) ++readers_[input].attentions;
+        if (attends || As<Op>(node->action)) ++readers_[input].operations;
+        if (concat && concat->axis == 1 && !readers_[input].concat) readers_[input].concat = node;
       }
     }
     absl::flat_hash_map<std::string, size_t> by_key;

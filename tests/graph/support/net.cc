@@ -93,6 +93,11 @@ Value Net::Pad(Value x, int axis, int64_t before, int64_t after, float fill) {
   return Concat({border(before), x, border(after)}, axis);
 }
 
+Value Net::Roll(Value x, int axis) {
+  const int64_t size = shape(x)[axis];
+  return Concat({Slice(x, axis, size - 1, 1), Slice(x, axis, 0, size - 1)}, axis);
+}
+
 Value Net::Upsample(Value x) { return graph::UpsampleNearest(graph, x, {1, 1, 2, 2}).value(); }
 
 Value Net::Convert(Value x, DType dtype) { return graph.Converted(x, dtype).value(); }
@@ -260,7 +265,8 @@ class Grower {
       }
       case 18: {
         const float bound = std::sqrt(3.0F / shape[3]);
-        return net_.Apply(MatMul{}, {x, net_.Weights({shape[3], 4}, -bound, bound)});
+        x = net_.Apply(MatMul{}, {x, net_.Weights({shape[3], 4}, -bound, bound)});
+        return random_.OneIn(2) ? x : Arithmetic(net_.Roll(x, Axis()));
       }
       case 19:
         return net_.Apply(Softmax{.axis = Axis()}, {x});

@@ -49,6 +49,7 @@ class Net {
   Value Slice(Value x, int axis, int64_t start, int64_t count, int64_t step = 1);
   Value Concat(std::vector<Value> parts, int axis = 1);
   Value Pad(Value x, int axis, int64_t before, int64_t after, float fill = 0);
+  Value Roll(Value x, int axis);  // By one place.
   Value Upsample(Value x);
   Value Convert(Value x, DType dtype);
 
