@@ -107,6 +107,15 @@ Result Builder::Indices(std::span<const int64_t> indices) {
   return Constant(std::move(tensor));
 }
 
+Result Builder::Positions(const Dims& shape, DType dtype) {
+  ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(DType::kInt32, shape));
+  RETURN_IF_ERROR(tables_->Spend(TableBudget::kPlainEntry * type.elements()));
+  Tensor tensor(type);
+  const std::span<int32_t> values = tensor.mutable_values<int32_t>();
+  std::iota(values.begin(), values.end(), 0);
+  return Convert(Constant(std::move(tensor)), dtype);
+}
+
 Result Builder::Apply(const Op& op, const std::vector<Result>& inputs) {
   std::vector<Value> values;
   std::optional<DType> result;

@@ -37,7 +37,7 @@ absl::StatusOr<Dims> CommonShape(const Dims& a, const Dims& b);  // By NumPy's b
 // Calls nest: given an error, each returns it. An empty tensor is always a constant.
 class Builder {
  public:
-  // Take needs `tables`.
+  // Take and Positions need `tables`.
   explicit Builder(graph::Graph& graph, TableBudget* tables = nullptr)
       : graph_(graph), tables_(tables) {}
 
@@ -54,7 +54,8 @@ class Builder {
   // A scalar to combine with values of type `like`. It is FP32 beside FP16 too.
   Result Scalar(double value, DType like = DType::kFloat32);
   Result Filled(DType dtype, const Dims& shape, double value);
-  Result Indices(std::span<const int64_t> indices);  // INT32, of one axis.
+  Result Indices(std::span<const int64_t> indices);                  // INT32, of one axis.
+  Result Positions(const Dims& shape, DType dtype = DType::kInt32);  // 0, 1, 2 and so on.
 
   // A float result has the type of the inputs that are not constants.
   Result Apply(const Op& op, const std::vector<Result>& inputs);

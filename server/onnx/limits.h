@@ -11,6 +11,11 @@ inline constexpr int kMaxFields = 1 << 21;
 // With those in branches. No pass recurses along them, so this also limits a chain's length.
 inline constexpr int kMaxNodes = 1 << 16;
 inline constexpr int kMaxBranchDepth = 16;
+inline constexpr int kMaxCallDepth = 32;  // Of model-local functions.
+// What copies of those functions may take in memory, beyond one of each.
+inline constexpr int64_t kMaxInlinedBytes = int64_t{256} << 20;
+// A name is cut to this. It is only for people, and each primitive gets a copy.
+inline constexpr int kMaxNodeName = 256;
 // Inputs, or outputs, of a node or of the model; and elements of a shape, of axes, or the like.
 inline constexpr int kMaxListLength = 1024;
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "server/onnx/advice.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/operator.h"
 #include "server/onnx/stand_ins.h"
@@ -21,14 +22,8 @@ using Branch = std::shared_ptr<const Body>;
 constexpr Operator kIf = {"If", nullptr, "k", "then_branch:graph else_branch:graph",
                           Operator::kAnyNumber};
 
-const Operator* FindOperator(std::string_view name) {
-  static const auto kByName = [] {
-    std::unordered_map<std::string_view, const Operator*> by_name = {{kIf.name, &kIf}};
-    for (const Operator* row : AllOperators()) by_name[row->name] = row;
-    return by_name;
-  }();
-  const auto found = kByName.find(name);
-  return found == kByName.end() ? nullptr : found->second;
+const Operator* RowOf(const Node& node) {
+  return node.op == kIf.name ? &kIf : FindOperator(node.op);
 }
 
 // The letter of Operator::inputs for input `index`, or 0 if the operator has no such input.
@@ -45,8 +40,8 @@ bool MustBeKnown(char role) { return role == 'k' || role == 'w'; }
 std::optional<std::string> AttributeProblem(const Operator& row, const std::string& name,
                                             const Attribute& value) {
   // In the order of Attribute's alternatives.
-  constexpr std::array<std::string_view, 7> kKinds = {"int",    "float",  "string", "ints",
-                                                      "floats", "tensor", "graph"};
+  constexpr std::array<std::string_view, 8> kKinds = {"int",    "float",  "string", "ints",
+                                                      "floats", "tensor", "graph",  "strings"};
   for (const std::string_view word : absl::StrSplit(row.attributes, ' ', absl::SkipEmpty())) {
     const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(word, ':');
     const auto [known_name, kind] = parts;
@@ -98,10 +93,11 @@ class SupportReport {
       lines_.push_back(absl::StrCat("initializer ", Quoted(name), ": ", tensor.status().message()));
     }
     for (const Node& node : body.nodes) {
-      if (const Operator* row = FindOperator(node.op)) {
+      if (const Operator* row = RowOf(node)) {
         Check(node, *row);
       } else {
-        Note(absl::StrCat("operator ", Quoted(node.op), " is not supported"), node);
+        Note(absl::StrCat("operator ", Quoted(node.op), " is not supported; ", AdviceOn(node.op)),
+             node);
       }
     }
   }
@@ -168,7 +164,7 @@ class Lowering {
 
  private:
   absl::Status Add(const Node& node) {
-    const Operator& row = *FindOperator(node.op);
+    const Operator& row = *RowOf(node);
     Operands inputs(node.inputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (node.inputs[index].empty()) continue;
@@ -214,7 +210,9 @@ class Lowering {
 
   absl::Status CheckRole(char role, Value input) const {
     if (MustBeKnown(role) && graph_.constant(input) == nullptr) {
-      return Unsupported("is not known until the model runs; it must be known when planning");
+      return Unsupported(
+          "is not known until the model runs; export the model so that it follows from shapes and "
+          "constants alone");
     }
     const int64_t elements = graph_.type(input).elements();
     if (role != 'k' || elements <= kMaxListLength) return absl::OkStatus();
@@ -250,7 +248,7 @@ class Lowering {
 
 void AddNeededConstants(const Body& body, std::set<std::string>& needed) {
   for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
-    const Operator& row = *FindOperator(node->op);
+    const Operator& row = *RowOf(*node);
     const bool output_needed = std::ranges::any_of(
         node->outputs, [&](const std::string& name) { return needed.contains(name); });
     for (const auto& [name, attribute] : node->attributes) {

@@ -16,10 +16,10 @@ bool Compares(std::string_view op) {
 }
 
 bool OnlyMoves(std::string_view op) {
-  return IsOneOf(
-      op,
-      "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad "
-      "Reshape ScatterND Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where");
+  return IsOneOf(op,
+                 "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad "
+                 "Reshape Scatter ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile "
+                 "Transpose Unsqueeze Where");
 }
 
 }  // namespace convlane::onnx

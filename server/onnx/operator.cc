@@ -1,6 +1,8 @@
 #include "server/onnx/operator.h"
 
 #include <algorithm>
+#include <unordered_map>
+#include <utility>
 
 namespace convlane::onnx {
 
@@ -10,6 +12,12 @@ std::vector<Result> Call::inputs() const {
     if (value) values.emplace_back(*value);
   }
   return values;
+}
+
+absl::Status Call::CheckShape(int index, const Dims& wanted) const {
+  if (!has_input(index) || shape(input(index)) == wanted) return absl::OkStatus();
+  return Invalid("the shape of input ", index, " is ", ToString(shape(input(index))),
+                 "; it must be ", ToString(wanted));
 }
 
 Dims Call::InputInts(int index) const {
@@ -28,6 +36,16 @@ Dims Call::InputOrInts(int index, std::string_view name) const {
 
 absl::StatusOr<int> Call::Axis(int64_t fallback) const {
   return ResolveAxis(Int("axis", fallback), rank(input()));
+}
+
+Result Call::Nested(std::string_view op, const std::vector<Result>& inputs, Attributes attributes) {
+  std::vector<std::optional<Value>> values;
+  for (const Result& input : inputs) {
+    ASSIGN_OR_RETURN(values.emplace_back(), input);
+  }
+  const Node node{.outputs = {"result"}, .attributes = std::move(attributes)};
+  Call call(graph(), tables(), guards_, node, kNewestOpset, std::move(values));
+  return FindOperator(op)->lower(call);
 }
 
 void Call::SetOutput(int index, const Result& value) {
@@ -53,12 +71,23 @@ absl::StatusOr<Dims> ResolveAxes(Dims axes, int rank) {
 std::vector<const Operator*> AllOperators() {
   std::vector<const Operator*> rows;
   for (const std::span<const Operator> table :
-       {ArithmeticOperators(), AttentionOperators(), ConvolutionOperators(), IndexingOperators(),
-        MatrixOperators(), NormalizationOperators(), ReductionOperators(), ResizeOperators(),
+       {ArithmeticOperators(), AttentionOperators(), ConvolutionOperators(), FusedOperators(),
+        IndexingOperators(), MatrixOperators(), NormalizationOperators(), RecurrentOperators(),
+        ReductionOperators(), ResizeOperators(), SamplingOperators(), ScatterOperators(),
         ShapeOperators()}) {
     for (const Operator& row : table) rows.push_back(&row);
   }
   return rows;
+}
+
+const Operator* FindOperator(std::string_view name) {
+  static const auto kByName = [] {
+    std::unordered_map<std::string_view, const Operator*> by_name;
+    for (const Operator* row : AllOperators()) by_name[row->name] = row;
+    return by_name;
+  }();
+  const auto found = kByName.find(name);
+  return found == kByName.end() ? nullptr : found->second;
 }
 
 }  // namespace convlane::onnx

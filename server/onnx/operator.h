@@ -33,6 +33,7 @@ class Call : public Builder {
   bool has_input(int index) const { return index < input_count() && inputs_[index]; }
   Value input(int index = 0) const { return *inputs_[index]; }
   std::vector<Result> inputs() const;
+  absl::Status CheckShape(int index, const Dims& wanted) const;  // If that input is given.
   // The values of a constant input; none if it is left out.
   Dims InputInts(int index) const;
   std::vector<float> InputFloats(int index) const;
@@ -52,6 +53,10 @@ class Call : public Builder {
   Dims Ints(std::string_view name, const Dims& fallback = {}) const { return Get(name, fallback); }
   // The attribute "axis", as an axis of the first input.
   absl::StatusOr<int> Axis(int64_t fallback) const;
+
+  // Output 0 of another operator, as the newest opset defines it. The inputs must fit its row.
+  Result Nested(std::string_view op, const std::vector<Result>& inputs, Attributes attributes = {});
+  const Attributes& attributes() const { return node_.attributes; }
 
   // A lowering function returns output 0, and sets the others that are wanted.
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
@@ -86,8 +91,8 @@ struct Operator {
   // w for a tensor that must, t for one of which only the type and shape are read. Those after a
   // "|" may be left out; a last "*" allows more of the one before.
   std::string_view inputs = "x";
-  // Words "name:kind", where the kind is int, ints, float, floats, string, tensor or graph, or
-  // lists the values that are supported: "mode:nearest|linear", "fmod:0|1".
+  // Words "name:kind", where the kind is int, ints, float, floats, string, strings, tensor or
+  // graph, or lists the values that are supported: "mode:nearest|linear", "fmod:0|1".
   std::string_view attributes;
   int outputs = 1;
 };
@@ -96,16 +101,37 @@ struct Operator {
 std::span<const Operator> ArithmeticOperators();
 std::span<const Operator> AttentionOperators();
 std::span<const Operator> ConvolutionOperators();
+std::span<const Operator> FusedOperators();
 std::span<const Operator> IndexingOperators();
 std::span<const Operator> MatrixOperators();
 std::span<const Operator> NormalizationOperators();
+std::span<const Operator> RecurrentOperators();
 std::span<const Operator> ReductionOperators();
 std::span<const Operator> ResizeOperators();
+std::span<const Operator> SamplingOperators();
+std::span<const Operator> ScatterOperators();
 std::span<const Operator> ShapeOperators();
 std::vector<const Operator*> AllOperators();
+const Operator* FindOperator(std::string_view name);  // Null if there is none.
 
 // [N, C * blocks..., in...] -> [N, C, in * blocks...]. Within the channels, the position in the
 // block is outermost (ONNX's DCR) or innermost (CRD).
 Result DepthToSpace(Builder& builder, const Result& x, const Dims& blocks, bool blocks_outermost);
+
+// For GatherND and ScatterND, whose indices [batch..., any..., K] address K axes of the data after
+// the batch axes: the data with all those axes made one, and the indices along that axis.
+struct Rows {
+  Value data{};
+  Value indices{};
+};
+absl::StatusOr<Rows> AsRows(Call& call, int64_t batch_axes);
+
+#define WINDOW_ATTRIBUTES                                    \
+  "kernel_shape:ints strides:ints dilations:ints pads:ints " \
+  "auto_pad:NOTSET|SAME_UPPER|SAME_LOWER|VALID "
+
+// Where a kernel of that size slides over the first input, by the node's strides, dilations and
+// pads.
+absl::StatusOr<Windows> WindowsOf(const Call& call, const Dims& kernel);
 
 }  // namespace convlane::onnx

@@ -1,14 +1,16 @@
-// ONNX's messages to a Source. No other file includes ONNX's headers.
+// ONNX's messages to a Source. Only this file and functions.cc include ONNX's headers.
 #include <algorithm>
 #include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "onnx/onnx_pb.h"
 #include "server/onnx/census.h"
 #include "server/onnx/checks/known_doubles.h"
 #include "server/onnx/files.h"
+#include "server/onnx/functions.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/source.h"
 
@@ -26,7 +28,8 @@ absl::Status UnsupportedType(int64_t onnx_type) {
   const std::string name =
       known ? std::string(TensorProto::DataType_Name(static_cast<TensorProto::DataType>(onnx_type)))
             : absl::StrCat(onnx_type);
-  return Unsupported("the type ", name, " is not supported");
+  return Unsupported("the type ", name, " is not supported; export the model with ",
+                     absl::StrContains(name, "INT") ? "INT32 or INT64" : "FLOAT", " in its place");
 }
 
 StandsFor StandInFor(int64_t onnx_type) {
@@ -45,6 +48,14 @@ absl::StatusOr<Tensor> Converted(const TensorType& type, const From* values, int
   return tensor;
 }
 
+// A BFLOAT16 is the upper half of an FP32.
+template <class Bits>
+absl::StatusOr<Tensor> FromBfloat16(const TensorType& type, const Bits* bits, int64_t count) {
+  ASSIGN_OR_RETURN(Tensor tensor, Converted<uint32_t>(type, bits, count));
+  for (uint32_t& element : tensor.template mutable_values<uint32_t>()) element <<= 16;
+  return tensor;
+}
+
 absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& proto) {
   const auto from = [&]<class To>(To, const auto& field) {
     return Converted<To>(type, field.data(), field.size());
@@ -56,6 +67,8 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
       return from(double{}, proto.double_data());
     case TensorProto::INT64:
       return from(int64_t{}, proto.int64_data());
+    case TensorProto::BFLOAT16:
+      return FromBfloat16(type, proto.int32_data().data(), proto.int32_data_size());
     case TensorProto::FLOAT16:  // As bit patterns.
       return from(uint16_t{}, proto.int32_data());
     default:
@@ -64,7 +77,8 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
 }
 
 int64_t StoredBytes(const TensorType& type, int onnx_type) {
-  return onnx_type == TensorProto::INT16 ? type.elements() * 2 : type.bytes();
+  const bool is_widened = onnx_type == TensorProto::INT16 || onnx_type == TensorProto::BFLOAT16;
+  return is_widened ? type.elements() * 2 : type.bytes();
 }
 
 absl::StatusOr<Tensor> FromRaw(const TensorType& type, int onnx_type, std::string bytes) {
@@ -77,6 +91,8 @@ absl::StatusOr<Tensor> FromRaw(const TensorType& type, int onnx_type, std::strin
   switch (onnx_type) {
     case TensorProto::INT16:
       return Converted<int32_t>(type, reinterpret_cast<int16_t*>(data), type.elements());
+    case TensorProto::BFLOAT16:
+      return FromBfloat16(type, reinterpret_cast<uint16_t*>(data), type.elements());
     case TensorProto::BOOL:
       return Converted<bool>(type, reinterpret_cast<uint8_t*>(data), type.elements());
     default:
@@ -137,9 +153,14 @@ class Reader {
   absl::StatusOr<Source> ReadModel(::onnx::ModelProto& model) {
     Source source;
     int64_t opset = 0;
-    for (const auto& import : model.opset_import()) {
-      if (IsStandardDomain(import.domain())) opset = import.version();
-    }
+    const auto note = [&](const auto& imports) {
+      for (const auto& import : imports) {
+        if (IsStandardDomain(import.domain())) opset = import.version();
+      }
+    };
+    // ONNX wants a function's operators to mean the same in the model's opset, if that has one.
+    for (const auto& function : model.functions()) note(function.opset_import());
+    note(model.opset_import());
     if (opset < 1 || opset > kNewestOpset) {
       source.unsupported.push_back(
           absl::StrCat("the opset is ", opset, "; 7 to ", kNewestOpset, " are supported"));
@@ -218,6 +239,8 @@ class Reader {
         return Attribute(Dims(proto.ints().begin(), proto.ints().end()));
       case AttributeProto::FLOATS:
         return Attribute(std::vector<float>(proto.floats().begin(), proto.floats().end()));
+      case AttributeProto::STRINGS:
+        return Attribute(std::vector<std::string>(proto.strings().begin(), proto.strings().end()));
       case AttributeProto::TENSOR: {
         ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(*proto.mutable_t()));
         return Attribute(std::move(tensor));
@@ -233,11 +256,10 @@ class Reader {
   }
 
   absl::StatusOr<Node> ReadNode(::onnx::NodeProto& proto) {
-    constexpr size_t kMaxName = 256;  // It is only for people, and each primitive gets a copy.
     const std::string& name =
         proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name();
     RETURN_IF_ERROR(CheckEnds("node " + Quoted(name), proto.input_size(), proto.output_size()));
-    Node node{.name = name.substr(0, kMaxName),
+    Node node{.name = name.substr(0, kMaxNodeName),
               .op = IsStandardDomain(proto.domain()) ? proto.op_type()
                                                      : proto.domain() + "." + proto.op_type(),
               .inputs = {proto.input().begin(), proto.input().end()},
@@ -301,6 +323,7 @@ absl::StatusOr<DType> DTypeOf(int64_t onnx_type) {
   switch (onnx_type) {
     case TensorProto::FLOAT:
     case TensorProto::DOUBLE:
+    case TensorProto::BFLOAT16:
       return DType::kFloat32;
     case TensorProto::FLOAT16:
       return DType::kFloat16;
@@ -331,6 +354,7 @@ absl::StatusOr<Source> ReadSource(const std::filesystem::path& path,
     return Invalid("the file is not an ONNX model, or is cut short: it has no ",
                    model.graph().output().empty() ? "graph with outputs" : "opset");
   }
+  RETURN_IF_ERROR(InlineFunctions(model));
   return Reader(ModelFiles(path, before_reading)).ReadModel(model);
 }
 

@@ -30,14 +30,15 @@ enum class StandsFor : uint8_t { kItself, kDouble, kInt16 };
 
 // A status says why the attribute could not be read; that matters only if its node is needed.
 using Attribute = std::variant<int64_t, float, std::string, Dims, std::vector<float>, Tensor,
-                               std::shared_ptr<const Body>, absl::Status>;
+                               std::shared_ptr<const Body>, std::vector<std::string>, absl::Status>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Node {
   std::string name;  // Its first output's, if the file gives none.
   std::string op;    // "Conv"; outside the standard domain, "com.microsoft.FusedConv".
   std::vector<std::string> inputs;   // Empty where left out.
   std::vector<std::string> outputs;  // Empty where nothing reads it.
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
   StandsFor stands_for = StandsFor::kItself;  // Its tensor attribute, or the result of a Cast.
 };
 
@@ -67,7 +68,7 @@ absl::StatusOr<Source> ReadSource(const std::filesystem::path& path,
 // always), and sets free_names.
 absl::Status Arrange(Body& body);
 
-// For a TensorProto.DataType. DOUBLE and INT16 are widened or narrowed to the nearest that we have.
+// For a TensorProto.DataType. DOUBLE, BFLOAT16 and INT16 become the nearest that we have.
 absl::StatusOr<DType> DTypeOf(int64_t onnx_type);
 
 using graph::Quoted;

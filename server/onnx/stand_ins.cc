@@ -28,6 +28,11 @@ bool HasFloatAttribute(const Node& node) {
       node.attributes, [](const auto& each) { return std::holds_alternative<float>(each.second); });
 }
 
+bool ScattersWithReduction(const Node& node) {
+  const auto found = node.attributes.find("reduction");
+  return found != node.attributes.end() && std::get<std::string>(found->second) != "none";
+}
+
 // The results of an operator that keeps its inputs' type. TopK's second is indices.
 absl::Status SetForm(const Node& node, Form form, const Builder& builder, Operands& outputs) {
   for (size_t i = 0; i < (node.op == "TopK" ? 1 : outputs.size()); ++i) {
@@ -57,6 +62,10 @@ absl::StatusOr<Operands> StandIns::Lower(const Node& node, const Operands& input
   if (IsOneOf(node.op, "Cast CastLike")) return LowerCast(node, inputs, lower);
 
   if (std::ranges::any_of(inputs, [](const auto& x) { return x && x->is_double(); })) {
+    if (ScattersWithReduction(node)) {
+      return Unsupported(
+          "the type DOUBLE is not supported with a reduction; cast it to FLOAT first");
+    }
     // Otherwise only an exponent or the like is a DOUBLE.
     if (!GivesDoubles(node, inputs)) return LowerRounded(node, inputs, lower);
     ASSIGN_OR_RETURN(std::optional<Operands> outputs, LowerKnown(node, inputs, lower));

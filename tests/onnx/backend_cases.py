@@ -42,6 +42,12 @@ def assert_pass(folders: list[Path], *flags: str) -> list[Outcome]:
     return outcomes
 
 
+def steps_of(folder: Path, *flags: str) -> list[str]:
+    """The steps that the first set of data goes through, each as "operation (node)"."""
+    run([folder], "--steps", *flags)
+    return (folder / "test_data_set_0/steps.txt").read_text().splitlines()
+
+
 def write_data(folder: Path, inputs: Arrays, outputs: Arrays, index: int = 0) -> None:
     data = folder / f"test_data_set_{index}"
     data.mkdir(parents=True)
@@ -74,6 +80,15 @@ def reference(model: Path, inputs: Arrays) -> Arrays:
     return session.run(None, dict(zip((i.name for i in session.get_inputs()), inputs, strict=True)))
 
 
+def write_case(folder: Path, proto: onnx.ModelProto, *input_sets: Arrays) -> Path:
+    """A folder with the model, and ONNX Runtime's outputs for each set of inputs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(proto, folder / "model.onnx")
+    for index, inputs in enumerate(input_sets):
+        write_data(folder, inputs, reference(folder / "model.onnx", inputs), index)
+    return folder
+
+
 def plain_fp16(model: Path) -> Path:
     """The model as any FP16 runtime computes it: batch norm folded, then every operand rounded."""
     path = model.with_name("plain_fp16.onnx")
@@ -81,9 +96,14 @@ def plain_fp16(model: Path) -> Path:
     proto = onnx.load(path)
     # The later inputs of these are sizes, indices, or statistics that stay FP32.
     one_operand = ("BatchNormalization", "Gather", "Pad", "Reduce", "Reshape", "Resize", "Slice")
+    inferred = onnx.shape_inference.infer_shapes(proto).graph.value_info
+    types = {each.name: each.type.tensor_type.elem_type for each in inferred}
+    types |= {each.name: each.data_type for each in proto.graph.initializer} | {"": None}
     nodes = []
     for number, node in enumerate(proto.graph.node):
         for index in range(1 if node.op_type.startswith(one_operand) else len(node.input)):
+            if types.get(node.input[index], onnx.TensorProto.FLOAT) != onnx.TensorProto.FLOAT:
+                continue
             for to in (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT):
                 cast = f"cast_{number}_{index}_{to}"
                 nodes.append(onnx.helper.make_node("Cast", [node.input[index]], [cast], to=to))

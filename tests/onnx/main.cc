@@ -25,6 +25,7 @@ ABSL_FLAG(double, rtol, 1e-4, "Error allowed, as a share of each expected value"
 ABSL_FLAG(double, atol, 1e-4, "Error allowed besides");
 ABSL_FLAG(double, peak_tol, 0, "Error allowed besides, as a share of the largest expected value");
 ABSL_FLAG(bool, any_row_order, false, "For ranked detections, of which near ties may swap");
+ABSL_FLAG(bool, steps, false, "Write the program's steps beside the data, as steps.txt");
 ABSL_FLAG(bool, write, false, "Write each output's bytes beside the expected one, as actual_N.bin");
 
 namespace convlane {
@@ -48,18 +49,25 @@ absl::StatusOr<std::vector<Tensor>> LoadTensors(const fs::path& folder, std::str
 }
 
 absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Backend& backend,
-                                            const std::vector<Tensor>& inputs) {
+                                            const std::vector<Tensor>& inputs,
+                                            const fs::path& data) {
   if (graph.outputs().empty()) return std::vector<Tensor>();
   const graph::CompileOptions options = {
       .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
       .rewrites = absl::GetFlag(FLAGS_rewrites)};
   ASSIGN_OR_RETURN(Program program, graph::Compile(graph, backend.layout_rules(), options));
+  if (absl::GetFlag(FLAGS_steps)) {
+    std::ofstream file(data / "steps.txt");
+    for (const Step& step : program.steps)
+      file << ToString(step.op()) << " (" << step.name() << ")\n";
+  }
   ASSIGN_OR_RETURN(const auto plan, engine::Plan::Build(std::move(program), backend));
   return plan->Run(inputs);
 }
 
 absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend& backend,
-                                        const std::vector<Tensor>& tensors) {
+                                        const fs::path& data) {
+  ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, LoadTensors(data, "input_"));
   if (tensors.size() != model.inputs().size()) return Mismatch("the number of inputs differs");
   graph::Graph graph;
   std::vector<graph::Value> inputs;
@@ -81,7 +89,7 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
     if (!is_empty(outputs[i])) graph.AddOutput(model.outputs()[i].name, outputs[i]);
   }
   onnx::AddCheckOutputs(graph, checks);
-  absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed);
+  absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed, data);
   if (!results.ok()) return Mismatch("imported, but did not run: ", results.status().ToString());
   for (size_t i = 0; i < results->size(); ++i) {
     RETURN_IF_ERROR(onnx::OutcomeOfCheck(graph.outputs()[i].name, (*results)[i]));
@@ -156,8 +164,7 @@ absl::StatusOr<std::string> Check(const fs::path& folder, engine::Backends& back
   for (int set = 0;; ++set) {
     const fs::path data = folder / absl::StrCat("test_data_set_", set);
     if (set > 0 && !fs::exists(data)) break;
-    ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, LoadTensors(data, "input_"));
-    ASSIGN_OR_RETURN(const std::vector<Tensor> actual, Run(model, *backend, inputs));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> actual, Run(model, *backend, data));
     ASSIGN_OR_RETURN(const std::vector<Tensor> expected, LoadTensors(data, "output_"));
     if (actual.size() != expected.size()) return Mismatch("the number of outputs differs");
     for (size_t i = 0; absl::GetFlag(FLAGS_write) && i < actual.size(); ++i) {

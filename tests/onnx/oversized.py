@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx.helper import make_graph, make_node
+from onnx.helper import make_function, make_graph, make_node
 from small_models import model
 
 X = "float[1,4,4,4] x"
@@ -42,6 +42,16 @@ def external_weights(count):
     return proto
 
 
+def doubling_functions(depth, node):
+    """Each calls the next twice, and the last holds `node`, which makes b of a."""
+    proto = chain(1, "f0", domain="local")
+    for level in range(depth + 1):
+        calls = [make_node(f"f{level + 1}", [a], [b], domain="local") for a, b in ("at", "tb")]
+        nodes = calls if level < depth else [node]
+        proto.functions.append(make_function("local", f"f{level}", ["a"], ["b"], nodes, []))
+    return proto
+
+
 def many_fields(count):
     proto = chain(1)
     proto.graph.node[0].attribute.add().ints.extend([0] * count)
@@ -53,6 +63,22 @@ PAST_A_LIMIT = {
     "nodes": (lambda: chain(2**16 + 1), "more nodes than the limit, 65536"),
     "fields": (lambda: many_fields(2**21), "more protobuf fields than the limit, 2097152"),
     "branches": (lambda: nested_branches(17), "nested deeper than the limit, 16"),
+    "function_nodes": (
+        lambda: doubling_functions(30, make_node("Relu", ["a"], ["b"])),
+        "more nodes than the limit, 65536",
+    ),
+    "function_bytes": (
+        lambda: doubling_functions(12, make_node("Relu", ["a"], ["b"], doc_string="x" * 2**20)),
+        "more bytes than the limit, 268435456",
+    ),
+    "recursion": (
+        lambda: doubling_functions(0, make_node("f0", ["a"], ["b"], domain="local")),
+        "call themselves, or are nested deeper than the limit, 32",
+    ),
+    "steps": (
+        lambda: model("float[100000,1,1] x", "y = RNN (x, w, w)", {"w": (1, 1, 1)}),
+        "its 100000 steps need more tensors than the limit",
+    ),
     "external_data": (lambda: external_weights(5), "10737418240 bytes of external data"),
     "inputs": (lambda: chain(1, "Sum", *["x"] * 1024), "has 1025 inputs; the limit is 1024"),
     "list": (

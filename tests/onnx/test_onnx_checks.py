@@ -1,10 +1,8 @@
 """Faults that show only when a network runs, and the models that are spared the checks."""
 
-import subprocess
-
 import numpy as np
 import pytest
-from backend_cases import assert_pass, every_backend, reference, run, write_data
+from backend_cases import assert_pass, every_backend, reference, run, steps_of, write_data
 from small_models import model, noise, save
 
 X = noise(1, 3, 4)
@@ -12,6 +10,11 @@ LOOK_UPS = {
     "Gather": ("int64[1,2] i", "y = Gather <axis=1> (x, i)", [[-3, 2]]),
     "GatherElements": ("int32[1,1,2] i", "y = GatherElements <axis=1> (x, i)", [[[-3, 2]]]),
     "GatherND": ("int64[1,1,2] i", "y = GatherND <batch_dims=1> (x, i)", [[[2, -4]]]),
+    "ScatterElements": (
+        "int64[1,3,4] i",
+        "y = ScatterElements <axis=1> (x, i, x)",
+        [[[0] * 4, [-1] * 4, [1] * 4]],
+    ),
 }
 
 
@@ -19,12 +22,6 @@ def outcome_of(folder, proto, inputs, *flags):
     save(proto, folder)
     write_data(folder, inputs, [X])
     return run([folder], *flags)[0]
-
-
-def count_checks(path):
-    command = ["convlane-server", "--backend=cpu", "--check", path]
-    plan = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return plan.count("(check)")
 
 
 @every_backend
@@ -50,6 +47,7 @@ def test_an_index_out_of_range_fails_by_name(tmp_path, backend, op):
         ("y = GatherElements <axis=1> (x, i)", [[[3]]]),
         ("y = GatherND (x, i)", [[0, 3]]),
         ("y = ScatterND (x, i, u)", [[0, 3]]),
+        ('y = ScatterND <reduction="add"> (x, i, u)', [[0, 3]]),
     ],
 )
 def test_a_constant_index_out_of_range_is_refused(tmp_path, nodes, indices):
@@ -96,5 +94,6 @@ FLOOR_DIVIDE = (
 )
 def test_indices_that_are_provably_in_range_cost_nothing(tmp_path, nodes, is_proved):
     constants = {"k": [2], "zero": [0], "three": [3], "four": [4], "fourth": [4.0], "t": (3,)}
-    path = save(model("float[1,12] x", f"{nodes} y = Gather (t, j)", constants), tmp_path)
-    assert (count_checks(path) == 0) == is_proved
+    save(model("float[1,12] x", f"{nodes} y = Gather (t, j)", constants), tmp_path)
+    write_data(tmp_path, [noise(1, 12)], [])
+    assert any(step.endswith("(check)") for step in steps_of(tmp_path)) != is_proved

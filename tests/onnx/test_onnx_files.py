@@ -22,7 +22,7 @@ def test_everything_unsupported_is_reported_at_once(tmp_path):
         [odd] c = Relu <alpha=1.0> (b)
         [blocks] d = DepthToSpace <mode="RCD", blocksize=1.0> (c)
         [pool] e, i = MaxPool <kernel_shape=[2,2]> (d)
-        [fused] y = com.microsoft.FusedConv (e, i)
+        [fused] y = com.microsoft.nchwc.Conv (e, i)
     """
     save(model(X, nodes), tmp_path)
     assert problem(tmp_path, "REFUSED").split(" | ") == [
@@ -30,8 +30,10 @@ def test_everything_unsupported_is_reported_at_once(tmp_path):
         'DepthToSpace: mode "RCD" is not supported, only DCR, CRD (node "blocks")',
         'MaxPool: output 1 is not supported (node "pool")',
         'Relu: attribute "alpha" is not supported (node "odd")',
-        'operator "Atan" is not supported (nodes "first", "second")',
-        'operator "com.microsoft.FusedConv" is not supported (node "fused")',
+        'operator "Atan" is not supported; express it by supported operators, or cut the model'
+        ' before it with onnx.utils.extract_model (nodes "first", "second")',
+        'operator "com.microsoft.nchwc.Conv" is not supported; use the model as it was before ONNX'
+        ' Runtime optimised it, or save it at the extended level or below (node "fused")',
     ]
 
 
@@ -42,12 +44,16 @@ def test_everything_unsupported_is_reported_at_once(tmp_path):
         (model("double[2] x", "y = Cast <to=1> (x)"), 'input "x": the type DOUBLE'),
         (model("float[] x", "y = Relu (x)"), "number of axes is not stated"),
         (model(X, "y = Add (x, w)", {"w": np.ones(1, np.uint32)}), 'initializer "w": the type'),
-        (model(X, "y = Cast <to=16> (x)"), "the type BFLOAT16"),
+        (model(X, "y = Cast <to=12> (x)"), "UINT32 is not supported; export the model with INT32"),
+        (model(X, "y = NonMaxSuppression (x, x)"), "export the detector without its NMS"),
+        (model(X, "y = NonZero (x)"), "Where or TopK in its place"),
+        (model(X, "y = DequantizeLinear (x, x)"), "before it was quantised"),
+        (model(X, "y = mine.Thing (x)"), "standard operators in place of custom ones"),
         (model(X, "y = Celu <alpha=-1.0> (x)"), "alpha above 0"),
         (model(X, "y = Conv (x)"), "input 1 is missing"),
         (model("int32[2,2] x", "y = MatMul (x, x)"), "the type INT32"),
         (
-            model("uint8[1,1,2,2] x", 'y = Resize <mode="linear"> (x, , , s)', {"s": [1, 1, 4, 4]}),
+            model("int32[1,1,2,2] x", 'y = Resize <mode="linear"> (x, , , s)', {"s": [1, 1, 4, 4]}),
             "only in the nearest mode",
         ),
     ],

@@ -15,7 +15,7 @@ DOCUMENTED = set(re.findall(r"`(\w+)`", TABLE[0]))
 
 # The refusals that the page documents.
 REFUSAL = re.compile(
-    r"the type (BFLOAT16|DOUBLE|FLOAT\d\w+|INT[24]|INT16|STRING|UINT([24]|32|64)) is not supported"
+    r"the type (DOUBLE|FLOAT\d\w+|INT[24]|INT16|STRING|UINT([24]|32|64)) is not supported"
     r"|only tensors are supported"
     r"|AveragePool .*count_include_pad is not supported where a dilated"
     r"|Dropout .*training_mode is not supported"
@@ -23,8 +23,14 @@ REFUSAL = re.compile(
     r"|(Einsum|Gemm|MatMul) .*the type U?INT\d+ is not supported"
     r"|MaxPool: output 1 is not supported"
     r"|tf_crop_and_resize"
-    r"|ScatterND: reduction"
 )
+
+# The package's rtol. Its atol, 1e-7, is below the rounding of sums that cancel.
+TOLERANCES = {
+    onnx.TensorProto.BFLOAT16: [f"--rtol={2**-6}", "--atol=1e-6"],
+    onnx.TensorProto.FLOAT16: ["--rtol=1e-3", f"--atol={np.finfo(np.float16).eps}"],
+    onnx.TensorProto.FLOAT: ["--rtol=1e-3", "--atol=1e-6"],
+}
 
 
 def operators(graph):
@@ -58,24 +64,25 @@ def cases(tmp_path_factory):
     return found
 
 
-def has_halves(folder):
+def narrowest_float(folder):
     graph = onnx.load(folder / "model.onnx").graph
     types = [port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]]
-    return onnx.TensorProto.FLOAT16 in types
+    return next((each for each in TOLERANCES if each in types), onnx.TensorProto.FLOAT)
 
 
 @every_backend
 def test_each_passes_or_is_refused_as_documented(cases, backend):
-    folders = [folder for folder, used in cases.items() if used <= DOCUMENTED]
-    halves = [folder for folder in folders if has_halves(folder)]
-    others = [folder for folder in folders if folder not in halves]
-    # The package's rtol. Its atol, 1e-7, is below the rounding of FP32 sums that cancel.
-    outcomes = run(others, backend, "--rtol=1e-3", "--atol=1e-6")
-    outcomes += run(halves, backend, "--rtol=1e-3", f"--atol={np.finfo(np.float16).eps}")
+    types = {
+        folder: narrowest_float(folder) for folder, used in cases.items() if used <= DOCUMENTED
+    }
+    outcomes = {}
+    for each, flags in TOLERANCES.items():
+        folders = [folder for folder in types if types[folder] == each]
+        outcomes |= zip(folders, run(folders, backend, *flags), strict=True)
 
     passed = set()
     failures = []
-    for folder, outcome in zip(others + halves, outcomes, strict=True):
+    for folder, outcome in outcomes.items():
         problems = outcome.details.split(" | ")
         if outcome.verdict == "PASS":
             passed |= cases[folder]
@@ -89,4 +96,4 @@ def test_every_other_operator_is_refused_by_name(cases):
     folders = [folder for folder, used in cases.items() if not used <= DOCUMENTED]
     for folder, outcome in zip(folders, run(folders), strict=True):
         assert outcome.verdict == "REFUSED", folder.name
-        assert re.search(r'operator "[\w.]+" is not supported', outcome.details), folder.name
+        assert re.search(r'operator "[\w.]+" is not supported; \w+', outcome.details), folder.name

@@ -5,8 +5,16 @@ import math
 
 import numpy as np
 import pytest
-from backend_cases import assert_pass, every_backend, plain_fp16, reference, shared, write_data
-from PIL import Image
+from backend_cases import (
+    assert_pass,
+    every_backend,
+    plain_fp16,
+    reference,
+    shared,
+    steps_of,
+    write_data,
+)
+from PIL import Image, ImageDraw, ImageFont
 
 PHOTOS = ["astronaut", "coffee", "chelsea"]
 every_precision = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
@@ -175,3 +183,48 @@ def test_ppocr(tmp_path, backend, fp16):
     for (y,), (peak, count) in zip(results, [(0.8737, 8), (0, 0), (1, 742)], strict=True):
         assert y.max() == pytest.approx(peak, abs=2e-4)
         assert (y > 0.3).sum() == count
+
+
+def written(text, width):
+    line = Image.new("RGB", (width, 32), "white")
+    ImageDraw.Draw(line).text((4, 1), text, "black", ImageFont.load_default(24))
+    return planes(np.asarray(line) / 127.5 - 1)
+
+
+@every_backend
+@every_precision
+def test_ppocr_recogniser(tmp_path, backend, fp16):
+    alphabet = ["", *shared("data/models/ppocr_rec_en.txt").read_text().splitlines(), " "]
+    inputs = [written("Gate42", 96), np.vstack([written("Parking", 128), written("B7395", 128)])]
+    results = infer("ppocr_rec_en", inputs, tmp_path, backend, fp16)
+    read = [
+        "".join(alphabet[best] for best, _ in itertools.groupby(line.argmax(1))).strip()
+        for (lines,) in results
+        for line in lines
+    ]
+    assert read == ["Gate42", "Parking", "B7395"]
+
+
+@every_backend
+@every_precision
+def test_deimv2(tmp_path, backend, fp16):
+    path = tmp_path / "model.onnx"
+    path.symlink_to(shared("data/models/deimv2_atto.onnx"))
+    photos = [Image.fromarray(photo(name).astype(np.uint8)) for name in PHOTOS]
+    images = [np.asarray(each.resize((320, 320), Image.Resampling.BILINEAR)) for each in photos]
+    inputs = [
+        np.vstack([planes(image / 255) for image in images]),
+        np.int64([each.size for each in photos]),
+    ]
+    expected = reference(path, inputs)
+    write_data(tmp_path, inputs, expected)
+    steps = steps_of(tmp_path, backend, "--write", *(["--fp16"] if fp16 else []))
+    assert sum(step.startswith("attention") for step in steps) == 3
+    # Further down, near ties may swap.
+    labels, boxes, scores = (
+        np.fromfile(tmp_path / f"test_data_set_0/actual_{i}.bin", y.dtype).reshape(y.shape)[:, 0]
+        for i, y in enumerate(expected)
+    )
+    assert labels.tolist() == expected[0][:, 0].tolist() == [0, 60, 15]
+    assert boxes == pytest.approx(expected[1][:, 0], abs=2 if fp16 else 0.01)
+    assert scores == pytest.approx(expected[2][:, 0], abs=1e-2 if fp16 else 1e-4)

@@ -1,6 +1,7 @@
-"""DOUBLE and INT16 inside a model give ONNX Runtime's result, or fail by name."""
+"""Types that tensors lack give ONNX Runtime's result, or fail by name."""
 
 import numpy as np
+import onnx
 import pytest
 from backend_cases import assert_pass, every_backend, reference, run, write_data
 from small_models import model, noise, save
@@ -100,3 +101,38 @@ def test_what_would_lose_them_fails_by_name(tmp_path, backend, name):
     write_data(tmp_path, [x], reference(save(proto, tmp_path), [x]))
     (outcome,) = run([tmp_path], backend)
     assert f"{node}: DOUBLE is computed as FP32 here" in outcome.details
+
+
+@every_backend
+@pytest.mark.parametrize("raw", [True, False])
+def test_bfloat16_is_widened(tmp_path, backend, raw):
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+    # Beyond FP16's range.
+    x, w = (noise(1, 3, 5, 5) * 1e6).astype(bfloat16), noise(4, 3, 3, 3).astype(bfloat16)
+    nodes = "c = Conv (x, w) y = Relu (c)"
+    wide = save(model("float[1,3,5,5] x", nodes, {"w": w.astype(np.float32)}), tmp_path / "wide")
+    proto = model("bfloat16[1,3,5,5] x", nodes, output="bfloat16")
+    values = w.tobytes() if raw else w.astype(np.float32).ravel()
+    proto.graph.initializer.append(
+        onnx.helper.make_tensor("w", onnx.TensorProto.BFLOAT16, w.shape, values, raw)
+    )
+    save(proto, tmp_path)
+    write_data(tmp_path, [x], reference(wide, [x.astype(np.float32)]))
+    assert_pass([tmp_path], backend, "--peak_tol=1e-6")
+
+
+@every_backend
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_resized_bytes_round_and_saturate(tmp_path, backend, dtype, mode):
+    def resize(name):
+        nodes = f'y = Resize <mode="{mode}"> (x, , , s)'
+        return model(f"{name}[1,3,6,8] x", nodes, {"s": [1, 3, 12, 4]}, output=name)
+
+    # Doubling and halving have weights of few binary places, so FP32 holds the sums exactly.
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).choice([limits.min, 7, limits.max], (1, 3, 6, 8)).astype(dtype)
+    (exact,) = reference(save(resize("float"), tmp_path / "wide"), [x.astype(np.float32)])
+    save(resize(dtype), tmp_path)
+    write_data(tmp_path, [x], [exact.round().clip(limits.min, limits.max).astype(dtype)])
+    assert_pass([tmp_path], backend)

@@ -59,12 +59,6 @@ Result KeysOrValues(Call& call, int index, int64_t query_heads) {
   return call.Reshape(repeated, {shape[0], query_heads, shape[2], shape[3]});
 }
 
-Result Positions(Call& call, const Dims& shape) {
-  const int64_t count = Product(shape);
-  RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(count)));
-  return call.Constant(Tensor::Ints(shape, Iota(0, count)));
-}
-
 Result HiddenUnless(Call& call, const Result& allowed) {
   return call.Map(kWhere, {allowed, call.Scalar(0), call.Scalar(kHidden)});
 }
@@ -92,7 +86,7 @@ std::vector<Result> Masks(Call& call, int64_t queries, int64_t keys) {
   const int64_t right = call.Int("is_causal") != 0 ? 0 : call.Int("right_window_size", -1);
   if (left < 0 && right < 0 && !call.has_input(kLengths)) return masks;
 
-  const Result key = Positions(call, {keys});
+  const Result key = call.Positions({keys}, DType::kInt64);
   // The queries stand for the newest keys.
   Result offset = whole(call.has_input(kPastKeys) ? call.dim(call.input(kPastKeys), 2) : 0);
   if (call.has_input(kLengths)) {
@@ -100,7 +94,7 @@ std::vector<Result> Masks(Call& call, int64_t queries, int64_t keys) {
     masks.push_back(HiddenUnless(call, call.Map(kLess, {key, lengths})));
     offset = call.Map(kSub, {lengths, whole(queries)});
   }
-  const Result query = call.Map(kAdd, {Positions(call, {queries, 1}), offset});
+  const Result query = call.Map(kAdd, {call.Positions({queries, 1}, DType::kInt64), offset});
   const auto within = [&](const Result& a, const Result& b, int64_t most) {
     if (most < 0) return;
     const Result limit = call.Map(kAdd, {b, whole(std::min(most, kMaxElements))});

@@ -46,16 +46,6 @@ absl::StatusOr<std::vector<Window::Spec>> Specs(const Call& call, const Dims& ke
   return specs;
 }
 
-absl::StatusOr<Windows> WindowsOf(const Call& call, const Dims& kernel) {
-  ASSIGN_OR_RETURN(const std::vector<Window::Spec> specs, Specs(call, kernel));
-  Windows windows;
-  for (const Window::Spec& spec : specs) {
-    ASSIGN_OR_RETURN(const Window window, Window::Make(spec));
-    windows.push_back(window);
-  }
-  return windows;
-}
-
 Result Bias(Call& call, int64_t channels) {
   if (!call.has_input(2)) return call.Filled(DType::kFloat32, {channels}, 0);
   if (call.shape(call.input(2)) != Dims{channels}) {
@@ -228,10 +218,6 @@ Result GlobalPool(Call& call) {
   return call.Reduce(call.input(), kReduction, Iota(2, call.rank(call.input())));
 }
 
-#define WINDOW_ATTRIBUTES                                    \
-  "kernel_shape:ints strides:ints dilations:ints pads:ints " \
-  "auto_pad:NOTSET|SAME_UPPER|SAME_LOWER|VALID "
-
 constexpr Operator kOperators[] = {
     {"AveragePool", AveragePool, "x", WINDOW_ATTRIBUTES "ceil_mode:int count_include_pad:int"},
     {"Conv", Convolution, "xw|w", WINDOW_ATTRIBUTES "group:int"},
@@ -243,6 +229,16 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+absl::StatusOr<Windows> WindowsOf(const Call& call, const Dims& kernel) {
+  ASSIGN_OR_RETURN(const std::vector<Window::Spec> specs, Specs(call, kernel));
+  Windows windows;
+  for (const Window::Spec& spec : specs) {
+    ASSIGN_OR_RETURN(const Window window, Window::Make(spec));
+    windows.push_back(window);
+  }
+  return windows;
+}
 
 std::span<const Operator> ConvolutionOperators() { return kOperators; }
 

@@ -143,66 +143,9 @@ Result GatherElements(Call& call) {
   return call.Apply(Gather{axis}, {x, call.input(1)});
 }
 
-// For GatherND and ScatterND, whose indices [batch..., any..., K] address K axes of the data after
-// the batch axes: the data with all those axes made one, and the indices along that axis.
-struct Rows {
-  Result data;
-  Result indices;
-};
-
-Rows AsRows(Call& call, int64_t batch_axes) {
-  const Dims data = call.shape(call.input(0));
-  const Dims tuples = call.shape(call.input(1));
-  const int last = static_cast<int>(tuples.size()) - 1;
-  if (batch_axes < 0 || batch_axes > last || batch_axes + tuples.back() > std::ssize(data) ||
-      Part(data, 0, batch_axes) != Part(tuples, 0, batch_axes)) {
-    const absl::Status error =
-        Invalid("the indices ", ToString(tuples), " do not fit the data ", ToString(data));
-    return {error, error};
-  }
-  const int64_t end = batch_axes + tuples.back();
-  const int64_t batch = Product(Part(data, 0, batch_axes));
-  if (const absl::Status fits = call.tables().Spend(static_cast<double>(batch)); !fits.ok()) {
-    return {fits, fits};
-  }
-  Dims leading = Part(data, 0, batch_axes);
-  leading.resize(tuples.size(), 1);
-  Result row = call.Constant(Tensor::Ints(leading, Iota(0, batch)));
-  const Result indices = call.Convert(call.input(1), DType::kInt64);
-  for (int64_t axis = batch_axes; axis < end; ++axis) {
-    const Result size = call.Scalar(static_cast<double>(data[axis]), DType::kInt64);
-    const Result index = call.Slice(indices, last, axis - batch_axes, 1);
-    if (const absl::Status fits = call.guards().RequireIndices(index, data[axis]); !fits.ok()) {
-      return {fits, fits};
-    }
-    row = call.Map(kMulAdd, {row, size, call.Map(kMod, {index, size})});
-  }
-  const Dims shape = Part(tuples, 0, last);
-  return {call.Reshape(call.input(), Joined({{Product(Part(data, 0, end))}, Part(data, end)})),
-          call.Reshape(call.Broadcast(row, Joined({shape, {1}})), shape)};
-}
-
 Result GatherNd(Call& call) {
-  const Rows rows = AsRows(call, call.Int("batch_dims"));
+  ASSIGN_OR_RETURN(const Rows rows, AsRows(call, call.Int("batch_dims")));
   return call.Take(rows.data, 0, rows.indices);
-}
-
-// With known indices, each row of the result is a known row of the data or of the updates.
-Result ScatterNd(Call& call) {
-  const Rows rows = AsRows(call, 0);
-  ASSIGN_OR_RETURN(const Value data, rows.data);
-  ASSIGN_OR_RETURN(const Value indices, rows.indices);
-  if (call.constant(indices) == nullptr) return Unsupported("the indices are too many");
-  Dims shape = call.shape(data);
-  const int64_t count = shape[0];
-  if (count == 0) return call.input();
-  RETURN_IF_ERROR(call.tables().Spend(static_cast<double>(count + call.elements(indices))));
-  const std::vector<int64_t> targets = call.constant(indices)->ToInts();
-  Dims sources = Iota(0, count);
-  for (int64_t i = 0; i < std::ssize(targets); ++i) sources[targets[i]] = count + i;
-  shape[0] = std::ssize(targets);
-  const Result both = call.Concat({data, call.Reshape(call.input(2), shape)}, 0);
-  return call.Reshape(call.Take(both, 0, sources), call.shape(call.input()));
 }
 
 constexpr Operator kOperators[] = {
@@ -211,12 +154,39 @@ constexpr Operator kOperators[] = {
     {"GatherElements", GatherElements, "xx", "axis:int"},
     {"GatherND", GatherNd, "xx", "batch_dims:int"},
     {"Pad", Pad, "x|kxk", "pads:ints value:float mode:constant|edge|reflect|wrap"},
-    {"ScatterND", ScatterNd, "xwx", "reduction:none"},
     {"Slice", Slice, "x|kkkk", "starts:ints ends:ints axes:ints"},
     {"Split", Split, "x|k", "axis:int split:ints num_outputs:int", Operator::kAnyNumber},
 };
 
 }  // namespace
+
+absl::StatusOr<Rows> AsRows(Call& call, int64_t batch_axes) {
+  const Dims data = call.shape(call.input(0));
+  const Dims tuples = call.shape(call.input(1));
+  const int last = static_cast<int>(tuples.size()) - 1;
+  if (batch_axes < 0 || batch_axes > last || batch_axes + tuples.back() > std::ssize(data) ||
+      Part(data, 0, batch_axes) != Part(tuples, 0, batch_axes)) {
+    return Invalid("the indices ", ToString(tuples), " do not fit the data ", ToString(data));
+  }
+  const int64_t end = batch_axes + tuples.back();
+  Dims leading = Part(data, 0, batch_axes);
+  leading.resize(tuples.size(), 1);
+  Result row = call.Positions(leading, DType::kInt64);
+  const Result indices = call.Convert(call.input(1), DType::kInt64);
+  for (int64_t axis = batch_axes; axis < end; ++axis) {
+    const Result size = call.Scalar(static_cast<double>(data[axis]), DType::kInt64);
+    const Result index = call.Slice(indices, last, axis - batch_axes, 1);
+    RETURN_IF_ERROR(call.guards().RequireIndices(index, data[axis]));
+    row = call.Map(kMulAdd, {row, size, call.Map(kMod, {index, size})});
+  }
+  const Dims shape = Part(tuples, 0, last);
+  Rows rows;
+  ASSIGN_OR_RETURN(rows.indices, call.Reshape(call.Broadcast(row, Joined({shape, {1}})), shape));
+  ASSIGN_OR_RETURN(
+      rows.data,
+      call.Reshape(call.input(), Joined({{Product(Part(data, 0, end))}, Part(data, end)})));
+  return rows;
+}
 
 std::span<const Operator> IndexingOperators() { return kOperators; }
 

@@ -1,4 +1,4 @@
-// Resize, Upsample (its older form) and GridSample. Resize's modes become tables, worked out here.
+// Resize, and Upsample, its older form. Their modes become tables, worked out here.
 #include <algorithm>
 #include <cmath>
 
@@ -152,8 +152,7 @@ Result Bilinear(Call& call, const Result& x, const Scaling& rows, const Scaling&
   return call.Apply(Interpolate{}, inputs);
 }
 
-Result Linear(Call& call, const Scalings& axes) {
-  Result x = call.input();
+Result Linear(Call& call, Result x, const Scalings& axes) {
   if (axes.size() == 4 && !axes[0].changes()) {
     if (!axes[1].changes()) return Bilinear(call, x, axes[2], axes[3]);
     if (!axes[3].changes()) {  // Channels last.
@@ -211,8 +210,7 @@ Result FilterMatrix(Call& call, const Scaling& axis) {
   return call.Constant(std::move(tensor));
 }
 
-Result Filtered(Call& call, const Scalings& axes) {
-  Result x = call.input();
+Result Filtered(Call& call, Result x, const Scalings& axes) {
   const int rank = static_cast<int>(axes.size());
   if (rank < 2) return Unsupported("cubic and antialiased modes need at least 2 axes");
   for (int axis = rank - 1; axis >= 0; --axis) {
@@ -229,35 +227,20 @@ Result Resize(Call& call) {
   ASSIGN_OR_RETURN(const Scalings scalings, ScalingsOf(call));
   const std::string mode = call.String("mode", "nearest");
   if (mode == "nearest") return Nearest(call, scalings);
-  if (!IsFloat(call.dtype(call.input()))) {
-    return Unsupported("the type ", ToString(call.dtype(call.input())),
-                       " is supported only in the nearest mode");
+  const DType dtype = call.dtype(call.input());
+  if (dtype == DType::kBool || (!IsFloat(dtype) && SizeOf(dtype) > 2)) {
+    return Unsupported("the type ", ToString(dtype),
+                       " is supported only in the nearest mode; cast it to FLOAT first");
   }
+  const Result x = IsFloat(dtype) ? call.input() : call.Convert(call.input(), DType::kFloat32);
   const bool blurs = call.Int("antialias") != 0 &&
                      std::ranges::any_of(scalings, [](auto& axis) { return axis.scale() < 1; });
-  return mode == "cubic" || blurs ? Filtered(call, scalings) : Linear(call, scalings);
-}
-
-Result SampleGrid(Call& call) {
-  using enum GridSample::Mode;
-  using enum GridSample::Padding;
-  const std::string mode = call.String("mode", "linear");
-  const std::string padding = call.String("padding_mode", "zeros");
-  const GridSample op = {.mode = mode == "nearest"         ? kNearest
-                                 : mode.ends_with("cubic") ? kCubic
-                                                           : kLinear,
-                         .padding = padding == "zeros"    ? kZeros
-                                    : padding == "border" ? kBorder
-                                                          : kReflection,
-                         .align_corners = call.Int("align_corners") != 0};
-  ASSIGN_OR_RETURN(const Value grid, call.Convert(call.input(1), DType::kFloat32));
-  return call.graph().Apply(op, {call.input(), grid});
+  const Result y =
+      mode == "cubic" || blurs ? Filtered(call, x, scalings) : Linear(call, x, scalings);
+  return IsFloat(dtype) ? y : call.Convert(y, dtype);
 }
 
 constexpr Operator kOperators[] = {
-    {"GridSample", SampleGrid, "xx",
-     "align_corners:int mode:linear|bilinear|nearest|cubic|bicubic "
-     "padding_mode:zeros|border|reflection"},
     // The input roi and extrapolation_value matter only to tf_crop_and_resize.
     {"Resize", Resize, "x|kkk",
      "mode:nearest|linear|cubic axes:ints antialias:int cubic_coeff_a:float exclude_outside:int "
