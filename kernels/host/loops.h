@@ -20,6 +20,7 @@ void Compute(const Interpolate& op, Arrays inputs, Arrays outputs);
 void Compute(const MatMul& op, Arrays inputs, Arrays outputs);
 void Compute(const Normalize& op, Arrays inputs, Arrays outputs);
 void Compute(const PrepareFrame& op, Arrays inputs, Arrays outputs);
+void Compute(const Recurrent& op, Arrays inputs, Arrays outputs);
 void Compute(const Reduce& op, Arrays inputs, Arrays outputs);
 void Compute(const SelectBoxes& op, Arrays inputs, Arrays outputs);
 void Compute(const Softmax& op, Arrays inputs, Arrays outputs);

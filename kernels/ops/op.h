@@ -24,6 +24,7 @@
 #include "kernels/ops/primitives/matmul.h"
 #include "kernels/ops/primitives/normalize.h"
 #include "kernels/ops/primitives/pool.h"
+#include "kernels/ops/primitives/recurrent.h"
 #include "kernels/ops/primitives/reduce.h"
 #include "kernels/ops/primitives/softmax.h"
 #include "kernels/ops/primitives/top_k.h"
@@ -34,8 +35,8 @@
 
 namespace convlane {
 
-using Op = std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, GridSample, Copy,
-                        Elementwise, Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame,
+using Op = std::variant<Conv, Filter, Pool, MatMul, Attention, Recurrent, Interpolate, GridSample,
+                        Copy, Elementwise, Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame,
                         DecodeBoxes, SelectBoxes, GatherBoxes>;
 
 // The types that `op` gives, or what is wrong with it. `result` asks for another element type

@@ -120,6 +120,13 @@ Cost CostOf(const Attention&, const Step& step) {
   return {4 * heads * Padded(queries, 64) * keys * size, keys};
 }
 
+// A block goes through a sequence's places in turn, and 32 blocks run at once.
+Cost CostOf(const Recurrent&, const Step& step) {
+  const Operand& x = step.input();
+  const double place_rounds = 2 + Size(step.output(), 3) / 16 * std::ceil(Size(x, 3) / 1024);
+  return {0, std::ceil(Size(x, 0) * Size(x, 2) / 32) * Size(x, 1) * place_rounds};
+}
+
 // A block takes 2,048 values a round, from as many as 32 lines.
 Cost TeamCost(const Lines& lines, double passes) {
   return {0, passes * lines.length * std::min(lines.count, 32.0) / 2048};
@@ -240,6 +247,11 @@ Cost CostOf(const Attention&, const Step& step) {
   const double queries = Elements(step.output()) / Size(step.output(), -1);
   const double sizes = Size(step.input(), -1) + Size(step.output(), -1);
   return {queries * Size(step.input(Attention::kKeys), -2) * (sizes * kProductNanos + 2), queries};
+}
+
+Cost CostOf(const Recurrent&, const Step& step) {
+  return {Operations(step) * 2 * kProductNanos + Elements(step.input()) * 50,
+          Size(step.input(), 0) * Size(step.input(), 2)};
 }
 
 Cost LineCost(const Lines& lines, double nanos_each) {

@@ -19,7 +19,7 @@ bool OnlyMoves(std::string_view op) {
   return IsOneOf(op,
                  "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad "
                  "Reshape Scatter ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile "
-                 "Transpose Unsqueeze Where");
+                 "Transpose Trilu Unsqueeze Where");
 }
 
 }  // namespace convlane::onnx

@@ -75,10 +75,6 @@ PAST_A_LIMIT = {
         lambda: doubling_functions(0, make_node("f0", ["a"], ["b"], domain="local")),
         "call themselves, or are nested deeper than the limit, 32",
     ),
-    "steps": (
-        lambda: model("float[100000,1,1] x", "y = RNN (x, w, w)", {"w": (1, 1, 1)}),
-        "its 100000 steps need more tensors than the limit",
-    ),
     "external_data": (lambda: external_weights(5), "10737418240 bytes of external data"),
     "inputs": (lambda: chain(1, "Sum", *["x"] * 1024), "has 1025 inputs; the limit is 1024"),
     "list": (

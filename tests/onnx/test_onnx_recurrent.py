@@ -76,6 +76,11 @@ def test_lines_of_text_share_a_batch(tmp_path, backend, op, directions):
         (layer("GRU", more=", p"), 6, "the shape of input 3 is [1, 15]; it must be [1, 30]"),
         (layer("RNN", attributes=', activations=["Affine"]'), 6, '"Affine" is not supported'),
         (layer("RNN", "bidirectional", ', activations=["Relu", "Tanh"]'), 6, "activations differ"),
+        (
+            model("float[6,3,4] x, int32[3] n", "y = RNN (x, w, r)", weights_for("RNN", 1, 1025)),
+            6,
+            "the hidden size is 1025",
+        ),
     ],
 )
 def test_what_is_wrong_is_named(tmp_path, proto, length, message):

@@ -51,6 +51,7 @@ void Evaluate(const Filter& filter, Evaluation& step);
 void Evaluate(const Pool& pool, Evaluation& step);
 void Evaluate(const MatMul& matmul, Evaluation& step);
 void Evaluate(const Attention& op, Evaluation& step);
+void Evaluate(const Recurrent& op, Evaluation& step);
 void Evaluate(const Interpolate& interpolate, Evaluation& step);
 void Evaluate(const GridSample& op, Evaluation& step);
 void Evaluate(const Copy& copy, Evaluation& step);

@@ -101,6 +101,7 @@ void OfferKernels(const MatMul& op, TaskBuilder& task);
 void OfferKernels(const Normalize& op, TaskBuilder& task);
 void OfferKernels(const Pool& op, TaskBuilder& task);
 void OfferKernels(const PrepareFrame& op, TaskBuilder& task);
+void OfferKernels(const Recurrent& op, TaskBuilder& task);
 void OfferKernels(const Reduce& op, TaskBuilder& task);
 void OfferKernels(const SelectBoxes& op, TaskBuilder& task);
 void OfferKernels(const Softmax& op, TaskBuilder& task);

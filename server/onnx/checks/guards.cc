@@ -30,15 +30,9 @@ absl::Status Guards::RequireIndices(const Result& indices, int64_t axis_size) {
                    static_cast<int64_t>(known.least < -size ? known.least : known.most),
                    "; the axis has ", axis_size, " elements");
   }
-  Forbid(
-      [x, size](Builder& builder) {
-        const Result wide = builder.Convert(x, DType::kInt64);
-        return builder.Map(
-            kOr, {builder.Map(kLess, {wide, builder.Scalar(-size, DType::kInt64)}),
-                  builder.Map(kLessOrEqual, {builder.Scalar(size, DType::kInt64), wide})});
-      },
-      absl::StrCat("an index is out of range; the axis has ", axis_size,
-                   " elements, so it must be from ", -axis_size, " to ", axis_size - 1));
+  RequireWithin(x, -axis_size, axis_size - 1,
+                absl::StrCat("an index is out of range; the axis has ", axis_size,
+                             " elements, so it must be from ", -axis_size, " to ", axis_size - 1));
   return absl::OkStatus();
 }
 
@@ -53,6 +47,20 @@ absl::Status Guards::RequireDivisor(const Result& divisor) {
   Forbid([=](Builder& builder) { return builder.Map(kEqual, {x, builder.Scalar(0, dtype)}); },
          kProblem);
   return absl::OkStatus();
+}
+
+void Guards::RequireWithin(Value x, int64_t least, int64_t most, std::string_view problem) {
+  if (BoundsOf(x).Within(least, most)) return;
+  Forbid(
+      [=](Builder& builder) {
+        const auto whole = [&](int64_t bound) {
+          return builder.Scalar(static_cast<double>(bound), DType::kInt64);
+        };
+        const Result wide = builder.Convert(x, DType::kInt64);
+        return builder.Map(kOr, {builder.Map(kLess, {wide, whole(least)}),
+                                 builder.Map(kLess, {whole(most), wide})});
+      },
+      problem);
 }
 
 void Guards::RequireMagnitudeBelow(Value x, double limit, std::string_view problem) {

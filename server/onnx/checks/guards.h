@@ -26,6 +26,7 @@ class Guards {
   // These refuse a constant at once. Negative indices count from the end.
   absl::Status RequireIndices(const Result& indices, int64_t axis_size);
   absl::Status RequireDivisor(const Result& divisor);
+  void RequireWithin(Value x, int64_t least, int64_t most, std::string_view problem);
   void RequireMagnitudeBelow(Value x, double limit, std::string_view problem);
   // `where` makes a BOOL of any shape, which must be false throughout.
   void Forbid(std::function<Result(Builder&)> where, std::string_view problem);

@@ -148,6 +148,23 @@ Result GatherNd(Call& call) {
   return call.Take(rows.data, 0, rows.indices);
 }
 
+Result Trilu(Call& call) {
+  const Dims shape = call.shape(call.input());
+  const Dims k = call.has_input(1) ? call.InputInts(1) : Dims{0};
+  if (shape.size() < 2 || k.size() != 1) {
+    return Invalid("the input is ", ToString(shape), " and k is ", ToString(k),
+                   "; they must be matrices and one number");
+  }
+  const Result rows = call.Positions({shape.end()[-2], 1}, DType::kInt64);
+  const Result columns = call.Positions({shape.back()}, DType::kInt64);
+  const Result diagonal =
+      call.Map(kAdd, {rows, call.Scalar(static_cast<double>(k[0]), DType::kInt64)});
+  const Result kept = call.Int("upper", 1) != 0 ? call.Map(kLessOrEqual, {diagonal, columns})
+                                                : call.Map(kLessOrEqual, {columns, diagonal});
+  const DType dtype = call.dtype(call.input());
+  return call.Convert(call.Map(kWhere, {kept, call.input(), call.Scalar(0, dtype)}), dtype);
+}
+
 constexpr Operator kOperators[] = {
     {"Concat", Concat, "x*", "axis:int"},
     {"Gather", GatherSlices, "xx", "axis:int"},
@@ -156,6 +173,7 @@ constexpr Operator kOperators[] = {
     {"Pad", Pad, "x|kxk", "pads:ints value:float mode:constant|edge|reflect|wrap"},
     {"Slice", Slice, "x|kkkk", "starts:ints ends:ints axes:ints"},
     {"Split", Split, "x|k", "axis:int split:ints num_outputs:int", Operator::kAnyNumber},
+    {"Trilu", Trilu, "x|k", "upper:int"},
 };
 
 }  // namespace

@@ -1,306 +1,198 @@
-// LSTM, GRU and RNN, unrolled. The inputs of all steps are multiplied at once; then each step takes
-// both directions together, with its state as [directions, batch, hidden].
+// LSTM, GRU and RNN: one product for the inputs of all steps, and then the Recurrent primitive.
 #include <algorithm>
-#include <array>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/strings/match.h"
-#include "server/onnx/limits.h"
+#include "absl/strings/ascii.h"
 #include "server/onnx/operator.h"
 
 namespace convlane::onnx {
 namespace {
 
 using enum Function;
+using Cell = Recurrent::Cell;
 
 enum Input : uint8_t { kWeights = 1, kRecurrence, kBias, kLengths, kFirstState, kPeepholes = 7 };
 
-struct Squash {
-  std::string_view op;
-  std::optional<float> alpha;
-  std::optional<float> beta;
+// For all directions. Those that take an alpha or a beta use up those lists in order.
+absl::StatusOr<std::vector<Activation>> ActivationsOf(const Call& call,
+                                                      const std::vector<std::string>& names) {
+  using enum Activation::Kind;
+  const auto taker = [&](std::string_view name) {
+    return
+        [values = call.Find<std::vector<float>>(name), used = size_t{0}](float fallback) mutable {
+          return values && used < values->size() ? (*values)[used++] : fallback;
+        };
+  };
+  auto alpha = taker("activation_alpha");
+  auto beta = taker("activation_beta");
+  std::vector<Activation> activations;
+  for (const std::string& given : names) {
+    const std::string name = absl::AsciiStrToLower(given);
+    if (name == "hardsigmoid") {
+      activations.push_back({kHardSigmoid, alpha(0.2F), beta(0.5F)});
+    } else if (name == "leakyrelu") {
+      activations.push_back({kLeakyRelu, alpha(0.01F)});
+    } else if (name == "relu" || name == "sigmoid" || name == "tanh") {
+      activations.push_back({name == "relu" ? kRelu : name == "tanh" ? kTanh : kSigmoid});
+    } else {
+      return Unsupported("the activation ", Quoted(given),
+                         " is not supported, only HardSigmoid, LeakyRelu, Relu, Sigmoid, Tanh");
+    }
+  }
+  return activations;
+}
 
-  bool operator==(const Squash&) const = default;
-};
-
-// The functions of one direction. Those that take an alpha or a beta use up those lists in order.
-absl::StatusOr<std::vector<Squash>> SquashesOf(const Call& call, std::vector<Squash> defaults,
-                                               int64_t directions) {
-  constexpr std::array<std::string_view, 9> kNames = {"HardSigmoid",     "Elu",      "LeakyRelu",
-                                                      "ThresholdedRelu", "Relu",     "Sigmoid",
-                                                      "Softplus",        "Softsign", "Tanh"};
-  constexpr int kWithAlpha = 4;
+absl::Status SetActivations(const Call& call, int64_t directions, Recurrent& op) {
   const auto* names = call.Find<std::vector<std::string>>("activations");
-  if (names == nullptr || names->empty()) return defaults;
-  const int64_t each = std::ssize(defaults);
+  if (names == nullptr || names->empty()) return absl::OkStatus();
+  std::vector<Activation*> slots = {&op.of_candidate};
+  if (op.gates() > 1) slots.insert(slots.begin(), &op.of_gates);
+  if (op.states() > 1) slots.push_back(&op.of_memory);
+  const int64_t each = std::ssize(slots);
   if (std::ssize(*names) != each * directions) {
     return Invalid("activations has ", names->size(), " values; it must have ", each * directions);
   }
-  const auto take = [&](std::string_view name, size_t& used) -> std::optional<float> {
-    const auto* values = call.Find<std::vector<float>>(name);
-    return values && used < values->size() ? std::optional((*values)[used++]) : std::nullopt;
-  };
-  size_t alphas = 0;
-  size_t betas = 0;
-  std::vector<Squash> squashes;
-  for (const std::string& name : *names) {
-    const auto known = std::ranges::find_if(
-        kNames, [&](std::string_view op) { return absl::EqualsIgnoreCase(op, name); });
-    if (known == kNames.end())
-      return Unsupported("the activation ", Quoted(name), " is not supported");
-    Squash& squash = squashes.emplace_back(*known);
-    if (known < kNames.begin() + kWithAlpha) squash.alpha = take("activation_alpha", alphas);
-    if (known == kNames.begin()) squash.beta = take("activation_beta", betas);
-  }
-  if (!std::equal(squashes.begin() + each, squashes.end(), squashes.begin())) {
+  ASSIGN_OR_RETURN(const std::vector<Activation> given, ActivationsOf(call, *names));
+  if (!std::equal(given.begin() + each, given.end(), given.begin())) {
     return Unsupported("the two directions' activations differ; export a node for each");
   }
-  squashes.resize(each);
-  return squashes;
+  for (int64_t i = 0; i < each; ++i) *slots[i] = given[i];
+  return absl::OkStatus();
 }
 
-// What the three operators share.
-class Layer {
- public:
-  using States = std::vector<Result>;  // The first is the step's result.
-
-  static absl::StatusOr<Layer> Make(Call& call, int64_t gates, std::vector<Squash> defaults) {
-    Layer layer(call, gates);
-    RETURN_IF_ERROR(layer.CheckShapes());
-    ASSIGN_OR_RETURN(layer.squashes_, SquashesOf(call, std::move(defaults), layer.directions_));
-    return layer;
-  }
-
-  // `count` gates from `first` on, of a tensor that has all along its last axis.
-  Result Gates(const Result& all, int64_t first, int64_t count = 1) {
-    return call_.Slice(all, 2, first * hidden_, count * hidden_);
-  }
-  // [directions, hidden, gates * hidden]
-  Result Recurrence() { return call_.Transpose(call_.input(kRecurrence), {0, 2, 1}); }
-  // The input's biases (0) or the state's (1): [directions, 1, gates * hidden].
-  Result Bias(int which) {
-    if (!call_.has_input(kBias)) return call_.Filled(DType::kFloat32, {directions_, 1, width()}, 0);
-    const Result wide = call_.Convert(call_.input(kBias), DType::kFloat32);
-    return call_.Slice(call_.Reshape(wide, {directions_, 2, width()}), 1, which, 1);
-  }
-  Result Peepholes() {
-    return call_.Reshape(call_.input(kPeepholes), {directions_, 1, 3 * hidden_});
-  }
-
-  Result Squashed(int function, const Result& x) {
-    const Squash& squash = squashes_[function];
-    Attributes attributes;
-    if (squash.alpha) attributes["alpha"] = *squash.alpha;
-    if (squash.beta) attributes["beta"] = *squash.beta;
-    return call_.Nested(squash.op, {x}, std::move(attributes));
-  }
-  Result Gate(int function, const Result& sum) {
-    const float* limit = call_.Find<float>("clip");
-    return Squashed(function,
-                    limit ? call_.Activate(sum, {Activation::Kind::kClip, -*limit, *limit}) : sum);
-  }
-
-  // `step` takes the states and that step's share of the gates, with `bias` added to it.
-  Result Unroll(int state_count, const Result& bias,
-                absl::FunctionRef<States(const States&, const Result&)> step) {
-    const Dims shape = {directions_, batch_, hidden_};
-    States states;
-    for (int input = kFirstState; input < kFirstState + state_count; ++input) {
-      states.push_back(call_.has_input(input) ? InLayout(call_.input(input))
-                                              : call_.Filled(dtype(), shape, 0));
-    }
-    const Result inputs = InOrder(Projected(bias));
-    const Result running = call_.has_input(kLengths) ? Running() : Result();
-    std::vector<Result> results;
-    const int first_value = call_.graph().value_count();
-    for (int64_t time = 0; time < steps_; ++time) {
-      const auto now = [&](const Result& all, int64_t size) {
-        return call_.Reshape(call_.Slice(all, 0, time, 1), {directions_, batch_, size});
-      };
-      States next = step(states, now(inputs, width()));
-      Result result = next[0];
-      if (call_.has_input(kLengths)) {
-        const Result runs = now(running, 1);
-        result = call_.Map(kWhere, {runs, result, call_.Scalar(0)});
-        for (int i = 0; i < state_count; ++i)
-          next[i] = call_.Map(kWhere, {runs, next[i], states[i]});
-      }
-      RETURN_IF_ERROR(result.status());
-      if (call_.graph().value_count() - first_value > kMaxValues) {
-        return Invalid("its ", steps_, " steps need more tensors than the limit, ", kMaxValues,
-                       "; send shorter sequences");
-      }
-      results.push_back(call_.Reshape(result, Joined({{1}, shape})));
-      states = std::move(next);
-    }
-    for (int i = 0; i < state_count; ++i)
-      call_.SetOutput(1 + i, call_.Convert(InLayout(states[i]), dtype()));
-    const Result all = call_.Convert(InOrder(call_.Concat(results, 0)), dtype());
-    return batch_first_ ? call_.Transpose(all, {2, 0, 1, 3}) : all;
-  }
-
- private:
-  Layer(Call& call, int64_t gates)
-      : call_(call),
-        gates_(gates),
-        directions_(call.String("direction") == "bidirectional" ? 2 : 1),
-        batch_first_(call.Int("layout") != 0) {}
-
-  int64_t width() const { return gates_ * hidden_; }
-  DType dtype() const { return call_.dtype(call_.input()); }
-  Result InLayout(const Result& x) { return batch_first_ ? call_.Transpose(x, {1, 0, 2}) : x; }
-
-  absl::Status CheckShapes() {
-    const Dims x = call_.shape(call_.input());
-    const Dims recurrence = call_.shape(call_.input(kRecurrence));
-    if (x.size() != 3 || Product(x) == 0 || recurrence.size() != 3 || Product(recurrence) == 0) {
-      return Invalid("X is ", ToString(x), " and R is ", ToString(recurrence),
-                     "; they must have 3 axes, none empty");
-    }
-    steps_ = x[batch_first_ ? 1 : 0];
-    batch_ = x[batch_first_ ? 0 : 1];
-    hidden_ = recurrence[2];
-    if (call_.Int("hidden_size", hidden_) != hidden_) {
-      return Invalid("hidden_size is ", call_.Int("hidden_size"), "; R is ", ToString(recurrence));
-    }
-    const Dims state =
-        batch_first_ ? Dims{batch_, directions_, hidden_} : Dims{directions_, batch_, hidden_};
-    const Dims shapes[] = {x,
-                           {directions_, width(), x[2]},
-                           {directions_, width(), hidden_},
-                           {directions_, 2 * width()},
-                           {batch_},
-                           state,
-                           state,
-                           {directions_, 3 * hidden_}};
-    for (int input = 0; input < std::ssize(shapes); ++input) {
-      RETURN_IF_ERROR(call_.CheckShape(input, shapes[input]));
-    }
-    return absl::OkStatus();
-  }
-
-  // [steps, directions, batch, gates * hidden]
-  Result Projected(const Result& bias) {
-    const int64_t features = call_.dim(call_.input(), 2);
-    const Result weights = call_.Reshape(call_.input(kWeights), {directions_ * width(), features});
-    const Result product =
-        call_.Nested("MatMul", {InLayout(call_.input()), call_.Transpose(weights, {1, 0})});
-    const Result sum = call_.Map(kAdd, {product, call_.Reshape(bias, {directions_ * width()})});
-    return call_.Transpose(call_.Reshape(sum, {steps_, batch_, directions_, width()}),
-                           {0, 2, 1, 3});
-  }
-
-  // Takes [steps, directions, ...] from the order of time to that of computing, or back.
-  Result InOrder(const Result& x) {
-    if (call_.String("direction", "forward") == "forward") return x;
-    const Result backward =
-        call_.Slice(call_.Slice(x, 1, directions_ - 1, 1), 0, steps_ - 1, steps_, -1);
-    return call_.Concat({call_.Slice(x, 1, 0, directions_ - 1), backward}, 1);
-  }
-
-  // Whether a step lies within its sequence: [steps, directions, batch, 1].
-  Result Running() {
-    ASSIGN_OR_RETURN(
-        const Value lengths,
-        call_.Reshape(call_.Convert(call_.input(kLengths), DType::kInt32), {batch_, 1}));
-    if (!call_.guards().BoundsOf(lengths).Within(0, steps_)) {
-      call_.guards().Forbid(
-          [lengths, most = static_cast<double>(steps_)](Builder& builder) {
-            return builder.Map(
-                kOr, {builder.Map(kLess, {lengths, builder.Scalar(0, DType::kInt32)}),
-                      builder.Map(kLess, {builder.Scalar(most, DType::kInt32), lengths})});
-          },
-          absl::StrCat("a sequence's length is out of range; it must be from 0 to ", steps_));
-    }
-    const Result times =
-        call_.Broadcast(call_.Positions({steps_, 1, 1, 1}), {steps_, directions_, 1, 1});
-    return call_.Map(kLess, {InOrder(times), lengths});
-  }
-
-  Call& call_;
-  int64_t gates_;
-  int64_t directions_;
-  bool batch_first_;
-  int64_t steps_ = 0;
-  int64_t batch_ = 0;
-  int64_t hidden_ = 0;
-  std::vector<Squash> squashes_;
+struct Sizes {
+  bool batch_first = false;
+  int64_t sequences = 0;
+  int64_t places = 0;
+  int64_t directions = 0;
+  int64_t units = 0;
+  int64_t width = 0;  // Of all the gates.
 };
 
-using States = Layer::States;
+absl::StatusOr<Sizes> SizesOf(const Call& call, int gates) {
+  const Dims x = call.shape(call.input());
+  const Dims recurrence = call.shape(call.input(kRecurrence));
+  if (x.size() != 3 || Product(x) == 0 || recurrence.size() != 3 || Product(recurrence) == 0) {
+    return Invalid("X is ", ToString(x), " and R is ", ToString(recurrence),
+                   "; they must have 3 axes, none empty");
+  }
+  const bool batch_first = call.Int("layout") != 0;
+  const int64_t sequences = x[batch_first ? 0 : 1];
+  const int64_t directions = call.String("direction") == "bidirectional" ? 2 : 1;
+  const int64_t units = recurrence[2];
+  const int64_t width = gates * units;
+  if (call.Int("hidden_size", units) != units) {
+    return Invalid("hidden_size is ", call.Int("hidden_size"), "; R is ", ToString(recurrence));
+  }
+  const Dims state =
+      batch_first ? Dims{sequences, directions, units} : Dims{directions, sequences, units};
+  const Dims shapes[] = {x,
+                         {directions, width, x[2]},
+                         {directions, width, units},
+                         {directions, 2 * width},
+                         {sequences},
+                         state,
+                         state,
+                         {directions, 3 * units}};
+  for (int input = 0; input < std::ssize(shapes); ++input) {
+    RETURN_IF_ERROR(call.CheckShape(input, shapes[input]));
+  }
+  return Sizes{batch_first, sequences, x[batch_first ? 1 : 0], directions, units, width};
+}
 
-Result Lstm(Call& call) {
-  enum : uint8_t { kIn, kOut, kForget, kCell, kGates };
-  ASSIGN_OR_RETURN(Layer layer, Layer::Make(call, kGates, {{"Sigmoid"}, {"Tanh"}, {"Tanh"}}));
-  const Result recurrence = layer.Recurrence();
-  const Result bias = call.Map(kAdd, {layer.Bias(0), layer.Bias(1)});
-  return layer.Unroll(2, bias, [&](const States& states, const Result& inputs) -> States {
-    const Result product = call.Apply(MatMul{}, {states[0], recurrence});
-    const auto sum = [&](int first, int count) {
-      return call.Map(kAdd,
-                      {layer.Gates(product, first, count), layer.Gates(inputs, first, count)});
-    };
-    const bool peeps = call.has_input(kPeepholes);
-    const Result three = peeps ? Result() : layer.Gate(0, sum(kIn, 3));
-    const auto gate = [&](int which, const Result& cell) {
-      if (!peeps) return layer.Gates(three, which);
-      return layer.Gate(
-          0, call.Map(kMulAdd, {layer.Gates(layer.Peepholes(), which), cell, sum(which, 1)}));
-    };
-    const Result in = gate(kIn, states[1]);
-    const Result forget = call.Int("input_forget") != 0 ? call.Map(kSub, {call.Scalar(1), in})
-                                                        : gate(kForget, states[1]);
-    const Result added = call.Map(kMul, {in, layer.Gate(1, sum(kCell, 1))});
-    const Result cell = call.Map(kMulAdd, {forget, states[1], added});
-    return {call.Map(kMul, {gate(kOut, cell), layer.Squashed(2, cell)}), cell};
-  });
+// An optional input in FP32, or zeros.
+Result WideOrZero(Call& call, int index, const Dims& shape) {
+  return call.has_input(index) ? call.Convert(call.input(index), DType::kFloat32)
+                               : call.Filled(DType::kFloat32, shape, 0);
+}
+
+// To or from the node's layout, for the input and the states.
+Result Swapped(Call& call, const Sizes& sizes, const Result& x) {
+  return sizes.batch_first ? x : call.Transpose(x, {1, 0, 2});
+}
+
+Result Projected(Call& call, const Sizes& sizes, const Result& bias) {
+  const int64_t columns = sizes.directions * sizes.width;
+  const Result weights = call.Reshape(call.input(kWeights), {columns, call.dim(call.input(), 2)});
+  const Result product =
+      call.Nested("MatMul", {Swapped(call, sizes, call.input()), call.Transpose(weights, {1, 0})});
+  const Result sum =
+      call.Convert(call.Map(kAdd, {product, call.Reshape(bias, {columns})}), DType::kFloat32);
+  return call.Reshape(sum, {sizes.sequences, sizes.places, sizes.directions, sizes.width});
+}
+
+Result FirstStates(Call& call, const Sizes& sizes, int count) {
+  const Dims shape = {sizes.sequences, 1, sizes.directions, sizes.units};
+  std::vector<Result> states;
+  for (int input = kFirstState; input < kFirstState + count; ++input) {
+    const Result state = WideOrZero(call, input, shape);
+    states.push_back(call.has_input(input) ? call.Reshape(Swapped(call, sizes, state), shape)
+                                           : state);
+  }
+  return call.Concat(states, 1);
+}
+
+Result Lengths(Call& call, const Sizes& sizes) {
+  const Dims shape = {sizes.sequences, 1, 1, 1};
+  const auto most = static_cast<double>(sizes.places);
+  if (!call.has_input(kLengths)) return call.Filled(DType::kInt32, shape, most);
+  ASSIGN_OR_RETURN(const Value lengths, call.Convert(call.input(kLengths), DType::kInt32));
+  call.guards().RequireWithin(
+      lengths, 0, sizes.places,
+      absl::StrCat("a sequence's length is out of range; it must be from 0 to ", sizes.places));
+  return call.Reshape(lengths, shape);
+}
+
+Result Layer(Call& call, Cell cell) {
+  Recurrent op = {.cell = cell,
+                  .last_runs_backward = call.String("direction", "forward") != "forward"};
+  op.clip = call.Float("clip", op.clip);
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesOf(call, op.gates()));
+  RETURN_IF_ERROR(SetActivations(call, sizes.directions, op));
+
+  const Result biases = WideOrZero(call, kBias, {sizes.directions, 2 * sizes.width});
+  Result bias = call.Slice(biases, 1, 0, sizes.width);
+  Result extras = call.Slice(biases, 1, sizes.width, sizes.width);
+  if (cell != Cell::kGru && cell != Cell::kGruResetFirst) {
+    bias = call.Map(kAdd, {bias, extras});
+    extras =
+        call.Concat({WideOrZero(call, kPeepholes, {sizes.directions, sizes.width - sizes.units}),
+                     call.Filled(DType::kFloat32, {sizes.directions, sizes.units}, 0)},
+                    1);
+  }
+  const Result all =
+      call.Convert(call.Apply(op, {Projected(call, sizes, bias),
+                                   call.Transpose(call.input(kRecurrence), {0, 2, 1}), extras,
+                                   FirstStates(call, sizes, op.states()), Lengths(call, sizes)}),
+                   call.dtype(call.input()));
+
+  for (int i = 0; i < op.states(); ++i) {
+    const Result last = call.Slice(all, 1, sizes.places + i, 1);
+    call.SetOutput(
+        1 + i,
+        Swapped(call, sizes, call.Reshape(last, {sizes.sequences, sizes.directions, sizes.units})));
+  }
+  const Result results = call.Slice(all, 1, 0, sizes.places);
+  return sizes.batch_first ? results : call.Transpose(results, {1, 2, 0, 3});
 }
 
 Result Gru(Call& call) {
-  enum : uint8_t { kUpdate, kReset, kNew, kGates };
-  ASSIGN_OR_RETURN(Layer layer, Layer::Make(call, kGates, {{"Sigmoid"}, {"Tanh"}}));
-  const bool resets_product = call.Int("linear_before_reset") != 0;
-  const Result recurrence = layer.Recurrence();
-  const Result for_gates = resets_product ? recurrence : layer.Gates(recurrence, kUpdate, 2);
-  const Result for_new = layer.Gates(recurrence, kNew);
-  const Result state_bias = layer.Bias(1);
-  const Result bias = resets_product ? layer.Bias(0) : call.Map(kAdd, {layer.Bias(0), state_bias});
-  return layer.Unroll(1, bias, [&](const States& states, const Result& inputs) -> States {
-    const Result& state = states[0];
-    Result product = call.Apply(MatMul{}, {state, for_gates});
-    if (resets_product) product = call.Map(kAdd, {product, state_bias});
-    const Result two = layer.Gate(
-        0, call.Map(kAdd, {layer.Gates(product, kUpdate, 2), layer.Gates(inputs, kUpdate, 2)}));
-    const Result reset = layer.Gates(two, kReset);
-    const Result input = layer.Gates(inputs, kNew);
-    const Result fresh = layer.Gate(
-        1, resets_product
-               ? call.Map(kMulAdd, {reset, layer.Gates(product, kNew), input})
-               : call.Map(kAdd, {call.Apply(MatMul{}, {call.Map(kMul, {reset, state}), for_new}),
-                                 input}));
-    return {call.Map(kMulAdd, {layer.Gates(two, kUpdate), call.Map(kSub, {state, fresh}), fresh})};
-  });
+  return Layer(call, call.Int("linear_before_reset") != 0 ? Cell::kGru : Cell::kGruResetFirst);
 }
-
-Result Rnn(Call& call) {
-  ASSIGN_OR_RETURN(Layer layer, Layer::Make(call, 1, {{"Tanh"}}));
-  const Result recurrence = layer.Recurrence();
-  const Result bias = call.Map(kAdd, {layer.Bias(0), layer.Bias(1)});
-  return layer.Unroll(1, bias, [&](const States& states, const Result& inputs) -> States {
-    return {layer.Gate(0, call.Map(kAdd, {call.Apply(MatMul{}, {states[0], recurrence}), inputs}))};
-  });
+Result Lstm(Call& call) {
+  return Layer(call, call.Int("input_forget") != 0 ? Cell::kCoupledLstm : Cell::kLstm);
 }
+Result Rnn(Call& call) { return Layer(call, Cell::kPlain); }
 
 #define RECURRENT_ATTRIBUTES                                                       \
   "activation_alpha:floats activation_beta:floats activations:strings clip:float " \
   "direction:forward|reverse|bidirectional hidden_size:int layout:0|1 "
 
 constexpr Operator kOperators[] = {
-    {"GRU", Gru, "xxx|xxx", RECURRENT_ATTRIBUTES "linear_before_reset:int", 2},
-    {"LSTM", Lstm, "xxx|xxxxx", RECURRENT_ATTRIBUTES "input_forget:int", 3},
-    {"RNN", Rnn, "xxx|xxx", RECURRENT_ATTRIBUTES, 2},
+    {"GRU", Gru, "xxw|wxx", RECURRENT_ATTRIBUTES "linear_before_reset:int", 2},
+    {"LSTM", Lstm, "xxw|xxxxw", RECURRENT_ATTRIBUTES "input_forget:int", 3},
+    {"RNN", Rnn, "xxw|xxx", RECURRENT_ATTRIBUTES, 2},
 };
 
 }  // namespace
