@@ -34,6 +34,7 @@ View View::ChannelsLast(const TensorType& type, int64_t channel_multiple) {
 TensorType View::type() const { return TensorType::Make(dtype, shape).value(); }
 
 int64_t View::BytesNeeded() const {
+  if (elements() == 0) return 0;
   int64_t last = offset;
   for (int axis = 0; axis < rank(); ++axis) {
     last += (shape[axis] - 1) * std::max<int64_t>(strides[axis], 0);

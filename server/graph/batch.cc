@@ -87,8 +87,14 @@ class BatchBuilder {
   }
 
   absl::StatusOr<Value> InForm(Value x, Form form, const Dims& shape) {
-    return twins_[x].varies ? graph_.Reshaped(TwinOf(x), ShapeIn(form, shape))
-                            : graph_.BroadcastTo(TwinOf(x), ShapeIn(form, shape));
+    Value twin = TwinOf(x);
+    if (!twins_[x].varies) {
+      // A Broadcast cannot repeat an axis that is longer than 1.
+      const bool repeats = form == Form::kMerged && shape[0] > 1;
+      ASSIGN_OR_RETURN(twin,
+                       graph_.BroadcastTo(twin, ShapeIn(repeats ? Form::kStacked : form, shape)));
+    }
+    return graph_.Reshaped(twin, ShapeIn(form, shape));
   }
 
   Form FormOf(const Node& node) const {

@@ -17,7 +17,7 @@ namespace {
 absl::StatusOr<Program::Port> AddPort(const Graph& graph, const Graph::Port& port,
                                       Buffer::Role role, Program& program) {
   View view = View::Dense(graph.type(port.value));
-  if (view.elements() == 0) {
+  if (view.elements() == 0 && role == Buffer::Role::kInput) {
     return absl::InvalidArgumentError(absl::StrCat("the shape of '", port.name, "' is ",
                                                    ToString(view.shape),
                                                    "; every size must be at least 1"));
@@ -69,6 +69,7 @@ class Lowering {
       }
     }
     for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      if (program_.outputs[i].operand.view.elements() == 0) continue;
       name_ = &graph_.outputs()[i].name;
       RETURN_IF_ERROR(Move(Read(graph_.outputs()[i].value), program_.outputs[i].operand));
     }

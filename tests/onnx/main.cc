@@ -51,7 +51,6 @@ absl::StatusOr<std::vector<Tensor>> LoadTensors(const fs::path& folder, std::str
 absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Backend& backend,
                                             const std::vector<Tensor>& inputs,
                                             const fs::path& data) {
-  if (graph.outputs().empty()) return std::vector<Tensor>();
   const graph::CompileOptions options = {
       .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
       .rewrites = absl::GetFlag(FLAGS_rewrites)};
@@ -83,11 +82,7 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
   }
   std::vector<onnx::Check> checks;
   ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs, &checks));
-  // A program has no empty ports.
-  const auto is_empty = [&](graph::Value value) { return graph.type(value).elements() == 0; };
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_empty(outputs[i])) graph.AddOutput(model.outputs()[i].name, outputs[i]);
-  }
+  for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(model.outputs()[i].name, outputs[i]);
   onnx::AddCheckOutputs(graph, checks);
   absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed, data);
   if (!results.ok()) return Mismatch("imported, but did not run: ", results.status().ToString());
@@ -95,9 +90,6 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
     RETURN_IF_ERROR(onnx::OutcomeOfCheck(graph.outputs()[i].name, (*results)[i]));
   }
   results->erase(results->end() - std::ssize(checks), results->end());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (is_empty(outputs[i])) results->emplace(results->begin() + i, graph.type(outputs[i]));
-  }
   return results;
 }
 

@@ -113,6 +113,7 @@ CASES = {
     "unsupported_but_unneeded": model(IMAGE, "y = Relu (x) z = NonZero (x)"),
     "input_as_output": model(IMAGE, "y = Identity (x)"),
     "empty_part": model(IMAGE, "e = Slice (x, z, z) y = Concat <axis=0> (e, x)", {"z": [0]}),
+    "empty_output": model(IMAGE, "y = Slice (x, z, z, a)", {"z": [0], "a": [3]}),
     "branch_on_shape": model(
         IMAGE,
         "n = Size (x) c = Equal (n, k) y = If (c)"

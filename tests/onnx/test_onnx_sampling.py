@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from backend_cases import assert_pass, every_backend, run, write_case, write_data
+from backend_cases import assert_pass, every_backend, reference, run, write_case, write_data
 from small_models import inputs_for, model, noise, save
 
 # Inside, over the edges, far larger than the image, wholly outside, tiny, and of no size.
@@ -68,3 +68,13 @@ def test_deform_conv(tmp_path, backend, attributes, groups, sets, out):
     (outcome,) = assert_pass([tmp_path], backend)
     assert "; batchable" in outcome.details
     assert_pass([tmp_path], backend, "--fp16", "--peak_tol=2e-3")
+
+
+def test_a_constant_grid_for_many_images_is_batched(tmp_path):
+    # As RAFT's first look-up is, in its volume of correlations.
+    nodes = "r = Reshape (x, many) s = GridSample (r, grid) y = Reshape (s, one)"
+    weights = {"many": [6, 1, 4, 5], "grid": (6, 3, 3, 2), "one": [1, -1]}
+    path = save(model("float[1,6,4,5] x", nodes, weights), tmp_path)
+    x = noise(3, 6, 4, 5)
+    write_data(tmp_path, [x], [np.vstack([reference(path, [frame[None]])[0] for frame in x])])
+    assert_pass([tmp_path])
