@@ -24,18 +24,20 @@
 #include "kernels/ops/primitives/matmul.h"
 #include "kernels/ops/primitives/normalize.h"
 #include "kernels/ops/primitives/pool.h"
+#include "kernels/ops/primitives/recurrent.h"
 #include "kernels/ops/primitives/reduce.h"
 #include "kernels/ops/primitives/softmax.h"
 #include "kernels/ops/primitives/top_k.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/traits.h"
-#include "kernels/ops/vision/vision.h"
+#include "kernels/ops/vision/detect.h"
+#include "kernels/ops/vision/prepare_frame.h"
 
 namespace convlane {
 
-using Op =
-    std::variant<Conv, Filter, Pool, MatMul, Attention, Interpolate, GridSample, Copy, Elementwise,
-                 Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame, Detect>;
+using Op = std::variant<Conv, Filter, Pool, MatMul, Attention, Recurrent, Interpolate, GridSample,
+                        Copy, Elementwise, Gather, Reduce, Softmax, Normalize, TopK, PrepareFrame,
+                        DecodeBoxes, SelectBoxes, GatherBoxes>;
 
 // The types that `op` gives, or what is wrong with it. `result` asks for another element type
 // for the first one, where the operation can store it. By default floats give the widest input

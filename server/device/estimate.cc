@@ -120,6 +120,13 @@ Cost CostOf(const Attention&, const Step& step) {
   return {4 * heads * Padded(queries, 64) * keys * size, keys};
 }
 
+// A block goes through a sequence's places in turn, and 32 blocks run at once.
+Cost CostOf(const Recurrent&, const Step& step) {
+  const Operand& x = step.input();
+  const double place_rounds = 2 + Size(step.output(), 3) / 16 * std::ceil(Size(x, 3) / 1024);
+  return {0, std::ceil(Size(x, 0) * Size(x, 2) / 32) * Size(x, 1) * place_rounds};
+}
+
 // A block takes 2,048 values a round, from as many as 32 lines.
 Cost TeamCost(const Lines& lines, double passes) {
   return {0, passes * lines.length * std::min(lines.count, 32.0) / 2048};
@@ -140,10 +147,11 @@ Cost CostOf(const TopK& top, const Step& step) {
           std::min(lines.length, 32'768.0) / 64};
 }
 
-Cost CostOf(const Detect& op, const Step& step) {
-  const double rounds = Size(step.input(1), 1) / 64 + op.score_count() / 16.0 +
-                        op.max_candidates * (16.0 + op.max_detections) / 2048 +
-                        op.max_detections * op.columns() / 256.0;
+Cost CostOf(const DecodeBoxes& op, const Step&) { return {0, op.detect.score_count() / 16.0}; }
+
+Cost CostOf(const SelectBoxes& op, const Step& step) {
+  const double rounds =
+      Size(step.input(1), 1) / 64 + op.max_candidates * (16.0 + op.max_detections) / 2048;
   return {0, rounds * std::ceil(Size(step.input(), 0) / 32)};
 }
 
@@ -241,6 +249,11 @@ Cost CostOf(const Attention&, const Step& step) {
   return {queries * Size(step.input(Attention::kKeys), -2) * (sizes * kProductNanos + 2), queries};
 }
 
+Cost CostOf(const Recurrent&, const Step& step) {
+  return {Operations(step) * 2 * kProductNanos + Elements(step.input()) * 50,
+          Size(step.input(), 0) * Size(step.input(), 2)};
+}
+
 Cost LineCost(const Lines& lines, double nanos_each) {
   return {lines.count * (lines.length * nanos_each + 300), lines.count / 16};
 }
@@ -253,9 +266,10 @@ Cost CostOf(const TopK& top, const Step& step) {
   return LineCost({step, {top.axis}}, 20 * std::log2(2 * static_cast<double>(top.k)));
 }
 
-Cost CostOf(const Detect& op, const Step& step) {
-  const double each = Size(step.input(1), 1) * 500 + Elements(step.input(1)) * 4 +
-                      10.0 * op.max_candidates * op.max_detections;
+Cost CostOf(const DecodeBoxes&, const Step& step) { return {Elements(step.input(1)) * 4}; }
+
+Cost CostOf(const SelectBoxes& op, const Step& step) {
+  const double each = Size(step.input(1), 1) * 500 + 10.0 * op.max_candidates * op.max_detections;
   return {Size(step.input(), 0) * each};
 }
 
