@@ -101,6 +101,15 @@ def test_bad_frames_fail_alone_and_each_reply_is_its_own(gpu):
             assert_grey(calls[level], level)
 
 
+def test_frames_that_fit_only_one_at_a_time_take_turns(gpu):
+    with gpu.serve("--gpu-lanes=1") as server:
+        grow_batches(gpu, server)
+        calls = gpu.run_together(server, [grey(level, 1024) for level in range(8)])
+        gpu.become(5 * MIB)
+        for level, call in enumerate(calls):
+            assert_grey(call, level)
+
+
 def test_a_full_gpu_fails_only_what_does_not_fit(gpu):
     with gpu.serve() as server:
         client = server.connect()
