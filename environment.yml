@@ -30,7 +30,9 @@ dependencies:
   - libwebp-base=1.6
   - nlohmann_json=3.12
   - onednn=3.13
+  - poco=1.15
   - prometheus-cpp=1.3
+  - simdjson=4.6
 
   # CUDA
   - cuda-version=13.0
@@ -62,6 +64,7 @@ dependencies:
       - hatchling==1.*
       - kserve==0.21.*
       - onnxruntime==1.32.*
+      - playwright==1.*
       - pytest==9.*
       - pyyaml==6.*
-      - tritonclient[grpc]==2.75.*
+      - tritonclient[grpc,http]==2.75.*

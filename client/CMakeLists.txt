@@ -1,4 +1,5 @@
 add_subdirectory(library)
+add_subdirectory(results)
 add_subdirectory(files)
 add_subdirectory(draw)
 add_subdirectory(load)

@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/backend/resources.h"
 #include "server/transport/sockets/poller.h"
@@ -131,6 +132,22 @@ void AddServing(CLI::App& app, Flags& flags) {
       ->default_str("info");
 }
 
+void AddHttp(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("HTTP");
+  AddNumber(app, "--http-port", flags.http_port, 0, 65535,
+            "Serve REST and the page on this port as well; 0 picks a free one");
+  app.get_option("--http-port")->default_str("off");
+  const auto split = [&flags](const std::string& list) {
+    flags.http.origins.names = absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty());
+  };
+  app.add_option_function<std::string>(
+         "--http-names", split, "Host names, with commas between, by which browsers may call")
+      ->type_name("NAMES");
+  app.add_option("--detector", flags.http.detector,
+                 "The model for /v1/vision/detection, if there are several")
+      ->type_name("MODEL");
+}
+
 void AddAccess(CLI::App& app, transport::Access::Files& access) {
   app.option_defaults()->group("Access");
   CLI::Option* certificate =
@@ -230,16 +247,23 @@ Flags ParseFlags(int argc, char** argv) {
       "convlane-server --models models/\n"
       "convlane-server --check models/yolox.onnx");
   AddServing(app, flags);
+  AddHttp(app, flags);
   AddAccess(app, flags.access);
   AddLimits(app, flags);
   AddGpu(app, flags.service);
   try {
     ParseWithVariables(app, argc, argv);
+    if (flags.server.stock_sockets && flags.http_port >= 0) {
+      throw CLI::ValidationError(
+          "--http-port needs our own sockets, so it cannot go with --stock-sockets");
+    }
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error));
   }
   if (app.count("--plan-cache") == 0) flags.service.host_plan_cache_bytes = UsableMemoryBytes() / 8;
   flags.service.devices.borrow_thread = sockets::Poller::RunLast;
+  flags.http.max_message_bytes = flags.server.max_message_bytes;
+  flags.http.model_control = flags.server.model_control;
   flags.server.address = flags.Address(flags.port);
   // Admitted requests stay in gRPC's buffers, beside those that are still arriving.
   flags.server.buffer_bytes =

@@ -7,6 +7,7 @@
 #include "server/core/service.h"
 #include "server/logging.h"
 #include "server/transport/grpc/server.h"
+#include "server/transport/http/routes.h"
 
 namespace convlane {
 
@@ -14,6 +15,7 @@ struct Flags {
   std::string host = "127.0.0.1";
   int port = 8001;
   int metrics_port = 8002;
+  int http_port = -1;  // Off.
   int drain_delay_seconds = 0;
   int grace_seconds = 25;
   LogOptions log;
@@ -21,6 +23,7 @@ struct Flags {
   transport::Access::Files access;
   core::Service::Options service;
   rpc::Server::Options server;
+  rest::Routes::Options http;
 
   std::string Address(int at_port) const;  // HOST:PORT
 };

@@ -16,6 +16,7 @@
 #include "server/logging.h"
 #include "server/repository/check.h"
 #include "server/supervisor.h"
+#include "server/transport/http/server.h"
 
 namespace convlane {
 namespace {
@@ -36,13 +37,15 @@ absl::Status Check(const Flags& flags) {
   return absl::OkStatus();
 }
 
-void AnnounceReady(const Flags& flags, core::Service& service, int port, int metrics_port) {
+void AnnounceReady(const Flags& flags, core::Service& service, int port, const rest::Server* http,
+                   int metrics_port) {
   const auto models = service.repository().Index();
   const auto ready = std::ranges::count(models, true, &models::Repository::Entry::ready);
   const Backend& backend = service.devices().default_backend();
   const std::string& socket = flags.server.unix_socket;
   Announce(absl::StrCat("convlane-server " CONVLANE_VERSION " ready: grpc=", flags.Address(port),
                         socket.empty() ? "" : " unix=", socket,
+                        http != nullptr ? " http=" + flags.Address(http->port()) : "",
                         " metrics=", flags.Address(metrics_port), " backend=", backend.name(),
                         " device=\"", backend.device().name(), "\" jpeg=", service.jpeg_decoder(),
                         " models=", ready, "/", models.size()));
@@ -62,14 +65,21 @@ absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto metrics, service->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return service->levels(); }));
   ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*service, *access, flags.server));
+  std::unique_ptr<rest::Server> http;
+  if (flags.http_port >= 0) {
+    ASSIGN_OR_RETURN(http, rest::Server::Start(*service, *access, *server->sockets(), flags.host,
+                                               flags.http_port, flags.http));
+  }
   supervisor.NoteServing(*server);
-  AnnounceReady(flags, *service, server->port(), metrics->port());
+  AnnounceReady(flags, *service, server->port(), http.get(), metrics->port());
 
   Supervisor::WaitForSignal();
   LOG(INFO) << "draining";
   server->SetNotServing();
   std::this_thread::sleep_for(std::chrono::seconds(flags.drain_delay_seconds));
+  if (http != nullptr) http->StopTaking();
   server->Drain(std::chrono::seconds(flags.grace_seconds));
+  http = nullptr;
   supervisor.Unwatch();
   return absl::OkStatus();
 }

@@ -1,8 +1,7 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
 
 convlane_library(command
-  PUBLIC convlane::draw convlane::files convlane::load PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC convlane::draw convlane::files convlane::load convlane::results)
 # Parsing flags and printing results take no time to run, but long to optimise.
 set_source_files_properties(main.cc json.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 

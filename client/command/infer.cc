@@ -15,6 +15,7 @@
 #include "client/files/files.h"
 #include "client/files/inputs.h"
 #include "client/library/client.h"
+#include "client/results/json.h"
 
 namespace convlane::command {
 namespace {
@@ -34,7 +35,7 @@ struct Target {
     if (!output.path.empty()) {
       RETURN_IF_ERROR(Save(output, task, request, reply));
     }
-    return Summarize(task, reply);
+    return results::Summarize(task, reply);
   }
 
   absl::StatusOr<Result> InferFile(const fs::path& input, const Destination& output) const {
@@ -152,7 +153,7 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
     return InferMany(target, options, guard);
   }
   ASSIGN_OR_RETURN(const Result result, InferOne(target, options, guard));
-  Print(options.json ? ToJson(result) : ToText(result));
+  Print(options.json ? results::ToJson(result) : ToText(result));
   NoteTruncation(options.model.name, result);
   return absl::OkStatus();
 }

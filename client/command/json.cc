@@ -1,82 +1,16 @@
 #include "client/command/json.h"
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
+#include "client/results/json.h"
 
 namespace convlane::command {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string Dump(const Json& json, int indent = -1) {
-  // File names and labels need not be UTF-8.
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-// The double with a float's shortest digits: 0.3, not 0.30000001192092896.
-double Short(double value) {
-  std::array<char, 32> text{};
-  std::from_chars(text.data(),
-                  std::to_chars(text.begin(), text.end(), static_cast<float>(value)).ptr, value);
-  return value;
-}
-
-Json Numbers(std::span<const float> values) {
-  Json list = Json::array();
-  for (const float value : values) list.push_back(Short(value));
-  return list;
-}
-
-Json JsonOf(const client::TensorInfo& tensor) {
-  return {{"name", tensor.name},
-          {"datatype", tensor.datatype},
-          {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())}};
-}
-
-Json JsonOf(const TensorSummary& tensor) {
-  Json json = JsonOf(static_cast<const client::TensorInfo&>(tensor));
-  if (const auto& range = tensor.range) {
-    json.update(
-        {{"min", Short(range->min)}, {"mean", Short(range->mean)}, {"max", Short(range->max)}});
-  }
-  return json;
-}
-
-Json JsonOf(const client::Finding& finding) {
-  Json json = {
-      {"class_id", finding.class_id}, {"label", finding.label}, {"score", Short(finding.score)}};
-  if (finding.box) json["box"] = Numbers(*finding.box);
-  for (const std::vector<float>& point : finding.keypoints) {
-    json["keypoints"].push_back(Numbers(point));
-  }
-  return json;
-}
-
-Json JsonOf(const ClassShare& share) {
-  Json json = {{"class_id", share.class_id}};
-  if (!share.label.empty()) json["label"] = share.label;
-  json["share"] = Short(share.share);
-  return json;
-}
-
-template <class Item>
-Json JsonOf(const std::vector<Item>& items) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(JsonOf(item));
-  return list;
-}
-
-Json JsonOf(const FrameFindings& frames) {
-  Json list = Json::array();
-  for (const client::Findings& frame : frames) list.push_back(JsonOf(frame.list));
-  return frames.size() == 1 ? list[0] : list;
-}
-
-Json ResultJson(const Result& result) {
-  return std::visit([](const auto& held) { return JsonOf(held); }, result);
-}
+using results::Dump;
+using results::Json;
+using results::Short;
 
 Json RunJson(const load::Measurement& run, const load::Objectives& objectives) {
   Json json = {{run.load.fps ? "cameras" : "concurrency", run.load.clients}};
@@ -113,11 +47,9 @@ Json RunJson(const load::Measurement& run, const load::Objectives& objectives) {
 
 }  // namespace
 
-std::string ToJson(const Result& result) { return Dump(ResultJson(result)); }
-
 std::string ToJsonLine(const std::string& file, const absl::StatusOr<Result>& result) {
   if (!result.ok()) return Dump({{"file", file}, {"error", result.status().message()}});
-  return Dump({{"file", file}, {"result", ResultJson(*result)}});
+  return Dump({{"file", file}, {"result", results::ResultJson(*result)}});
 }
 
 std::string ToJson(std::span<const ModelEntry> models) {
@@ -130,8 +62,8 @@ std::string ToJson(std::span<const ModelEntry> models) {
                     {"task", info.task},
                     {"backend", info.backend},
                     {"precision", info.precision},
-                    {"inputs", JsonOf(info.inputs)},
-                    {"outputs", JsonOf(info.outputs)}});
+                    {"inputs", results::TensorsJson(info.inputs)},
+                    {"outputs", results::TensorsJson(info.outputs)}});
   }
   return Dump(list, 2);
 }

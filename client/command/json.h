@@ -27,7 +27,6 @@ struct LoadReport {
   bool passed = true;
 };
 
-std::string ToJson(const Result& result);
 // One line about one of many files.
 std::string ToJsonLine(const std::string& file, const absl::StatusOr<Result>& result);
 std::string ToJson(std::span<const ModelEntry> models);

@@ -1,8 +1,6 @@
 #include "client/command/result.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 #include <set>
 
 #include "absl/status/status_macros.h"
@@ -19,44 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Rows = std::vector<std::vector<std::string>>;
-
-ClassShares SharesOf(const client::ClassMap& map) {
-  std::map<int64_t, int64_t> counts;
-  auto last = counts.end();  // Neighbours mostly have the same class.
-  for (const int64_t class_id : map.classes.ToInts()) {
-    if (last == counts.end() || last->first != class_id) last = counts.try_emplace(class_id).first;
-    ++last->second;
-  }
-  ClassShares shares;
-  for (const auto [class_id, count] : counts) {
-    const bool has_label = class_id >= 0 && class_id < std::ssize(map.labels);
-    shares.push_back({class_id, has_label ? map.labels[class_id] : "",
-                      static_cast<double>(count) / map.classes.type().elements()});
-  }
-  return shares;
-}
-
-TensorSummary SummaryOf(const client::NamedTensor& output) {
-  TensorSummary summary{output};
-  const absl::StatusOr<Tensor> tensor = output.ToTensor();
-  if (!tensor.ok() || tensor->bytes().empty()) return summary;
-  float min = INFINITY;
-  float max = -INFINITY;
-  double sum = 0;
-  bool has_nan = false;
-  VisitDType(tensor->dtype(), [&]<class T>(T) {
-    for (const T each : tensor->values<T>()) {
-      const auto value = static_cast<float>(each);
-      min = std::min(min, value);
-      max = std::max(max, value);
-      sum += value;
-      has_nan |= std::isnan(value);
-    }
-  });
-  summary.range = {min, sum / tensor->type().elements(), max};
-  if (has_nan) summary.range = {NAN, NAN, NAN};
-  return summary;
-}
 
 Rows RowsOf(const FrameFindings& frames) {
   Rows rows;
@@ -119,21 +79,6 @@ absl::Status SaveTensors(const Destination& destination, const client::InferRepl
   return absl::OkStatus();
 }
 
-absl::StatusOr<Result> SummarizeFindings(const client::InferReply& reply) {
-  return client::ReadFindings(reply);
-}
-
-absl::StatusOr<Result> SummarizeClassMap(const client::InferReply& reply) {
-  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-  return SharesOf(map);
-}
-
-absl::StatusOr<Result> SummarizeTensors(const client::InferReply& reply) {
-  std::vector<TensorSummary> tensors;
-  for (const client::NamedTensor& output : reply.outputs) tensors.push_back(SummaryOf(output));
-  return tensors;
-}
-
 absl::Status OverlayFindings(const client::InferReply& reply, const Tensor& rgb) {
   ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
   for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
@@ -151,18 +96,17 @@ absl::Status SaveClassMap(const Destination& destination, const client::InferRep
   return SaveTensor(destination, map.classes);
 }
 
-// How one kind of answer is shown and saved. Without a row, it is treated as plain tensors.
+// How one kind of answer is drawn and saved. Without a row, it is saved as plain tensors.
 struct AnswerKind {
   std::string_view task;
-  absl::StatusOr<Result> (*summarize)(const client::InferReply&) = SummarizeTensors;
   absl::Status (*overlay)(const client::InferReply&, const Tensor& rgb) = nullptr;
   absl::Status (*save)(const Destination&, const client::InferReply&) = SaveTensors;
 };
 
 constexpr AnswerKind kAnswerKinds[] = {
-    {"detect", SummarizeFindings, OverlayFindings},
-    {"classify", SummarizeFindings, OverlayFindings},
-    {"segment", SummarizeClassMap, OverlayClassMap, SaveClassMap},
+    {"detect", OverlayFindings},
+    {"classify", OverlayFindings},
+    {"segment", OverlayClassMap, SaveClassMap},
 };
 
 AnswerKind KindOf(const std::string& task) {
@@ -171,10 +115,6 @@ AnswerKind KindOf(const std::string& task) {
 }
 
 }  // namespace
-
-absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply) {
-  return KindOf(task).summarize(reply);
-}
 
 std::string ToText(const Result& result) {
   return Table(std::visit([](const auto& held) { return RowsOf(held); }, result));

@@ -79,8 +79,8 @@ absl::Status Catalog::Answer(const inference::ServerMetadataRequest&,
                              inference::ServerMetadataResponse& response) {
   response.set_name("convlane");
   response.set_version(CONVLANE_VERSION);
-  for (const char* extension :
-       {"classification", "model_repository", "model_configuration", "parameters", "statistics"}) {
+  for (const char* extension : {"binary_tensor_data", "classification", "model_repository",
+                                "model_configuration", "parameters", "statistics"}) {
     response.add_extensions(extension);
   }
   return absl::OkStatus();

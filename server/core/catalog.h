@@ -10,6 +10,10 @@ namespace convlane::core {
 // Thread-safe. Only loading and unloading take long.
 class Catalog {
  public:
+  // Threads that a transport needs for those two. Loads take turns, but one whose files hang waits
+  // while others go on.
+  static constexpr int kLoaders = 4;
+
   Catalog(Service& service, bool model_control)
       : repository_(service.repository()),
         metrics_(service.metrics()),

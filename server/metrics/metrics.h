@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
 #include "server/device/work.h"
-#include "server/http/server.h"
 #include "server/metrics/connections.h"
+#include "server/metrics/http_server.h"
 
 namespace convlane::metrics {
 

@@ -5,7 +5,9 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "kernels/ops/formulas.h"
+#include "server/request/parameters.h"
 #include "text/quoted.h"
 #include "text/suggestion.h"
 
@@ -82,6 +84,18 @@ WireTensor ToWire(std::string name, Dims shape, std::span<const std::string> ele
     data.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(element);
   }
   return {std::move(name), std::string(kBytes), std::move(shape), absl::Cord(std::move(data))};
+}
+
+absl::Status CheckInputParameters(std::string_view name, const Parameters& given) {
+  if (given.empty()) return absl::OkStatus();
+  return About("input " + Quoted(name), ParameterReader(given).RefuseOthersOnTensor());
+}
+
+absl::StatusOr<RequestedOutput> ReadRequestedOutput(std::string name, const Parameters& given) {
+  ParameterReader parameters(given);
+  ASSIGN_OR_RETURN(const int classes, parameters.Integer("classification", 0, INT32_MAX, 0));
+  RETURN_IF_ERROR(About("output " + Quoted(name), parameters.RefuseOthersOnTensor()));
+  return RequestedOutput{.name = std::move(name), .classification = classes};
 }
 
 absl::StatusOr<std::vector<int>> FindOutputs(std::span<const RequestedOutput> requested,

@@ -34,6 +34,10 @@ WireTensor ToWire(std::string name, DType dtype, Dims shape, const std::vector<T
   return {std::move(name), std::string(ToString(dtype)), std::move(shape), absl::Cord(bytes)};
 }
 
+// Each refuses the parameters that such a tensor does not have.
+absl::Status CheckInputParameters(std::string_view name, const Parameters& given);
+absl::StatusOr<RequestedOutput> ReadRequestedOutput(std::string name, const Parameters& given);
+
 // The index in `specs` of each requested output, or of all if none is requested.
 absl::StatusOr<std::vector<int>> FindOutputs(std::span<const RequestedOutput> requested,
                                              std::span<const TensorSpec> specs);

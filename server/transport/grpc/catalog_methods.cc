@@ -9,12 +9,6 @@
 #include "server/transport/grpc/wire.h"
 
 namespace convlane::rpc {
-namespace {
-
-// Loads take turns, but one whose files hang waits while others go on.
-constexpr int kLoaders = 4;
-
-}  // namespace
 
 class CatalogMethods::MethodSession final : public Session {
  public:
@@ -57,7 +51,7 @@ void CatalogMethods::Add(std::string_view name, bool is_slow) {
 }
 
 CatalogMethods::CatalogMethods(core::Service& service, bool model_control)
-    : catalog_(service, model_control), loaders_(model_control ? kLoaders : 0) {
+    : catalog_(service, model_control), loaders_(model_control ? core::Catalog::kLoaders : 0) {
   using namespace inference;  // NOLINT(google-build-using-namespace)
   Add<ServerLiveRequest, ServerLiveResponse>("ServerLive");
   Add<ServerReadyRequest, ServerReadyResponse>("ServerReady");

@@ -25,6 +25,8 @@ class Connections {
   virtual std::shared_ptr<grpc::ServerCredentials> Credentials() const = 0;
   virtual Peer Identify(const std::string& grpc_peer) const = 0;
 
+  virtual sockets::Sockets* sockets() const { return nullptr; }  // If they are ours.
+
   // Takes up new certificates, and cuts off the clients that are no longer trusted.
   virtual void RenewTls() {}
   // Before and after gRPC shuts down.

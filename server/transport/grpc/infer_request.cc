@@ -9,7 +9,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "server/request/parameters.h"
+#include "server/request/tensors.h"
 #include "text/quoted.h"
 
 namespace convlane::rpc {
@@ -101,10 +101,7 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
   ASSIGN_OR_RETURN(request.parameters, ReadParameters(message.parameters()));
   for (const auto& input : message.inputs()) {
     ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(input.parameters()));
-    if (const absl::Status status = models::ParameterReader(given).RefuseOthersOnTensor();
-        !status.ok()) {
-      return About("input " + Quoted(input.name()), status);
-    }
+    RETURN_IF_ERROR(models::CheckInputParameters(input.name(), given));
     if (input.shape_size() > kMaxRank) {
       return Invalid("input '", input.name(), "' has ", input.shape_size(), " axes; the limit is ",
                      kMaxRank);
@@ -134,12 +131,8 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
 
   for (const auto& output : message.outputs()) {
     ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(output.parameters()));
-    models::ParameterReader parameters(given);
-    ASSIGN_OR_RETURN(const int classes, parameters.Integer("classification", 0, INT32_MAX, 0));
-    if (const absl::Status status = parameters.RefuseOthersOnTensor(); !status.ok()) {
-      return About("output " + Quoted(output.name()), status);
-    }
-    request.outputs.push_back({.name = output.name(), .classification = classes});
+    ASSIGN_OR_RETURN(request.outputs.emplace_back(),
+                     models::ReadRequestedOutput(output.name(), given));
   }
   return request;
 }

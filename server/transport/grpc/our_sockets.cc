@@ -25,9 +25,8 @@ class OurSockets final : public Connections {
             .on_refused_handshake = std::bind_front(core::LogRefusal, "a connection"),
             .closing = closing_.get_token()},
         guard_(service, *network_.peers,
-               {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}) {
-    sockets::TakeOverSockets(network_);
-  }
+               {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}),
+        sockets_(sockets::TakeOverSockets(network_)) {}
 
   std::shared_ptr<grpc::ServerCredentials> Credentials() const override {
     return grpc::InsecureServerCredentials();  // TLS is in the sockets.
@@ -37,6 +36,8 @@ class OurSockets final : public Connections {
     const std::shared_ptr<sockets::Peer> peer = network_.peers->Find(grpc_peer);
     return peer != nullptr ? Peer{peer->id(), peer->name()} : Peer{};
   }
+
+  sockets::Sockets* sockets() const override { return &sockets_; }
 
   void RenewTls() override {
     if (network_.tls == nullptr) return;
@@ -60,6 +61,7 @@ class OurSockets final : public Connections {
   std::stop_source closing_;
   const sockets::Network network_;
   sockets::BufferGuard guard_;
+  sockets::Sockets& sockets_;
 };
 
 }  // namespace

@@ -174,6 +174,7 @@ class GrpcServer : public Server {
   }
 
   int port() const override { return port_; }
+  sockets::Sockets* sockets() const override { return connections_->sockets(); }
 
   void SetNotServing() override {
     service_.readiness().SetStopping();

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/core/service.h"
 #include "server/transport/access/access.h"
+#include "server/transport/sockets/engine.h"
 
 namespace convlane::rpc {
 
@@ -35,6 +36,7 @@ class Server {
   virtual ~Server() = default;
 
   virtual int port() const = 0;
+  virtual sockets::Sockets* sockets() const = 0;  // For other transports. Null with stock sockets.
   // Tells probes so, for good. Requests are still served.
   virtual void SetNotServing() = 0;
   // Takes no more requests, and delivers the answers to those that it has. After `grace` it cancels

@@ -1,5 +1,5 @@
 find_package(OpenSSL REQUIRED)
 
 convlane_library(sockets
-  PUBLIC convlane::backend absl::any_invocable absl::statusor absl::time
+  PUBLIC convlane::backend absl::any_invocable absl::cord absl::statusor absl::time
   PRIVATE convlane::core gRPC::grpc absl::check absl::log OpenSSL::SSL)

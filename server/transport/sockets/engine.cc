@@ -17,9 +17,17 @@ namespace {
 namespace events = grpc_event_engine::experimental;
 
 // Timers, names, outgoing connections and the work of other threads stay with gRPC's own engine.
-class Engine final : public EventEngine {
+class Engine final : public EventEngine, public Sockets {
  public:
   Engine(int threads, Network network) : poller_(threads), network_(std::move(network)) {}
+
+  const Network& network() const override { return network_; }
+  absl::StatusOr<std::unique_ptr<Port>> OpenPort(const std::string& host, int port,
+                                                 Port::Accept accept) override {
+    Network for_http = network_;
+    for_http.version = HttpVersion::k1;
+    return Port::Open(host, port, poller_, *this, for_http, std::move(accept));
+  }
 
   absl::StatusOr<std::unique_ptr<Listener>> CreateListener(
       Listener::AcceptCallback on_accept, absl::AnyInvocable<void(absl::Status)> on_shutdown,
@@ -64,10 +72,12 @@ class Engine final : public EventEngine {
 
 }  // namespace
 
-void TakeOverSockets(Network network) {
+Sockets& TakeOverSockets(Network network) {
   // More than a small machine's cores, so that one that inflates a large message stalls no others.
   const int threads = std::clamp(UsableCores(), 8, 32);
-  events::SetDefaultEventEngine(std::make_shared<Engine>(threads, std::move(network)));
+  const auto engine = std::make_shared<Engine>(threads, std::move(network));
+  events::SetDefaultEventEngine(engine);
+  return *engine;
 }
 
 }  // namespace convlane::sockets

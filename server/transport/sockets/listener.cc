@@ -116,7 +116,8 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   }
 
   void Secure(const std::shared_ptr<Socket>& socket, const std::string& name) {
-    const auto tls = std::make_shared<TlsSession>(*network_.tls, socket->descriptor());
+    const auto tls =
+        std::make_shared<TlsSession>(*network_.tls, socket->descriptor(), network_.version);
     const EventEngine::TaskHandle timer =
         timers_.RunAfter(kHandshakeTime, Ordered([weak = std::weak_ptr(socket)] {
                            if (const std::shared_ptr<Socket> late = weak.lock()) late->ShutDown();
@@ -136,7 +137,8 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
                 std::shared_ptr<TlsSession> tls) {
     owner_.on_accept(
         NewEndpoint(socket, network_.peers->Add(name, socket, std::move(tls)), network_.closer),
-        owner_.allocators->CreateMemoryAllocator("connection"));
+        owner_.allocators != nullptr ? owner_.allocators->CreateMemoryAllocator("connection")
+                                     : grpc_event_engine::experimental::MemoryAllocator());
   }
 
   ListenerOwner owner_;

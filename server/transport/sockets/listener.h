@@ -1,4 +1,4 @@
-// Accepts gRPC's connections, on TCP ports and Unix sockets.
+// Accepts connections, on TCP ports and Unix sockets.
 #pragma once
 
 #include <grpc/event_engine/event_engine.h>
@@ -14,7 +14,7 @@ namespace convlane::sockets {
 struct ListenerOwner {
   EventEngine::Listener::AcceptCallback on_accept;
   absl::AnyInvocable<void(absl::Status)> on_shutdown;
-  std::unique_ptr<grpc_event_engine::experimental::MemoryAllocatorFactory> allocators;
+  std::unique_ptr<grpc_event_engine::experimental::MemoryAllocatorFactory> allocators;  // If any.
 };
 
 // `poller` and `timers` outlive it and its connections.

@@ -16,7 +16,8 @@ namespace convlane::sockets {
 struct Network {
   std::shared_ptr<Peers> peers;
   std::shared_ptr<Closer> closer = std::make_shared<Closer>();
-  std::shared_ptr<const Tls> tls;  // Null for none.
+  std::shared_ptr<const Tls> tls;         // Null for none.
+  HttpVersion version = HttpVersion::k2;  // What TLS offers.
   std::function<void(std::string_view peer, const absl::Status& why)> on_refused_handshake;
   // Closes the ports: gRPC keeps them open while any connection has yet to speak.
   std::stop_token closing;

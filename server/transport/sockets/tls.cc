@@ -54,11 +54,14 @@ absl::Time TimeOf(const ASN1_TIME* time) {
   return absl::FromTM(parts, absl::UTCTimeZone());
 }
 
-int ChooseHttp2(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* chosen_size,
-                const unsigned char* offered, unsigned offered_size, void* /*user*/) {
-  static constexpr std::array<unsigned char, 3> kHttp2 = {2, 'h', '2'};
+int ChooseProtocol(SSL* ssl, const unsigned char** chosen, unsigned char* chosen_size,
+                   const unsigned char* offered, unsigned offered_size, void* /*user*/) {
+  const auto version = *static_cast<const HttpVersion*>(SSL_get_app_data(ssl));
+  // Each follows its length.
+  const std::string_view ours = version == HttpVersion::k2 ? "\2h2" : "\10http/1.1\10http/1.0";
   const int outcome = SSL_select_next_proto(const_cast<unsigned char**>(chosen), chosen_size,
-                                            kHttp2.data(), kHttp2.size(), offered, offered_size);
+                                            reinterpret_cast<const unsigned char*>(ours.data()),
+                                            ours.size(), offered, offered_size);
   return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
@@ -72,7 +75,7 @@ std::shared_ptr<SSL_CTX> NewContext() {
   SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION);
   SSL_CTX_set_cipher_list(ssl, "ECDHE+AESGCM:ECDHE+CHACHA20");
   SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_alpn_select_cb(ssl, ChooseHttp2, nullptr);
+  SSL_CTX_set_alpn_select_cb(ssl, ChooseProtocol, nullptr);
   // A resumed session would lack the client's chain, which CheckTrust needs.
   SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET);
   SSL_CTX_set_num_tickets(ssl, 0);
@@ -136,9 +139,12 @@ Tls::Context Tls::context() const {
   return context_;
 }
 
-TlsSession::TlsSession(const Tls& tls, int descriptor)
-    : trusted_by_(tls.context().ssl), ssl_(SSL_new(trusted_by_.get()), SSL_free) {
+TlsSession::TlsSession(const Tls& tls, int descriptor, HttpVersion version)
+    : trusted_by_(tls.context().ssl),
+      ssl_(SSL_new(trusted_by_.get()), SSL_free),
+      version_(version) {
   CHECK(ssl_ != nullptr && SSL_set_fd(ssl_.get(), descriptor) == 1) << TakeError();
+  SSL_set_app_data(ssl_.get(), &version_);
 }
 
 absl::StatusOr<TlsSession::Handshake> TlsSession::ShakeHands() {

@@ -16,6 +16,8 @@
 
 namespace convlane::sockets {
 
+enum class HttpVersion : uint8_t { k1, k2 };
+
 // What new connections are served with. Thread-safe.
 class Tls {
  public:
@@ -46,7 +48,7 @@ class TlsSession {
   enum class Handshake : uint8_t { kDone, kWantsRead, kWantsWrite };
 
   // The descriptor does not block, and is open while this shakes hands or reads.
-  TlsSession(const Tls& tls, int descriptor);
+  TlsSession(const Tls& tls, int descriptor, HttpVersion version);
 
   // Called until it is done, before the others. CANCELLED if the peer just left.
   absl::StatusOr<Handshake> ShakeHands();
@@ -65,6 +67,7 @@ class TlsSession {
   mutable std::mutex mutex_;
   std::shared_ptr<SSL_CTX> trusted_by_;
   const std::shared_ptr<SSL> ssl_;
+  HttpVersion version_;
 };
 
 }  // namespace convlane::sockets

@@ -1,4 +1,4 @@
-#include "server/http/server.h"
+#include "server/metrics/http_server.h"
 
 #include <algorithm>
 #include <boost/asio/io_context.hpp>

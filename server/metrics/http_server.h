@@ -1,4 +1,5 @@
-// Answers GET and HEAD over HTTP/1.1. Only server.cc sees Boost, which is slow to compile.
+// Answers the metrics port's GET and HEAD. It shares no thread or socket with the transports, so
+// that it answers whatever state they are in.
 #pragma once
 
 #include <functional>

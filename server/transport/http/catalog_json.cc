@@ -1,0 +1,146 @@
+#include "server/transport/http/catalog_json.h"
+
+#include <google/protobuf/json/json.h>
+#include <google/protobuf/struct.pb.h>
+
+#include <string>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "text/quoted.h"
+
+namespace convlane::rest {
+namespace {
+
+namespace json = google::protobuf::json;
+using google::protobuf::Message;
+
+std::string JsonOf(const Message& message) {
+  std::string text;
+  json::MessageToJsonString(message, &text,
+                            {.always_print_fields_with_no_presence = true,
+                             .preserve_proto_field_names = true,
+                             .unquote_int64_if_possible = true})
+      .IgnoreError();  // It fails only for types that these messages do not have.
+  return text;
+}
+
+Response Ok(const Message& message) { return {.body = absl::Cord(JsonOf(message) + "\n")}; }
+
+Response YesOrNo(bool is_so, const Message& message) {
+  Response response = Ok(message);
+  if (!is_so) response.status = 503;
+  return response;
+}
+
+absl::Status Parse(const absl::Cord& body, Message& message) {
+  if (body.empty()) return absl::OkStatus();
+  const absl::Status status = json::JsonStringToMessage(std::string(body), &message);
+  return status.ok() ? status : Invalid("the request's JSON: ", status.message());
+}
+
+template <class Reply, class Question>
+absl::StatusOr<Reply> Ask(core::Catalog& catalog, const Question& question) {
+  Reply reply;
+  RETURN_IF_ERROR(catalog.Answer(question, reply));
+  return reply;
+}
+
+template <class Question>
+Question Naming(const ModelName& model) {
+  Question question;
+  question.set_name(model.name);
+  question.set_version(model.version);
+  return question;
+}
+
+template <class Question, class Reply>
+absl::StatusOr<Response> Control(core::Catalog& catalog, const ModelName& model,
+                                 const absl::Cord& body) {
+  google::protobuf::Struct given;
+  RETURN_IF_ERROR(Parse(body, given));
+  Question question;
+  question.set_model_name(model.name);
+  // None is supported, so the catalogue needs only their names.
+  for (const auto& [name, value] :
+       (*given.mutable_fields())["parameters"].struct_value().fields()) {
+    question.mutable_parameters()->try_emplace(name);
+  }
+  ASSIGN_OR_RETURN(const Reply reply, Ask<Reply>(catalog, question));
+  return Ok(reply);
+}
+
+}  // namespace
+
+absl::StatusOr<Response> ServerLive(core::Catalog& catalog, const ModelName&, const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   Ask<inference::ServerLiveResponse>(catalog, inference::ServerLiveRequest()));
+  return YesOrNo(reply.live(), reply);
+}
+
+absl::StatusOr<Response> ServerReady(core::Catalog& catalog, const ModelName&, const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   Ask<inference::ServerReadyResponse>(catalog, inference::ServerReadyRequest()));
+  return YesOrNo(reply.ready(), reply);
+}
+
+absl::StatusOr<Response> ServerMetadata(core::Catalog& catalog, const ModelName&,
+                                        const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply, Ask<inference::ServerMetadataResponse>(
+                                         catalog, inference::ServerMetadataRequest()));
+  return Ok(reply);
+}
+
+absl::StatusOr<Response> ModelReady(core::Catalog& catalog, const ModelName& model,
+                                    const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply, Ask<inference::ModelReadyResponse>(
+                                         catalog, Naming<inference::ModelReadyRequest>(model)));
+  return YesOrNo(reply.ready(), reply);
+}
+
+absl::StatusOr<Response> ModelMetadata(core::Catalog& catalog, const ModelName& model,
+                                       const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply, Ask<inference::ModelMetadataResponse>(
+                                         catalog, Naming<inference::ModelMetadataRequest>(model)));
+  return Ok(reply);
+}
+
+absl::StatusOr<Response> ModelConfig(core::Catalog& catalog, const ModelName& model,
+                                     const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply, Ask<inference::ModelConfigResponse>(
+                                         catalog, Naming<inference::ModelConfigRequest>(model)));
+  return Ok(reply.config());
+}
+
+absl::StatusOr<Response> ModelStatistics(core::Catalog& catalog, const ModelName& model,
+                                         const absl::Cord&) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   Ask<inference::ModelStatisticsResponse>(
+                       catalog, Naming<inference::ModelStatisticsRequest>(model)));
+  return Ok(reply);
+}
+
+absl::StatusOr<Response> RepositoryIndex(core::Catalog& catalog, const ModelName&,
+                                         const absl::Cord& body) {
+  inference::RepositoryIndexRequest question;
+  RETURN_IF_ERROR(Parse(body, question));
+  ASSIGN_OR_RETURN(const auto reply, Ask<inference::RepositoryIndexResponse>(catalog, question));
+  const auto append = [](std::string* list, const Message& model) { *list += JsonOf(model); };
+  return Response{
+      .body = absl::Cord(absl::StrCat("[", absl::StrJoin(reply.models(), ",", append), "]\n"))};
+}
+
+absl::StatusOr<Response> LoadModel(core::Catalog& catalog, const ModelName& model,
+                                   const absl::Cord& body) {
+  return Control<inference::RepositoryModelLoadRequest, inference::RepositoryModelLoadResponse>(
+      catalog, model, body);
+}
+
+absl::StatusOr<Response> UnloadModel(core::Catalog& catalog, const ModelName& model,
+                                     const absl::Cord& body) {
+  return Control<inference::RepositoryModelUnloadRequest, inference::RepositoryModelUnloadResponse>(
+      catalog, model, body);
+}
+
+}  // namespace convlane::rest

@@ -1,0 +1,125 @@
+#include "server/transport/http/connection.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "server/core/refusal_log.h"
+
+namespace convlane::rest {
+namespace {
+
+using device::Clock;
+
+// Longer than load balancers keep theirs, so that it is they who close an idle connection.
+constexpr std::chrono::seconds kLongestIdle(620);
+// A request may pause this long, and fall this far behind the pace of 128 kbit/s.
+constexpr std::chrono::seconds kLongestPause(10);
+constexpr std::chrono::microseconds kSlowestByte(64);
+
+}  // namespace
+
+void Connection::AwaitRequest() {
+  reader_.emplace();
+  call_ = nullptr;
+  has_continued_ = keeps_alive_ = is_head_ = false;
+  if (unread_.empty()) return Receive();
+  // Requests that were sent together would otherwise nest.
+  stream_->Defer([self = shared_from_this()] { self->Parse(); });
+}
+
+void Connection::Receive() {
+  const Clock::time_point now = Clock::now();
+  if (call_ == nullptr) {
+    SetDeadline(now + kLongestIdle, /*is_idle=*/true);
+  } else {
+    const auto body_bytes = static_cast<int64_t>(reader_->request().body.size());
+    SetDeadline(std::min<Clock::time_point>(now, began_ + body_bytes * kSlowestByte) +
+                kLongestPause);
+  }
+  stream_->Read(reader_->bytes_to_come(), [self = shared_from_this()](auto pieces) {
+    self->SetDeadline(Clock::time_point::max());
+    if (!pieces.ok()) return;
+    for (absl::Cord& piece : *pieces) self->unread_.push_back(std::move(piece));
+    self->Parse();
+  });
+}
+
+void Connection::Parse() {
+  if (call_ == nullptr) {
+    began_ = Clock::now();
+    call_ = std::make_shared<core::Call>();
+    call_->client = stream_->peer().id();
+    call_->peer = stream_->peer().name();
+    call_->account = service_.AccountOf(call_->client);
+  }
+  Request& request = reader_->request();
+  while (!unread_.empty() && !reader_->is_done()) {
+    read_.push_back(unread_.front());
+    if (const absl::Status status = reader_->Take(unread_.front()); !status.ok()) {
+      core::LogRefusal("an HTTP request", call_->peer, status);
+      return Send(Refusal(status));
+    }
+    if (unread_.front().empty()) unread_.pop_front();
+  }
+  if (!reader_->has_header()) return Receive();
+
+  is_head_ = request.method == "HEAD";
+  // The rest of a refused body is not read, so nothing can follow it.
+  keeps_alive_ = request.keeps_alive && reader_->is_done();
+  if (std::optional<Response> refusal = routes_.Screen(request, *call_))
+    return Send(*std::move(refusal));
+  if (reader_->is_done()) {
+    read_.clear();
+    return routes_.Handle(
+        std::move(request), call_,
+        [self = shared_from_this()](Response response) { self->Send(std::move(response)); });
+  }
+  if (!absl::EqualsIgnoreCase(request.Header("expect"), "100-continue") ||
+      std::exchange(has_continued_, true)) {
+    return Receive();
+  }
+  stream_->Write(absl::Cord("HTTP/1.1 100 Continue\r\n\r\n"),
+                 [self = shared_from_this()](const absl::Status& status) {
+                   if (status.ok()) self->Receive();
+                 });
+}
+
+void Connection::Send(Response response) {
+  read_.clear();
+  reader_.reset();
+  const bool goes_on = keeps_alive_ && !is_closing_;
+  stream_->Write(Serialize(response, goes_on, !is_head_),
+                 [self = shared_from_this(), goes_on,
+                  ticket = std::move(response.ticket)](const absl::Status& status) mutable {
+                   ticket = nullptr;
+                   if (status.ok() && goes_on) self->AwaitRequest();
+                 });
+}
+
+void Connection::SetDeadline(Clock::time_point deadline, bool is_idle) {
+  const std::scoped_lock lock(mutex_);
+  deadline_ = deadline;
+  is_idle_ = is_idle;
+  if (is_idle_ && is_closing_) stream_->peer().CutOff();
+}
+
+void Connection::CutOffIfLate(Clock::time_point now) {
+  const std::scoped_lock lock(mutex_);
+  // Bytes that wait in the kernel mean that it is the server that is late.
+  if (now < deadline_ || stream_->peer().has_unread_bytes()) return;
+  if (!is_idle_) {
+    core::LogRefusal("an HTTP request", stream_->peer().name(),
+                     absl::DeadlineExceededError("it came too slowly"));
+  }
+  stream_->peer().CutOff();
+}
+
+void Connection::CloseAfterRequest() {
+  const std::scoped_lock lock(mutex_);
+  is_closing_ = true;
+  if (is_idle_ && !stream_->peer().has_unread_bytes()) stream_->peer().CutOff();
+}
+
+}  // namespace convlane::rest

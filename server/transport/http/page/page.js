@@ -1,0 +1,287 @@
+// Names and labels are other people's text, so they only ever go into textContent or onto a canvas.
+const $ = (id) => document.getElementById(id);
+const STAGES = ["queue", "decode", "prepare", "upload", "compute", "download", "total"];
+const ARRAYS = { FP32: Float32Array, INT32: Int32Array, UINT8: Uint8Array, BOOL: Uint8Array };
+const state = { model: null, picture: null, camera: null, busy: false, stale: false, listed: "" };
+
+function element(tag, text, properties = {}) {
+  return Object.assign(document.createElement(tag), { textContent: text }, properties);
+}
+
+function report(error) {
+  $("problem").hidden = !error;
+  $("problem").textContent = error?.message ?? "";
+}
+
+// The server
+
+async function call(path, options = {}) {
+  const headers = { ...options.headers };
+  if ($("token").value) headers.Authorization = `Bearer ${$("token").value}`;
+  const response = await fetch(path, { ...options, headers });
+  if (response.status === 401) $("login").hidden = false;
+  if (!response.ok) throw new Error((await response.json()).error);
+  return response;
+}
+
+const pathOf = (model) => `v2/models/${encodeURIComponent(model.name)}/versions/${model.version}`;
+
+function readStrings(buffer) {
+  const strings = [];
+  for (let at = 0; at < buffer.byteLength; ) {
+    const size = new DataView(buffer).getUint32(at, true);
+    strings.push(new TextDecoder().decode(buffer.slice(at + 4, (at += 4 + size))));
+  }
+  return strings;
+}
+
+async function infer(model, file, parameters) {
+  const frame = { name: "frame", datatype: "UINT8", shape: [file.size] };
+  const header = new Blob([
+    JSON.stringify({
+      inputs: [{ ...frame, parameters: { binary_data_size: file.size } }],
+      parameters: { ...parameters, timing: true, binary_data_output: true },
+    }),
+  ]);
+  const response = await call(`${pathOf(model)}/infer`, {
+    method: "POST",
+    headers: { "Inference-Header-Content-Length": header.size },
+    body: new Blob([header, file]),
+  });
+  const body = await response.arrayBuffer();
+  let at = Number(response.headers.get("Inference-Header-Content-Length"));
+  const reply = JSON.parse(new TextDecoder().decode(body.slice(0, at)));
+  const outputs = {};
+  for (const { name, datatype, shape, parameters } of reply.outputs) {
+    const bytes = body.slice(at, (at += parameters.binary_data_size));
+    outputs[name] = { shape, data: datatype === "BYTES" ? readStrings(bytes) : new ARRAYS[datatype](bytes) };
+  }
+  return { outputs, times: reply.parameters };
+}
+
+// Drawing. Each kind of answer draws on the picture, and returns a line for each thing that it found.
+
+const colourOf = (id) => `hsl(${(id * 137.5 + 200) % 360} 85% 65%)`;
+const scored = ({ labels, scores, classes }) =>
+  labels.data.map((label, i) => [`${label} ${scores.data[i].toFixed(2)}`, classes.data[i]]);
+
+function bitmapOf(width, height, rgbaOf) {
+  const pixels = new ImageData(width, height);
+  for (let i = 0; i < width * height; ++i) pixels.data.set(rgbaOf(i), 4 * i);
+  const canvas = new OffscreenCanvas(width, height);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas;
+}
+
+function drawBoxes(pen, outputs) {
+  const unit = pen.canvas.width / pen.canvas.clientWidth;
+  const lines = scored(outputs);
+  pen.lineWidth = 2 * unit;
+  pen.font = `${13 * unit}px system-ui, sans-serif`;
+  // The best come last, and so lie on top.
+  for (let i = lines.length - 1; i >= 0; --i) {
+    const [text, id] = lines[i];
+    const [x1, y1, x2, y2] = outputs.boxes.data.subarray(4 * i);
+    pen.strokeStyle = pen.fillStyle = colourOf(id);
+    pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
+    const [, points = 0, values] = outputs.keypoints?.shape ?? [];
+    for (let point = 0; point < points; ++point) {
+      const [x, y, confidence] = outputs.keypoints.data.subarray((i * points + point) * values);
+      if (values === 2 || confidence > 0.5) pen.fillRect(x - 2 * unit, y - 2 * unit, 4 * unit, 4 * unit);
+    }
+    const width = pen.measureText(text).width + 8 * unit;
+    const [left, top] = [Math.min(x1 - unit, pen.canvas.width - width), Math.max(y1 - 18 * unit, 0)];
+    pen.fillRect(left, top, width, 18 * unit);
+    pen.fillStyle = "#000";
+    pen.fillText(text, left + 4 * unit, top + 13.5 * unit);
+  }
+  return lines;
+}
+
+function drawClassMap(pen, { class_map: map, region, labels }) {
+  const tints = new Map();
+  const swatch = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  for (const id of new Set(map.data)) {
+    swatch.fillStyle = colourOf(id);
+    swatch.fillRect(0, 0, 1, 1);
+    tints.set(id, [...swatch.getImageData(0, 0, 1, 1).data.slice(0, 3), id === 0 ? 0 : 140]);
+  }
+  const [x1, y1, x2, y2] = region.data;
+  pen.drawImage(bitmapOf(map.shape[1], map.shape[0], (i) => tints.get(map.data[i])), x1, y1, x2 - x1, y2 - y1);
+  return [...tints.keys()].filter((id) => id !== 0).map((id) => [labels?.data[id] ?? `class ${id}`, id]);
+}
+
+function drawImage(pen, { image: { shape, data } }) {
+  const [height, width, channels] = shape;
+  const level = (i, channel) => data[i * channels + (channel % channels)];
+  Object.assign(pen.canvas, { width, height });
+  pen.drawImage(bitmapOf(width, height, (i) => [level(i, 0), level(i, 1), level(i, 2), 255]), 0, 0);
+  return [];
+}
+
+const DRAW = { detect: drawBoxes, classify: (pen, outputs) => scored(outputs), segment: drawClassMap, image: drawImage };
+
+function show(bitmap, model, reply) {
+  Object.assign($("canvas"), { width: bitmap.width, height: bitmap.height, hidden: false });
+  $("hint").hidden = true;
+  const pen = $("canvas").getContext("2d");
+  pen.drawImage(bitmap, 0, 0);
+  const lines = reply ? DRAW[model.task](pen, reply.outputs) : [];
+  $("found").replaceChildren(
+    ...lines.slice(0, 40).map(([text, id]) => {
+      const chip = element("li", text);
+      chip.style.background = colourOf(id);
+      return chip;
+    }),
+  );
+  $("times").replaceChildren(
+    ...(reply ? STAGES : []).map((stage) => {
+      const pair = element("div", "");
+      pair.append(element("dt", stage), element("dd", `${(reply.times[`${stage}_us`] / 1000).toFixed(2)} ms`));
+      return pair;
+    }),
+  );
+}
+
+// The page
+
+// Until the slider is moved, the model's own threshold holds.
+const parametersOf = (model) =>
+  model.task === "detect" && $("threshold-value").value ? { score_threshold: Number($("threshold").value) } : {};
+
+function showCode() {
+  const { model } = state;
+  $("threshold-label").hidden = model?.task !== "detect";
+  $("code").hidden = !model;
+  if (!model) return;
+  const query = new URLSearchParams(parametersOf(model)).toString();
+  const url = new URL(`v1/models/${encodeURIComponent(model.name)}${query && `?${query}`}`, location).href;
+  const [header, headers] = $("token").value
+    ? [' -H "Authorization: Bearer $TOKEN"', ', headers={"Authorization": f"Bearer {token}"}']
+    : ["", ""];
+  const safe = url.replaceAll("'", "%27");
+  $("curl").textContent = `curl${header} --data-binary @photo.jpg '${safe}'`;
+  $("python").textContent =
+    `import requests\n\nwith open("photo.jpg", "rb") as photo:\n` +
+    `    print(requests.post("${safe}", photo.read()${headers}).json())`;
+}
+
+async function grab(video) {
+  const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
+  canvas.getContext("2d").drawImage(video, 0, 0);
+  return canvas.convertToBlob({ type: "image/jpeg", quality: 0.9 });
+}
+
+// One request is out at a time. What changes meanwhile is taken up by the next.
+async function run() {
+  showCode();
+  state.stale = true;
+  if (state.busy) return;
+  state.busy = true;
+  while (state.stale || state.camera) {
+    state.stale = false;
+    let bitmap;
+    try {
+      if (state.camera) {
+        await new Promise(requestAnimationFrame);
+        if (state.camera) state.picture = await grab(state.camera);
+      }
+      const { model, picture } = state;
+      if (!picture) break;
+      bitmap = await createImageBitmap(picture).catch(() => {
+        throw new Error("This browser cannot show that file as a picture.");
+      });
+      show(bitmap, model, model && (await infer(model, picture, parametersOf(model))));
+      report(null);
+    } catch (error) {
+      if (bitmap) show(bitmap);
+      report(error);
+      stopCamera();
+    }
+    bitmap?.close();
+  }
+  state.busy = false;
+}
+
+function stopCamera() {
+  state.camera?.srcObject.getTracks().forEach((track) => track.stop());
+  state.camera = null;
+  $("webcam").textContent = "Start the webcam";
+}
+
+async function toggleCamera() {
+  if (state.camera) return stopCamera();
+  if (!navigator.mediaDevices) throw new Error("A browser lends its webcam only to a page on HTTPS or localhost.");
+  const srcObject = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
+  const video = element("video", "", { srcObject, muted: true, playsInline: true });
+  await video.play();
+  state.camera = video;
+  $("webcam").textContent = "Stop the webcam";
+  run();
+}
+
+function usePicture(file) {
+  if (!file) return;
+  stopCamera();
+  state.picture = file;
+  run();
+}
+
+function showModels(models) {
+  const usable = models.filter((model) => model.task in DRAW);
+  const same = (model) => model.name === state.model?.name && model.version === state.model.version;
+  state.model = usable.find(same) ?? usable.find((model) => model.task === "detect") ?? usable[0] ?? null;
+  $("models").replaceChildren(
+    ...models.map((model) => {
+      const button = element("button", model.name, { disabled: !usable.includes(model) });
+      button.setAttribute("aria-pressed", model === state.model);
+      const kind = model.state === "READY" ? (model.task ?? "tensors only") : "unavailable";
+      button.append(element("small", `${kind} · version ${model.version}`));
+      if (model.reason) button.append(element("small", model.reason, { className: "failed" }));
+      button.onclick = () => {
+        state.model = model;
+        showModels(models);
+      };
+      const item = element("li", "");
+      item.append(button);
+      return item;
+    }),
+  );
+  if (models.length === 0) $("models").append(element("li", "The server has no models."));
+  run();
+}
+
+async function listModels() {
+  const listed = await (await call("v2/repository/index", { method: "POST" })).text();
+  if (listed === state.listed) return;
+  const models = JSON.parse(listed);
+  for (const model of models.filter(({ state }) => state === "READY")) {
+    const config = await (await call(`${pathOf(model)}/config`)).json();
+    model.task = config.parameters.task?.string_value;
+  }
+  state.listed = listed;
+  report(null);
+  showModels(models);
+}
+
+$("choose").onclick = () => $("file").click();
+$("file").onchange = () => usePicture($("file").files[0]);
+$("webcam").onclick = () => toggleCamera().catch(report);
+$("threshold").oninput = () => {
+  $("threshold-value").value = Number($("threshold").value).toFixed(2);
+  run();
+};
+$("login").onsubmit = (event) => {
+  event.preventDefault();
+  listModels().catch(report);
+};
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    event.preventDefault();
+    $("stage").classList.toggle("dropping", type === "dragover");
+    if (type === "drop") usePicture(event.dataTransfer.files[0]);
+  });
+}
+listModels().catch(report);
+// Not while a token is awaited, since each refusal is logged.
+setInterval(() => (state.listed || $("login").hidden) && listModels().catch(report), 3000);

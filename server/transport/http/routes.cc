@@ -1,0 +1,233 @@
+#include "server/transport/http/routes.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "kernels/backend/resources.h"
+#include "server/core/refusal_log.h"
+#include "server/transport/http/apis.h"
+#include "server/transport/http/page/files.h"
+#include "text/quoted.h"
+#include "text/suggestion.h"
+
+namespace convlane::rest {
+namespace {
+
+constexpr int64_t kMaxQuestionBytes = 64 << 10;
+// Of a form, which is parsed before its api_key is known.
+constexpr int64_t kMaxFormBytes = 32 << 20;
+constexpr int64_t kQuickFormBytes = 512 << 10;  // About a millisecond.
+
+enum class Kind : uint8_t {
+  kPublic,    // It needs no token.
+  kQuestion,  // Its body is small.
+  kInference,
+  kForm,  // The token may be in its body.
+};
+
+Response Refused(const core::Call& call, const absl::Status& why, int status = 0) {
+  core::LogRefusal("an HTTP request", call.peer, why);
+  Response response = Refusal(why);
+  if (status != 0) response.status = status;
+  return response;
+}
+
+}  // namespace
+
+struct Routes::Asked {
+  Request request;
+  ModelName model;
+  std::shared_ptr<const core::Call> call;
+  Respond respond;
+};
+
+struct Routes::Route {
+  Route(std::string_view method, std::string_view path, Kind kind, Handler handle)
+      : method(method),
+        pattern(absl::StrSplit(path, '/', absl::SkipEmpty())),
+        kind(kind),
+        handle(std::move(handle)) {}
+
+  // NAME stands for a model's name, which "versions" and a version may follow.
+  bool Matches(std::span<const std::string> path, ModelName& model) const {
+    model = {};
+    for (const std::string_view part : pattern) {
+      if (path.empty() || (part != "NAME" && part != path[0])) return false;
+      const bool has_version = part == "NAME" && path.size() >= 3 && path[1] == "versions";
+      if (part == "NAME") model = {path[0], has_version ? path[2] : ""};
+      path = path.subspan(has_version ? 3 : 1);
+    }
+    return path.empty();
+  }
+
+  std::string_view method;
+  std::vector<std::string_view> pattern;
+  Kind kind;
+  Handler handle;
+};
+
+Routes::Routes(core::Service& service, const transport::Access& access, Options options)
+    : service_(service),
+      access_(access),
+      options_(std::move(options)),
+      catalog_(service, options_.model_control),
+      translators_(std::clamp(UsableCores() / 2, 2, 8)),
+      loaders_(options_.model_control ? core::Catalog::kLoaders : 0) {
+  const auto file = [](std::string_view type, std::string_view text) {
+    return [=](Asked asked) {
+      asked.respond({.content_type = type,
+                     .headers = {{"Content-Security-Policy",
+                                  "default-src 'self'; img-src data:; frame-ancestors 'none'"},
+                                 {"Cache-Control", "no-cache"}},
+                     .body = absl::Cord(text)});
+    };
+  };
+  const Handler detect = std::bind_front(&Routes::Detect, this);
+  using enum Kind;
+  // The first that matches counts.
+  routes_ = {
+      {"POST", "/v2/models/NAME/infer", kInference, ToModel(KServeCall)},
+      {"POST", "/v1/models/NAME", kInference, ToModel(PictureCall)},
+      {"POST", "/v1/vision/detection", kForm, detect},
+      {"POST", "/v1/vision/custom/list", kQuestion, std::bind_front(&Routes::ListDetectors, this)},
+      {"POST", "/v1/vision/custom/NAME", kForm, detect},
+      {"GET", "/v2", kQuestion, FromCatalog(ServerMetadata)},
+      {"GET", "/v2/health/live", kPublic, FromCatalog(ServerLive)},
+      {"GET", "/v2/health/ready", kPublic, FromCatalog(ServerReady)},
+      {"GET", "/v2/models/stats", kQuestion, FromCatalog(ModelStatistics)},
+      {"GET", "/v2/models/NAME", kQuestion, FromCatalog(ModelMetadata)},
+      {"GET", "/v2/models/NAME/ready", kQuestion, FromCatalog(ModelReady)},
+      {"GET", "/v2/models/NAME/config", kQuestion, FromCatalog(ModelConfig)},
+      {"GET", "/v2/models/NAME/stats", kQuestion, FromCatalog(ModelStatistics)},
+      {"POST", "/v2/repository/index", kQuestion, FromCatalog(RepositoryIndex)},
+      {"POST", "/v2/repository/models/NAME/load", kQuestion,
+       FromCatalog(LoadModel, options_.model_control)},
+      {"POST", "/v2/repository/models/NAME/unload", kQuestion,
+       FromCatalog(UnloadModel, options_.model_control)},
+      {"GET", "/", kPublic, file("text/html; charset=utf-8", kPageHtml)},
+      {"GET", "/page.css", kPublic, file("text/css", kPageCss)},
+      {"GET", "/page.js", kPublic, file("text/javascript", kPageJs)},
+  };
+}
+
+Routes::~Routes() = default;
+
+const Routes::Route* Routes::Find(const Request& request, ModelName& model) const {
+  const auto found = std::ranges::find_if(
+      routes_, [&](const Route& route) { return route.Matches(request.path, model); });
+  return found != routes_.end() ? &*found : nullptr;
+}
+
+std::optional<Response> Routes::Screen(const Request& request, const core::Call& call) const {
+  ModelName model;
+  const Route* route = Find(request, model);
+  const auto path = [&] { return Quoted("/" + absl::StrJoin(request.path, "/")); };
+  if (route == nullptr) return Refused(call, absl::NotFoundError("there is nothing at " + path()));
+  if (request.method != route->method && (request.method != "HEAD" || route->method != "GET")) {
+    Response response = Refused(call, Invalid(path(), " takes only ", route->method), 405);
+    response.headers.emplace_back("Allow", route->method);
+    return response;
+  }
+  if (route->kind != Kind::kPublic) {
+    absl::Status allowed = CheckOrigin(request, options_.origins);
+    const std::string_view token = request.Header("authorization");
+    if (route->kind != Kind::kForm || !token.empty()) allowed.Update(access_.Authorize(token));
+    if (!allowed.ok()) return Refused(call, allowed);
+  }
+  if (const std::string_view coding = request.Header("content-encoding");
+      !coding.empty() && !absl::EqualsIgnoreCase(coding, "identity")) {
+    return Refused(
+        call, Invalid("the body is compressed as ", Quoted(coding), "; send it as it is"), 415);
+  }
+  const int64_t limit =
+      std::min(options_.max_message_bytes, route->kind == Kind::kInference ? INT64_MAX
+                                           : route->kind == Kind::kForm    ? kMaxFormBytes
+                                                                           : kMaxQuestionBytes);
+  const int64_t bytes = request.content_length.value_or(request.body.size());
+  if (bytes <= limit) return std::nullopt;
+  return Refused(
+      call,
+      absl::ResourceExhaustedError(absl::StrCat(
+          "the body has ", bytes, " bytes or more; ",
+          limit == options_.max_message_bytes ? "--max-message" : "the limit here", " is ", limit)),
+      413);
+}
+
+void Routes::Handle(Request request, std::shared_ptr<const core::Call> call, Respond respond) {
+  ModelName model;
+  const Route& route = *Find(request, model);
+  route.handle({std::move(request), std::move(model), std::move(call), std::move(respond)});
+}
+
+Routes::Handler Routes::FromCatalog(CatalogCall* answer, bool is_slow) {
+  return [=, this](Asked asked) {
+    auto run = [=, this, asked = std::move(asked)]() mutable {
+      absl::StatusOr<Response> response = answer(catalog_, asked.model, asked.request.body);
+      asked.respond(response.ok() ? *std::move(response) : Refused(*asked.call, response.status()));
+    };
+    is_slow ? loaders_.Post(std::move(run)) : run();
+  };
+}
+
+Routes::Handler Routes::ToModel(std::unique_ptr<Translation> (*translate)(Request)) {
+  return [=, this](Asked asked) {
+    const auto bytes = static_cast<int64_t>(asked.request.body.size());
+    Infer(service_, translators_, asked.call, asked.model, bytes,
+          translate(std::move(asked.request)), std::move(asked.respond));
+  };
+}
+
+void Routes::Detect(Asked asked) {
+  // The form comes first, so that a stranger learns nothing of the models.
+  const auto bytes = static_cast<int64_t>(asked.request.body.size());
+  auto run = [this, bytes, asked = std::move(asked)]() mutable {
+    absl::StatusOr<Form> form = ReadForm(asked.request);
+    absl::Status status = form.status();
+    if (status.ok() && asked.request.Header("authorization").empty()) {
+      const std::string& key = (*form)["api_key"];
+      status = access_.Authorize(key.empty() ? "" : "Bearer " + key);
+    }
+    if (status.ok() && asked.model.name.empty()) status = ChooseDetector(asked.model.name);
+    if (!status.ok()) {
+      core::LogRefusal("an HTTP request", asked.call->peer, status);
+      return asked.respond(DeepStackRefusal(status));
+    }
+    Infer(service_, translators_, asked.call, asked.model, bytes, DeepStackCall(*std::move(form)),
+          std::move(asked.respond));
+  };
+  bytes > kQuickFormBytes ? translators_.Post(std::move(run)) : run();
+}
+
+absl::Status Routes::ChooseDetector(std::string& name) const {
+  const std::vector<std::string> names =
+      options_.detector.empty() ? Detectors() : std::vector{options_.detector};
+  if (names.empty()) return absl::NotFoundError("no detector is ready");
+  name = names.front();
+  if (names.size() == 1) return absl::OkStatus();
+  return Invalid("there are several detectors (",
+                 ListNames(std::vector<std::string_view>(names.begin(), names.end())),
+                 "); call /v1/vision/custom/NAME, or name one with --detector");
+}
+
+void Routes::ListDetectors(Asked asked) {
+  const auto append = [](std::string* list, const std::string& name) { *list += JsonString(name); };
+  asked.respond(
+      {.body = absl::Cord(absl::StrCat(R"({"success":true,"models":[)",
+                                       absl::StrJoin(Detectors(), ",", append), "]}\n"))});
+}
+
+std::vector<std::string> Routes::Detectors() const {
+  std::vector<std::string> names;
+  for (const models::Repository::Entry& entry : service_.repository().Index()) {
+    if (!names.empty() && names.back() == entry.name) continue;  // Another version.
+    const absl::StatusOr<models::ModelHandle> model = service_.repository().Find(entry.name);
+    if (model.ok() && IsDetector(**model)) names.push_back(entry.name);
+  }
+  return names;
+}
+
+}  // namespace convlane::rest
