@@ -120,6 +120,24 @@ TEST_P(ConvFusionTest, NormalizationOfRowsFarFromZero) {
   }
 }
 
+// Trained transformers have a few channels that are a thousand times the rest, in some tokens.
+TEST_P(ConvFusionTest, NormalizationOfRowsWithHugeChannels) {
+  constexpr int64_t kTokens = 70;
+  constexpr int64_t kChannels = 768;
+  Tensor tokens(*TensorType::Make(kFp16, {1, kTokens, kChannels}));
+  Random random(1);
+  int64_t at = 0;
+  for (Half& value : tokens.mutable_values<Half>()) {
+    const bool is_huge = at / kChannels % 3 == 0 && at % kChannels % 300 == 7;
+    value = static_cast<Half>(is_huge ? random.Real(1000, 3000) : random.Real(-1, 1));
+    ++at;
+  }
+  Case test;
+  Operand x = test.Input(tokens).last();
+  x.view = x.view.Transposed(Dims{0, 2, 1});
+  ExpectOneTask(Normalized(test.From(x)).Conv({.channels = 128, .taps = {1}}), "rows");
+}
+
 TEST_P(ConvFusionTest, NormalizationWhoseScaleTakesTheWeightsOutOfRange) {
   Case test = Case().Input(kFp16, {1, 64, 3, 50}, {}, {.low = -1e-5F, .high = 1e-5F});
   ExpectOneTask(Normalized(test, {.low = 1e3F, .high = 2e3F})
