@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "bench/kernels/workloads.h"
 #include "kernels/ops/vision/frame_placement.h"
+#include "tests/tester/attention.h"
 #include "tests/tester/names.h"
 #include "tests/vision/table.h"
 
@@ -36,6 +37,7 @@ class Surveyor {
       Start("rows", dtype);
       Rows();
       Products();
+      Attending();
       Start("vision", dtype);
       Vision();
     }
@@ -209,6 +211,16 @@ class Surveyor {
       Add(size, test.Input(dtype_, {size[0], size[1], size[2]}, kDense)
                     .Then(MatMul{}, {b}, {dtype_, kDense}));
     }
+  }
+
+  // A ViT's heads, and one level of a DETR's deformable attention.
+  void Attending() {
+    Add({1, 12, 197, 64},
+        test::AttentionCase({.dtype = dtype_, .heads = 12, .queries = 197, .keys = 197}));
+    const Dims level = {8, 32, 80, 80};
+    Case test;
+    const Operand grid = test.Input(kFp32, {8, 300, 4, 2}, kDense, {.low = -1, .high = 1}).last();
+    Add(level, test.Input(dtype_, level).Then(GridSample{}, {grid}, {dtype_}));
   }
 
   void Integers(const Dims& shape) {

@@ -63,8 +63,10 @@ TEST(OperationsTest, TimesAndChecksEachRowOnTheCpu) {
 
 TEST(SurveyTest, HasEveryPrimitive) {
   std::set<size_t> primitives;
-  for (const Workload& workload : Survey(1))
-    primitives.insert(workload.test.Build().steps[0].op().index());
+  for (const Workload& workload : Survey(1)) {
+    const Program program = workload.test.Build();
+    for (const Step& step : program.steps) primitives.insert(step.op().index());
+  }
   EXPECT_EQ(primitives.size(), std::variant_size_v<Op>);
 }
 
