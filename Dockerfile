@@ -37,12 +37,13 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
 FROM ${RUNTIME_BASE} AS runtime
 ENV PATH=/opt/convlane/bin:$PATH \
     CONVLANE_HOST=0.0.0.0 \
+    CONVLANE_HTTP_PORT=8000 \
     CONVLANE_PORT=8001 \
     CONVLANE_METRICS_PORT=8002 \
     CONVLANE_MODELS=/models
 WORKDIR /models
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 # Unlike a gRPC call, this check needs no certificate or token.
 HEALTHCHECK --interval=10s --timeout=3s --start-period=60s \
     CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/$CONVLANE_METRICS_PORT && printf 'GET /v2/health/ready HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]

@@ -12,7 +12,7 @@ container=$(buildah from --pull-never localhost/convlane)
 trap 'buildah rm "$container" >/dev/null' EXIT
 
 buildah run "$container" -- bash -eus <<'END'
-coproc SERVER { exec convlane-server --host 127.0.0.1 --port 0 --metrics-port 0; }
+coproc SERVER { exec convlane-server --host 127.0.0.1 --port 0 --http-port 0 --metrics-port 0; }
 pid=$SERVER_PID
 trap 'kill "$pid" && wait "$pid"' EXIT
 read -r ready <&"${SERVER[0]}"

@@ -38,6 +38,7 @@ class Surveyor {
       Rows();
       Products();
       Attending();
+      Recurring();
       Start("vision", dtype);
       Vision();
     }
@@ -211,6 +212,18 @@ class Surveyor {
       Add(size, test.Input(dtype_, {size[0], size[1], size[2]}, kDense)
                     .Then(MatMul{}, {b}, {dtype_, kDense}));
     }
+  }
+
+  // A text recogniser's LSTM: 80 places, both ways, with 48 units.
+  void Recurring() {
+    const Dims inputs = {1, 80, 2, 192};
+    Case test;
+    const std::vector<Operand> others = {
+        test.Constant({2, 48, 192}, {-0.1F, 0.1F}).last(), test.Constant({2, 192}).last(),
+        test.Input(kFp32, {1, 2, 2, 48}, kDense).last(),
+        test.Input(DType::kInt32, {1, 1, 1, 1}, kDense, {.low = 80, .high = 80}).last()};
+    Add(inputs, test.Input(kFp32, inputs, kDense)
+                    .Then(Recurrent{.last_runs_backward = true}, others, {dtype_, kDense}));
   }
 
   // A ViT's heads, and one level of a DETR's deformable attention.

@@ -16,7 +16,7 @@ services:
       target: cpu
     restart: unless-stopped
     stop_grace_period: 30s # Over the server's --grace.
-    ports: ["127.0.0.1:8001:8001"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     volumes:
       - type: bind
         source: ${MODELS:-../../models}

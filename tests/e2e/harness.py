@@ -182,6 +182,7 @@ class Server:
         assert "grpc" in fields, f"the server did not start:\n{self.log()}"
         self.address = fields["grpc"]
         self.metrics_address = fields["metrics"]
+        self.http_address = fields.get("http")
         self.backend = fields["backend"]
         self._clients = []
         self._exit_code = exit_code

@@ -11,6 +11,7 @@ function(convlane_fuzzer name)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
+convlane_fuzzer(http convlane::http)
 convlane_fuzzer(npy convlane::files)
 convlane_fuzzer(onnx fuzz_mutator convlane::onnx convlane::graph_support ONNX::onnx_proto)
 convlane_fuzzer(picture convlane::picture)

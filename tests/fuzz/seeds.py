@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import sys
 from pathlib import Path
 
@@ -178,6 +179,58 @@ def request_seeds():
     for api, messages in enumerate((operations_requests(), infer_requests())):
         for index, message in enumerate(messages):
             yield bytes([(2 * index + api) * 7 % 256]) + message.SerializeToString()
+
+
+def http_seeds():
+    known_models.write_all(MODELS)
+    file = io.BytesIO()
+    Image.new("RGB", (4, 3), "red").save(file, "PNG")
+    png = file.getvalue()
+
+    def post(path, body, *headers):
+        lines = [f"POST {path} HTTP/1.1", "Content-Length: $BODY", *headers, "", ""]
+        return "\r\n".join(lines).encode() + body
+
+    def infer(name, request, binary=b""):
+        header = ["Inference-Header-Content-Length: $JSON"] if binary else []
+        return post(f"/v2/models/{name}/infer", json.dumps(request).encode() + binary, *header)
+
+    a = {"name": "a", "datatype": "FP32", "shape": [1, 4], "data": [[1, 2.5, -3, 4e9]]}
+    b = {"name": "b", "datatype": "FP32", "shape": [1, 4], "parameters": {"binary_data_size": 16}}
+    best = {"name": "product", "parameters": {"classification": 2, "binary_data": True}}
+    frame = {"name": "frame", "datatype": "UINT8", "shape": [1, 2, 3], "data": [0, 9, 255] * 2}
+    text = {"name": "frame", "datatype": "BYTES", "shape": [1], "data": ["BM"]}
+    part = b'--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n'
+    form = part % (b"image", png) + part % (b"min_confidence", b"0.5") + b"--b--\r\n"
+    chunks = b"Transfer-Encoding: chunked\r\n\r\n%x;a=b\r\n%s\r\n0\r\nA: b\r\n\r\n" % (
+        len(png),
+        png,
+    )
+    requests = [
+        infer("pair", {"id": "7", "inputs": [a, b], "outputs": [best]}, bytes(16)),
+        infer("boxes", {"inputs": [frame], "parameters": {"classes": [0], "timing": True}}),
+        infer(
+            "regions/versions/1", {"inputs": [frame], "parameters": {"binary_data_output": True}}
+        ),
+        infer("negative", {"inputs": [text]}),
+        post(
+            "/v1/models/colours?top_k=1&timing=true",
+            png,
+            "Host: [::1]:80",
+            "Origin: http://[::1]:80",
+        ),
+        post("/v1/vision/detection", form, "Content-Type: multipart/form-data; boundary=b"),
+        post("/v1/vision/custom/list", b""),
+        post("/v2/repository/index", b'{"ready": true}'),
+        post("/v2/repository/models/pair/load", b'{"parameters": {"config": "{}"}}'),
+        b"POST /v1/models/regions HTTP/1.1\r\n" + chunks,
+        *(
+            b"GET /v2/models/%%70air/%s HTTP/1.0\r\n\r\n" % last
+            for last in (b"config", b"stats", b"")
+        ),
+    ]
+    for index, message in enumerate(requests):
+        yield bytes([index * 37 % 256]) + message
 
 
 def settings_seeds():

@@ -22,7 +22,7 @@ timeoutSeconds: 2
 
 {{/* The server's arguments. */}}
 {{- define "convlane.args" -}}
-{{- $flags := dict "host" "0.0.0.0" "port" 8001 "metrics-port" 8002 "models" "/models"
+{{- $flags := dict "host" "0.0.0.0" "http-port" 8000 "port" 8001 "metrics-port" 8002 "models" "/models"
       "backend" .Values.backend "max-connection-age" .Values.maxConnectionAgeSeconds
       "drain-delay" .Values.drainDelaySeconds "grace" .Values.graceSeconds }}
 {{- if .Values.tls.secretName }}

@@ -59,6 +59,7 @@ spec:
           {{- end }}
           ports:
             - { name: grpc, containerPort: 8001 }
+            - { name: http, containerPort: 8000 }
             - { name: metrics, containerPort: 8002 }
           startupProbe: {{- include "convlane.probe" "live" | nindent 12 }}
             periodSeconds: 2

@@ -15,6 +15,7 @@ spec:
       {{- if not .Values.tls.secretName }}
       appProtocol: kubernetes.io/h2c
       {{- end }}
+    - { name: http, port: 8000, targetPort: http }
 ---
 # Names every ready replica, for clients that balance their own calls, and for Prometheus.
 apiVersion: v1
@@ -28,4 +29,5 @@ spec:
   selector: {{- include "convlane.selector" . | nindent 4 }}
   ports:
     - { name: grpc, port: 8001, targetPort: grpc }
+    - { name: http, port: 8000, targetPort: http }
     - { name: metrics, port: 8002, targetPort: metrics }

@@ -15,7 +15,8 @@ struct BoxFilter {
   float iou_threshold = 0;
 
   CONVLANE_HOST_DEVICE bool Wants(int class_index) const {
-    return (reinterpret_cast<const uint64_t*>(this + 1)[class_index / 64] >> class_index % 64 & 1) != 0;
+    return (reinterpret_cast<const uint64_t*>(this + 1)[class_index / 64] >> class_index % 64 &
+            1) != 0;
   }
 };
 

@@ -103,7 +103,7 @@ bool ReadNumber(element value, DType dtype, T& number) {
   }
   if constexpr (std::is_integral_v<T>) {
     int64_t whole = 0;
-    if (value.get(whole) || !std::in_range<T>(whole)) return false;
+    if (value.get(whole) || static_cast<T>(whole) != whole) return false;
     number = static_cast<T>(whole);
     return true;
   } else {

@@ -189,7 +189,14 @@ def local_flags(tmp_path, models):
         for mount in container["volumeMounts"]:
             folder = models if mount["name"] == "models" else tmp_path
             flags = [flag.replace(f"={mount['mountPath']}", f"={folder}") for flag in flags]
-        return [*flags, "--host=127.0.0.1", "--port=0", "--metrics-port=0", "--drain-delay=0"]
+        return [
+            *flags,
+            "--host=127.0.0.1",
+            "--port=0",
+            "--http-port=0",
+            "--metrics-port=0",
+            "--drain-delay=0",
+        ]
 
     return local_flags
 
