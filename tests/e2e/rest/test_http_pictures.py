@@ -34,13 +34,13 @@ def test_the_query_holds_the_parameters(serving):
     assert labels("classes=%5B1%5D") == labels("classes=blue") == ["blue"]
     timed = fetch(serving, "/v1/models/boxes/versions/1?timing=true", picture())
     assert "compute;dur=" in timed.headers["Server-Timing"]
-    assert serving.metric("convlane_requests_total", model="boxes", code="OK") >= 5
+    assert serving.metric("convlane_requests_total", model="boxes", status="OK") >= 5
 
 
 @pytest.mark.parametrize(
     ("path", "body", "status", "words"),
     [
-        ("boxes?treshold=0.5", picture(), 400, "did you mean 'score_threshold'"),
+        ("boxes?score_treshold=0.5", picture(), 400, "did you mean 'score_threshold'"),
         ("boxes?classes=red&classes=blue", picture(), 400, "more than once"),
         ("boxes?classes=%zz", picture(), 400, "is not valid"),
         ("boxes", b"photo.jpg", 400, "is not a JPEG"),
