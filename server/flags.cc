@@ -263,6 +263,9 @@ Flags ParseFlags(int argc, char** argv) {
   if (app.count("--plan-cache") == 0) flags.service.host_plan_cache_bytes = UsableMemoryBytes() / 8;
   flags.service.devices.borrow_thread = sockets::Poller::RunLast;
   flags.http.max_message_bytes = flags.server.max_message_bytes;
+  if (const int seconds = flags.server.max_connection_age_seconds; seconds > 0) {
+    flags.http.max_connection_age = std::chrono::seconds(seconds);
+  }
   flags.http.model_control = flags.server.model_control;
   flags.server.address = flags.Address(flags.port);
   // Admitted requests stay in gRPC's buffers, beside those that are still arriving.

@@ -60,6 +60,12 @@ absl::StatusOr<Response> Control(core::Catalog& catalog, const ModelName& model,
                                  const absl::Cord& body) {
   google::protobuf::Struct given;
   RETURN_IF_ERROR(Parse(body, given));
+  if (!model.version.empty())
+    return Invalid("a model is loaded and unloaded with all its versions; leave the version out");
+  for (const auto& [name, value] : given.fields()) {
+    if (name != "parameters")
+      return Invalid("the request's JSON has an unknown member ", Quoted(name));
+  }
   Question question;
   question.set_model_name(model.name);
   // None is supported, so the catalogue needs only their names.

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "server/core/refusal_log.h"
+#include "server/transport/sockets/closer.h"
 
 namespace convlane::rest {
 namespace {
@@ -72,6 +73,7 @@ void Connection::Parse() {
     return Send(*std::move(refusal));
   if (reader_->is_done()) {
     read_.clear();
+    SetHandled(call_);
     return routes_.Handle(
         std::move(request), call_,
         [self = shared_from_this()](Response response) { self->Send(std::move(response)); });
@@ -89,7 +91,9 @@ void Connection::Parse() {
 void Connection::Send(Response response) {
   read_.clear();
   reader_.reset();
-  const bool goes_on = keeps_alive_ && !is_closing_;
+  SetHandled(nullptr);
+  const bool goes_on =
+      keeps_alive_ && !is_closing_ && Clock::now() - opened_ < routes_.options().max_connection_age;
   stream_->Write(Serialize(response, goes_on, !is_head_),
                  [self = shared_from_this(), goes_on,
                   ticket = std::move(response.ticket)](const absl::Status& status) mutable {
@@ -102,24 +106,29 @@ void Connection::SetDeadline(Clock::time_point deadline, bool is_idle) {
   const std::scoped_lock lock(mutex_);
   deadline_ = deadline;
   is_idle_ = is_idle;
-  if (is_idle_ && is_closing_) stream_->peer().CutOff();
 }
 
-void Connection::CutOffIfLate(Clock::time_point now) {
+void Connection::SetHandled(std::shared_ptr<core::Call> call) {
   const std::scoped_lock lock(mutex_);
+  handled_ = std::move(call);
+}
+
+void Connection::Check(Clock::time_point now) {
+  const std::scoped_lock lock(mutex_);
+  sockets::Peer& peer = stream_->peer();
+  if (handled_ != nullptr && peer.has_hung_up()) handled_->cancelled = true;
+  if (is_idle_ && is_closing_) {
+    // Once it is cut off, the client's next bytes would reset what is left of its last reply.
+    deadline_ = std::min<Clock::time_point>(
+        deadline_, peer.has_undelivered_bytes() ? now + sockets::kLongestSilence : now);
+  }
   // Bytes that wait in the kernel mean that it is the server that is late.
-  if (now < deadline_ || stream_->peer().has_unread_bytes()) return;
+  if (now < deadline_ || peer.has_unread_bytes()) return;
   if (!is_idle_) {
-    core::LogRefusal("an HTTP request", stream_->peer().name(),
+    core::LogRefusal("an HTTP request", peer.name(),
                      absl::DeadlineExceededError("it came too slowly"));
   }
-  stream_->peer().CutOff();
-}
-
-void Connection::CloseAfterRequest() {
-  const std::scoped_lock lock(mutex_);
-  is_closing_ = true;
-  if (is_idle_ && !stream_->peer().has_unread_bytes()) stream_->peer().CutOff();
+  peer.CutOff();
 }
 
 }  // namespace convlane::rest

@@ -21,19 +21,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void AwaitRequest();
 
-  // Any thread may call these two.
-  void CutOffIfLate(device::Clock::time_point now);
-  void CloseAfterRequest();
+  // Any thread may call these two. The first cancels the request of a client that has gone, and
+  // cuts off a connection that is late, or idle and closing.
+  void Check(device::Clock::time_point now);
+  void CloseAfterRequest() { is_closing_ = true; }
 
  private:
   void Receive();
   void Parse();
   void Send(Response response);
   void SetDeadline(device::Clock::time_point deadline, bool is_idle = false);
+  void SetHandled(std::shared_ptr<core::Call> call);
 
   const std::unique_ptr<sockets::ByteStream> stream_;
   core::Service& service_;
   Routes& routes_;
+  const device::Clock::time_point opened_ = device::Clock::now();
 
   std::deque<absl::Cord> unread_;
   // The request's pieces. While they are held they count against the connection, even if the body
@@ -49,6 +52,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::mutex mutex_;
   device::Clock::time_point deadline_ = device::Clock::time_point::max();
   bool is_idle_ = false;
+  std::shared_ptr<core::Call> handled_;  // While it waits for its answer.
   std::atomic<bool> is_closing_ = false;
 };
 

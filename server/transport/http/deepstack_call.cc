@@ -22,7 +22,10 @@ namespace {
 
 using Poco::Net::MessageHeader;
 
+// Forms are read before their token is known, and Poco's time for a header grows as its square.
 constexpr size_t kMaxFormFields = 32;
+constexpr int kMaxFieldHeaders = 4;
+constexpr int kMaxHeaderValueBytes = 1024;
 constexpr size_t kMaxPredictions = 20;  // Frigate fails on one more.
 
 // One parameter of a header's value, such as a Content-Type's boundary.
@@ -74,7 +77,8 @@ class DeepStack final : public Translation {
 }  // namespace
 
 absl::StatusOr<Form> ReadForm(Request& request) try {
-  const std::string_view content_type = request.Header("content-type");
+  const std::string_view content_type =
+      request.Header("content-type").substr(0, kMaxHeaderValueBytes);
   absl::Cord whole = std::move(request.body);
   const std::string_view body = whole.Flatten();
   const std::string boundary = ParameterOf(std::string(content_type), "boundary");
@@ -87,6 +91,9 @@ absl::StatusOr<Form> ReadForm(Request& request) try {
   Form form;
   while (reader.hasNextPart()) {
     MessageHeader header;
+    header.setAutoDecode(false);
+    header.setFieldLimit(kMaxFieldHeaders);
+    header.setValueLengthLimit(kMaxHeaderValueBytes);
     reader.nextPart(header);
     const std::string name = header.has("Content-Disposition")
                                  ? ParameterOf(header.get("Content-Disposition"), "name")

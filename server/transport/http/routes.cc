@@ -26,7 +26,8 @@ enum class Kind : uint8_t {
   kPublic,    // It needs no token.
   kQuestion,  // Its body is small.
   kInference,
-  kForm,  // The token may be in its body.
+  kPicture,  // Its parameters are in its query.
+  kForm,     // The token may be in its body.
 };
 
 Response Refused(const core::Call& call, const absl::Status& why, int status = 0) {
@@ -91,7 +92,7 @@ Routes::Routes(core::Service& service, const transport::Access& access, Options 
   // The first that matches counts.
   routes_ = {
       {"POST", "/v2/models/NAME/infer", kInference, ToModel(KServeCall)},
-      {"POST", "/v1/models/NAME", kInference, ToModel(PictureCall)},
+      {"POST", "/v1/models/NAME", kPicture, ToModel(PictureCall)},
       {"POST", "/v1/vision/detection", kForm, detect},
       {"POST", "/v1/vision/custom/list", kQuestion, std::bind_front(&Routes::ListDetectors, this)},
       {"POST", "/v1/vision/custom/NAME", kForm, detect},
@@ -138,15 +139,20 @@ std::optional<Response> Routes::Screen(const Request& request, const core::Call&
     if (route->kind != Kind::kForm || !token.empty()) allowed.Update(access_.Authorize(token));
     if (!allowed.ok()) return Refused(call, allowed);
   }
+  if ((route->kind == Kind::kInference || route->kind == Kind::kForm) && !request.query.empty()) {
+    return Refused(call, Invalid(path(), " takes no query; put ",
+                                 Quoted(request.query.front().first), " in the body"));
+  }
   if (const std::string_view coding = request.Header("content-encoding");
       !coding.empty() && !absl::EqualsIgnoreCase(coding, "identity")) {
     return Refused(
         call, Invalid("the body is compressed as ", Quoted(coding), "; send it as it is"), 415);
   }
   const int64_t limit =
-      std::min(options_.max_message_bytes, route->kind == Kind::kInference ? INT64_MAX
-                                           : route->kind == Kind::kForm    ? kMaxFormBytes
-                                                                           : kMaxQuestionBytes);
+      std::min(options_.max_message_bytes,
+               route->kind == Kind::kInference || route->kind == Kind::kPicture ? INT64_MAX
+               : route->kind == Kind::kForm ? kMaxFormBytes
+                                            : kMaxQuestionBytes);
   const int64_t bytes = request.content_length.value_or(request.body.size());
   if (bytes <= limit) return std::nullopt;
   return Refused(

@@ -23,12 +23,15 @@ class Routes {
   struct Options {
     OriginRules origins;
     int64_t max_message_bytes = 512 << 20;
+    device::Clock::duration max_connection_age = device::Clock::duration::max();
     bool model_control = false;
     std::string detector;  // For /v1/vision/detection. If empty, the only one that is served.
   };
 
   Routes(core::Service& service, const transport::Access& access, Options options);
   ~Routes();
+
+  const Options& options() const { return options_; }
 
   // The refusal of a request whose header has come, and perhaps some of its body, if it is clear by
   // now. Only a request that gets none may be handled.

@@ -108,9 +108,10 @@ class HttpServer final : public Server {
   const std::shared_ptr<Connections> connections_ = std::make_shared<Connections>();
   std::unique_ptr<sockets::Port> port_;
   int number_ = 0;
-  std::jthread timer_ = RunEvery(std::chrono::seconds(1), [this] {
+  // Often, since video recorders give up on a request after 0.1 s.
+  std::jthread timer_ = RunEvery(std::chrono::milliseconds(50), [this] {
     const device::Clock::time_point now = device::Clock::now();
-    for (const auto& connection : connections_->All()) connection->CutOffIfLate(now);
+    for (const auto& connection : connections_->All()) connection->Check(now);
   });
 };
 

@@ -34,7 +34,13 @@ class RequestReader::Parser final : public beast::basic_parser</*isRequest=*/tru
     while (!piece.empty() && !is_done() && is_header_done() == had_header) {
       const std::string_view bytes = piece.Flatten();
       error_code error;
-      piece.RemovePrefix(put(boost::asio::const_buffer(bytes.data(), bytes.size()), error));
+      const size_t taken = put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
+      piece.RemovePrefix(taken);
+      taken_bytes_ += taken;
+      // The caller keeps all the bytes, but limits only the body.
+      if (taken_bytes_ > 2 * (request.body.size() + kMaxHeaderBytes)) {
+        return Invalid("the chunks' headers are longer than the body; send larger chunks");
+      }
       if (error == beast::error::need_more && piece.size() <= kMaxHeaderBytes) {
         unfinished_line_ = std::string(std::exchange(piece, {}));
       } else if (error) {
@@ -88,6 +94,7 @@ class RequestReader::Parser final : public beast::basic_parser</*isRequest=*/tru
   void on_finish_impl(error_code&) override {}
 
   const absl::Cord* piece_ = nullptr;
+  size_t taken_bytes_ = 0;
   std::string unfinished_line_;
   std::string target_;
   int version_ = 0;

@@ -1,7 +1,5 @@
 #include "server/transport/sockets/closer.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -27,22 +25,12 @@ bool DiscardInput(const Socket& socket) {
   return false;
 }
 
-int UnacknowledgedBytes(const Socket& socket) {
-  int family = 0;
-  socklen_t size = sizeof(family);
-  getsockopt(socket.descriptor(), SOL_SOCKET, SO_DOMAIN, &family, &size);
-  int bytes = 0;
-  // What a Unix socket has sent is already its peer's.
-  if (family != AF_UNIX) ioctl(socket.descriptor(), SIOCOUTQ, &bytes);
-  return bytes;
-}
-
 }  // namespace
 
 bool Closer::Lingering::IsOver() {
   if (DiscardInput(*socket)) return true;
   const Clock::time_point now = Clock::now();
-  const int bytes = UnacknowledgedBytes(*socket);
+  const int bytes = socket->UnacknowledgedBytes();
   if (std::exchange(unacknowledged_bytes, bytes) != bytes) last_progress = now;
   return now > delivered_by && now - last_progress > (bytes > 0 ? kLongestSilence : kTimeToHangUp);
 }

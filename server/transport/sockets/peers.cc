@@ -1,5 +1,6 @@
 #include "server/transport/sockets/peers.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #include <utility>
@@ -57,6 +58,18 @@ bool Peer::has_unread_bytes() const {
   const std::shared_ptr<Socket> socket = socket_.lock();
   int bytes = 0;
   return socket != nullptr && ioctl(socket->descriptor(), FIONREAD, &bytes) == 0 && bytes > 0;
+}
+
+bool Peer::has_undelivered_bytes() const {
+  const std::shared_ptr<Socket> socket = socket_.lock();
+  return socket != nullptr && socket->UnacknowledgedBytes() > 0;
+}
+
+bool Peer::has_hung_up() const {
+  const std::shared_ptr<Socket> socket = socket_.lock();
+  if (socket == nullptr) return true;
+  pollfd question{.fd = socket->descriptor(), .events = POLLRDHUP};
+  return poll(&question, 1, 0) > 0;
 }
 
 void Peer::CutOff() {

@@ -45,7 +45,10 @@ class Peer : public std::enable_shared_from_this<Peer> {
   void CountSent(int64_t bytes) { sent_bytes_ += bytes; }
   int64_t received_bytes() const { return received_bytes_; }
   int64_t sent_bytes() const { return sent_bytes_; }
-  bool has_unread_bytes() const;  // In the kernel.
+  // These three ask the kernel.
+  bool has_unread_bytes() const;
+  bool has_undelivered_bytes() const;
+  bool has_hung_up() const;
 
   bool is_open() const { return open_; }
   bool MarkClosed() { return open_.exchange(false); }  // Whether it was open.

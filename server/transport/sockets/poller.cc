@@ -1,8 +1,10 @@
 #include "server/transport/sockets/poller.h"
 
+#include <linux/sockios.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -85,6 +87,16 @@ Socket::~Socket() {
 }
 
 void Socket::ShutDown() const { shutdown(descriptor_, SHUT_RDWR); }
+
+int Socket::UnacknowledgedBytes() const {
+  int family = 0;
+  socklen_t size = sizeof(family);
+  getsockopt(descriptor_, SOL_SOCKET, SO_DOMAIN, &family, &size);
+  int bytes = 0;
+  // What a Unix socket has sent is already its peer's.
+  if (family != AF_UNIX) ioctl(descriptor_, SIOCOUTQ, &bytes);
+  return bytes;
+}
 
 void Socket::Await(Task& waiter, Task task) {
   const std::scoped_lock lock(mutex_);

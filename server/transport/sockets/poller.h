@@ -63,6 +63,8 @@ class Socket {
   // Ends those waits, and any later ones.
   void ShutDown() const;
 
+  int UnacknowledgedBytes() const;
+
  private:
   friend class Poller;
 

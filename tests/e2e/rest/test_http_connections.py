@@ -2,12 +2,15 @@
 
 import http.client
 import signal
+import socket
 import ssl
 import subprocess
+import time
 
+import numpy as np
 import pytest
 from certificates import Identity
-from harness import PATIENCE_SECONDS, Server, open_socket, program, wait_until
+from harness import PATIENCE_SECONDS, Server, open_socket, program, save_model, wait_until
 from web import fetch, picture, post_form
 
 BOXES = "/v1/models/boxes"
@@ -84,6 +87,11 @@ def test_requests_that_are_sent_together_are_all_answered(serving):
             + bytes(70_000),
             413,
         ),
+        (
+            f"POST {BOXES} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+            + b"1;padding=%s\r\nx\r\n" % (b"a" * 1000) * 70,
+            400,
+        ),
         (header(5, "Transfer-Encoding: chunked"), 400),
         (b"GET / HTTP/1.1\r\nCookie: " + b"x" * 100_000, 400),
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
@@ -122,6 +130,56 @@ def test_stopping_answers_what_has_begun(models):
             assert reply_on(busy)[0] == 200
             assert busy.recv(1) == b""
         wait_until(lambda: server.process.poll() is not None)
+
+
+def test_stopping_delivers_a_reply_that_is_not_yet_read(models):
+    count = 1 << 20
+    question = b"""{"parameters": {"binary_data_output": true}, "inputs": [{"name": "x",
+        "datatype": "UINT8", "shape": [%d], "parameters": {"binary_data_size": %d}}]}""" % (
+        count,
+        count,
+    )
+    start = header(len(question) + count, f"Inference-Header-Content-Length: {len(question)}")
+    with Server("--models", models, "--http-port=0", "--grace=3600") as server:
+        with connect(server) as slow, connect(server) as idle:
+            idle.sendall(header(len(picture())) + picture())
+            assert reply_on(idle)[0] == 200
+            slow.sendall(
+                start.replace(BOXES.encode(), b"/v2/models/uint8/infer") + question + bytes(count)
+            )
+            assert slow.recv(1, socket.MSG_PEEK)
+            server.process.send_signal(signal.SIGTERM)
+            assert idle.recv(1) == b""
+            slow.sendall(b"GET")  # A closed socket would answer this with a reset.
+            assert reply_on(slow)[1].endswith(bytes(count))
+        wait_until(lambda: server.process.poll() is not None)
+
+
+def test_requests_of_clients_that_have_gone_do_not_run(tmp_path):
+    graph = """(float[1, 3, 512, 512] x) => (float[1, 64] y) {
+        wide = Conv(x, first)  slow = Conv(wide, second)
+        y = ReduceMean<axes=[2, 3], keepdims=0>(slow) }"""
+    weights = {"first": np.ones((64, 3, 3, 3)), "second": np.ones((64, 64, 3, 3))}
+    save_model(tmp_path / "boxes.onnx", graph, "max_batch_size: 1 classify {}", **weights)
+    with Server("--models", tmp_path, "--http-port=0", "--backend=cpu") as server:
+        for _ in range(100):
+            with connect(server) as connection:
+                connection.sendall(header(len(picture())) + picture())
+        wait_until(lambda: server.metric("convlane_requests_total") == 100)
+        assert server.metric("convlane_requests_total", status="CANCELLED") > 50
+
+
+def test_an_old_connection_ends_with_its_next_reply(models):
+    with (
+        Server("--models", models, "--http-port=0", "--max-connection-age=1") as server,
+        connect(server) as connection,
+    ):
+        connection.sendall(header(len(picture()), "Expect: 100-continue"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        time.sleep(1.1)
+        connection.sendall(picture())
+        assert reply_on(connection)[0] == 200
+        assert connection.recv(1) == b""
 
 
 def test_another_sites_page_is_refused(serving, models):

@@ -55,6 +55,11 @@ def test_model_control(models):
         with pytest.raises(InferenceServerException, match="'config' is not supported"):
             client.load_model("means", config="{}")
         client.load_model("means")
+        control = "/v2/repository/models/means"
+        assert fetch(server, f"{control}/versions/7/unload", b"").says(400, "all its versions")
+        assert fetch(server, f"{control}/load", {"config": "{}"}).says(
+            400, "unknown member 'config'"
+        )
         assert client.is_model_ready("means")
 
 

@@ -57,6 +57,16 @@ def test_a_mistake_is_named(serving, path, body, status, words):
     assert reply.says(status, words), reply
 
 
+@pytest.mark.parametrize("path", ["/v2/models/boxes/infer", "/v1/vision/detection"])
+def test_a_query_is_refused_where_it_would_do_nothing(serving, path):
+    assert fetch(serving, f"{path}?score_threshold=0.9", b"{}").says(400, "takes no query")
+
+
+def test_a_forms_headers_are_limited(serving):
+    fields = {"image": picture(), "x" * 2000: ""}
+    assert post_form(serving, "/v1/vision/detection", **fields).says(400, "too long")
+
+
 def test_a_form_is_pointed_to_the_plain_body(serving):
     assert post_form(serving, "/v1/models/boxes", image=picture()).says(400, "--data-binary")
 

@@ -155,7 +155,8 @@ function showCode() {
   $("code").hidden = !model;
   if (!model) return;
   const query = new URLSearchParams(parametersOf(model)).toString();
-  const url = new URL(`v1/models/${encodeURIComponent(model.name)}${query && `?${query}`}`, location).href;
+  const version = model.hasOtherVersions ? `/versions/${model.version}` : "";
+  const url = new URL(`v1/models/${encodeURIComponent(model.name)}${version}${query && `?${query}`}`, location).href;
   const [header, headers] = $("token").value
     ? [' -H "Authorization: Bearer $TOKEN"', ', headers={"Authorization": f"Bearer {token}"}']
     : ["", ""];
@@ -229,6 +230,7 @@ function usePicture(file) {
 
 function showModels(models) {
   const usable = models.filter((model) => model.task in DRAW);
+  for (const model of usable) model.hasOtherVersions = usable.some((other) => other !== model && other.name === model.name);
   const same = (model) => model.name === state.model?.name && model.version === state.model.version;
   state.model = usable.find(same) ?? usable.find((model) => model.task === "detect") ?? usable[0] ?? null;
   $("models").replaceChildren(
