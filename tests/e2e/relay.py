@@ -22,7 +22,7 @@ class Relay:
         self._ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         self._upload_bytes, self._download_rate = upload_bytes, download_rate
         self._buffers = buffers
-        self.stalled = threading.Event()
+        self.upload_ended = threading.Event()  # It has stalled, or was cut off before that.
         threading.Thread(target=self._upload, daemon=True).start()
 
     def __enter__(self):
@@ -48,9 +48,10 @@ class Relay:
                 far.sendall(data)
                 self._upload_bytes -= len(data)
                 if self._upload_bytes <= 0:
-                    self.stalled.set()
+                    self.upload_ended.set()
                     return
         self._drop()
+        self.upload_ended.set()
 
     def _download(self):
         far, near = self._ends

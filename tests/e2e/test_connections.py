@@ -80,7 +80,7 @@ def test_stalled_uploads_are_cut_off_and_a_busy_client_is_not(secured):
             relay = relays.enter_context(Relay(server, upload_bytes=7 * MIB))
             stalling = server.connect(relay.address, credentials=credentials)
             calls.append(stalling.call.future(blank(8 * MIB)))
-            assert relay.stalled.wait(PATIENCE_SECONDS)
+            assert relay.upload_ended.wait(PATIENCE_SECONDS)
             assert busy.call(blank(2 * MIB), PATIENCE_SECONDS).output.data
         wait_until(lambda: server.metric(CUT_OFF) >= 27)
         wait_until(lambda: server.metric("convlane_buffered_bytes") <= 25 * MIB)

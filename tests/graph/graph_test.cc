@@ -64,7 +64,7 @@ TEST(Graph, EmptySlicesAreConstantsThatConcatenationDrops) {
   EXPECT_NE(net.graph.constant(empty), nullptr);
   EXPECT_EQ(net.Concat({empty, x}), x);
   net.Output(empty);
-  EXPECT_THAT(Refusal(graph::Compile(net.graph, {})), HasSubstr("'out0' is [2, 0]"));
+  EXPECT_EQ(Refusal(graph::Compile(net.graph, {})), "");
 }
 
 TEST(Graph, RefusalsNameTheCause) {

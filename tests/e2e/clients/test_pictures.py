@@ -103,7 +103,7 @@ def test_a_deflated_tiff_is_held_to_its_checksum(command, rng, place):
     at = len(file) * place // 7
     file[at : at + 1400] = bytes(1400)
     Path("torn.tiff").write_bytes(file)
-    assert "TIFF" in command("focus", "torn.tiff", status=1)
+    assert "TIFF" in command("focus", "torn.tiff", "-o", "out.npy", status=1)
 
 
 def test_a_cmyk_tiff(decode):
