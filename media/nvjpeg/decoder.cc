@@ -1,6 +1,7 @@
 #include "media/nvjpeg/decoder.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -41,6 +42,25 @@ absl::Status Copy(std::byte* to, std::span<const std::byte> from, cudaStream_t s
   return ToStatus(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDefault, stream),
                   "copying a JPEG's codes");
 }
+
+// Pinned copies for one batch. Pictures that wait have none, or a backlog would empty the pool and
+// slow down the very batches that could end it.
+class PinnedCopies {
+ public:
+  explicit PinnedCopies(MemoryPool& pool) : pool_(pool) {}
+
+  // `bytes` themselves if the pool is full.
+  template <class Byte>
+  std::span<Byte> Of(std::span<Byte> bytes) {
+    std::byte* copy = held_.emplace_back(pool_.Take(std::ssize(bytes))).get();
+    if (copy == nullptr) return bytes;
+    return {copy, std::ranges::copy(bytes, copy).out};
+  }
+
+ private:
+  MemoryPool& pool_;
+  std::vector<Memory> held_;
+};
 
 struct Lane {
   // Even if queueing failed, for part of the work may be queued.
@@ -90,21 +110,14 @@ class HardwareDecoder final : public Decoder {
   std::optional<Picture> Read(std::span<const std::byte> file) const override {
     const absl::StatusOr<PictureInfo> info = ReadPictureInfo(file);
     if (!info.ok() || !IsWorthIt(*info, file.size())) return std::nullopt;
-    const auto allocate = [&](int64_t bytes) {
-      const Memory pinned = pool_->Take(bytes);
-      return pinned != nullptr ? pinned : JpegCodes::FromHeap(bytes);
-    };
-    std::optional<BaselineJpeg> jpeg = ReadBaselineJpeg(file, allocate);
+    std::optional<BaselineJpeg> jpeg = ReadBaselineJpeg(file);
     std::vector<std::byte> completed;
     if (!jpeg) {
       completed = WithStandardTables(file);  // Refused at once if it had tables of its own.
-      jpeg = ReadBaselineJpeg(completed, allocate);
+      jpeg = ReadBaselineJpeg(completed);
     }
     if (!jpeg) return std::nullopt;
-    // Otherwise nvJPEG makes a pinned copy, for the whole batch on one thread.
-    const Memory copy = allocate(std::ssize(jpeg->file));
-    jpeg->file = {copy.get(), std::ranges::copy(jpeg->file, copy.get()).out};
-    return Picture{info->width, info->height, copy, *std::move(jpeg)};
+    return Picture{info->width, info->height, std::move(completed), *std::move(jpeg)};
   }
 
   absl::Status Decode(std::span<Picture* const> pictures, int lane) override {
@@ -120,7 +133,8 @@ class HardwareDecoder final : public Decoder {
       pixels.push_back(*std::move(rgb));
     }
     if (intact.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(lanes_[lane].Await(QueueDecoding(intact, pixels, lanes_[lane])));
+    PinnedCopies pinned(*pool_);
+    RETURN_IF_ERROR(lanes_[lane].Await(QueueDecoding(intact, pixels, pinned, lanes_[lane])));
     for (size_t i = 0; i < intact.size(); ++i) intact[i]->rgb = std::move(pixels[i]);
     return absl::OkStatus();
   }
@@ -135,20 +149,29 @@ class HardwareDecoder final : public Decoder {
       const auto some = pictures.first(std::min(pictures.size(), GuessParams::kMostWalks));
       pictures = pictures.subspan(some.size());
       int64_t bytes = 0;
-      for (const Picture* picture : some) bytes += RoomFor(*picture);
+      PinnedCopies pinned(*pool_);
+      std::vector<std::span<std::byte>> blocks;
+      for (const Picture* picture : some) {
+        bytes += RoomFor(*picture);
+        blocks.push_back(pinned.Of(picture->jpeg.codes.block()));
+      }
       ASSIGN_OR_RETURN(const Memory room, gpu_.Allocate(bytes));
-      RETURN_IF_ERROR(lane.Await(QueueGuesses(some, room.get(), lane.stream.get())));
+      RETURN_IF_ERROR(lane.Await(QueueGuesses(some, blocks, room.get(), lane.stream.get())));
+      for (size_t i = 0; i < some.size(); ++i) {
+        const std::span<JpegStretch> stretches = some[i]->jpeg.codes.stretches();
+        std::memmove(stretches.data(), blocks[i].data(), stretches.size_bytes());
+      }
     }
     return absl::OkStatus();
   }
 
-  static absl::Status QueueGuesses(std::span<Picture* const> pictures, std::byte* room,
+  static absl::Status QueueGuesses(std::span<Picture* const> pictures,
+                                   std::span<const std::span<std::byte>> blocks, std::byte* room,
                                    cudaStream_t stream) {
     GuessParams params;
     for (size_t i = 0; i < pictures.size(); room += RoomFor(*pictures[i++])) {
-      const JpegCodes& codes = pictures[i]->jpeg.codes;
-      params.walks[i] = codes.WalkAt(room);
-      RETURN_IF_ERROR(Copy(room, codes.block(), stream));
+      params.walks[i] = pictures[i]->jpeg.codes.WalkAt(room);
+      RETURN_IF_ERROR(Copy(room, blocks[i], stream));
     }
     const cuda::Grid grid{.blocks = static_cast<unsigned>(pictures.size()),
                           .threads = JpegWalk::kStretches};
@@ -156,19 +179,20 @@ class HardwareDecoder final : public Decoder {
     RETURN_IF_ERROR(LaunchKernel(GuessKernel(), grid, params, {.capability = 75}, stream));
     for (size_t i = 0; i < pictures.size(); ++i) {
       const JpegWalk& walk = params.walks[i];
-      RETURN_IF_ERROR(Copy(pictures[i]->jpeg.codes.block().data(),
+      RETURN_IF_ERROR(Copy(blocks[i].data(),
                            std::as_bytes(std::span(walk.stretches, walk.stretch_count)), stream));
     }
     return absl::OkStatus();
   }
 
   absl::Status QueueDecoding(std::span<Picture* const> pictures, std::span<const Memory> pixels,
-                             const Lane& lane) const {
+                             PinnedCopies& pinned, const Lane& lane) const {
     std::vector<const unsigned char*> files;
     std::vector<size_t> sizes;
     std::vector<nvjpegImage_t> images;
     for (size_t i = 0; i < pictures.size(); ++i) {
-      const std::span<const std::byte> file = pictures[i]->jpeg.file;
+      // Otherwise nvJPEG makes a pinned copy of its own, which is slower.
+      const std::span<const std::byte> file = pinned.Of(pictures[i]->jpeg.file);
       files.push_back(reinterpret_cast<const unsigned char*>(file.data()));
       sizes.push_back(file.size());
       images.push_back({.channel = {reinterpret_cast<unsigned char*>(pixels[i].get())},

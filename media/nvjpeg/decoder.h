@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/device.h"
@@ -16,7 +17,7 @@ namespace convlane::nvjpeg {
 struct Picture {
   int width = 0;
   int height = 0;
-  Memory file;  // A copy, which `jpeg` refers to.
+  std::vector<std::byte> completed;  // If the file lacks its tables, `jpeg` refers to this copy.
   BaselineJpeg jpeg;
   Memory rgb;  // UINT8 [height, width, 3] in the GPU's memory, once it is decoded.
 };
@@ -31,7 +32,8 @@ class Decoder {
   // The hardware takes as long for one picture as for this many.
   virtual int pictures_per_round() const = 0;
 
-  // The host's part of the work. Nothing if the host had better decode the file too.
+  // The host's part of the work. Nothing if the host had better decode the file too. The picture
+  // refers to `file`.
   virtual std::optional<Picture> Read(std::span<const std::byte> file) const = 0;
   // Checks the pictures, decodes those that are intact and fit the GPU, and sleeps until that is
   // done. After an error, none has pixels.

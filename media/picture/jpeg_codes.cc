@@ -147,11 +147,7 @@ bool AddUp(const JpegWalk& walk, std::span<const JpegStretch>& guesses,
 
 }  // namespace
 
-std::shared_ptr<std::byte> JpegCodes::FromHeap(int64_t bytes) {
-  return {new std::byte[bytes], std::default_delete<std::byte[]>()};
-}
-
-std::optional<JpegCodes> JpegCodes::Make(CodedScan scan, Allocate allocate) {
+std::optional<JpegCodes> JpegCodes::Make(CodedScan scan) {
   SkipTables tables;
   if (!tables.Build(scan.tables)) return std::nullopt;
   const std::vector<JpegStretch> stretches = Cut(scan.intervals);
@@ -168,7 +164,7 @@ std::optional<JpegCodes> JpegCodes::Make(CodedScan scan, Allocate allocate) {
       std::as_bytes(std::span(stretches)), std::as_bytes(tables.skips()), std::as_bytes(scan.data),
       std::as_bytes(std::span(kSlack))};
   for (const auto part : parts) codes.block_bytes_ += part.size();
-  codes.block_ = allocate(static_cast<int64_t>(codes.block_bytes_));
+  codes.block_ = std::shared_ptr<std::byte[]>(new std::byte[codes.block_bytes_]);
   std::byte* next = codes.block_.get();
   for (const auto part : parts) next = std::ranges::copy(part, next).out;
   return codes;

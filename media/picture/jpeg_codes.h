@@ -10,7 +10,6 @@
 #include <span>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "media/picture/jpeg_walk.h"
 
 namespace convlane {
@@ -38,11 +37,8 @@ struct CodedScan {
 // A scan, ready to be walked in stretches. A GPU may guess those first.
 class JpegCodes {
  public:
-  using Allocate = absl::FunctionRef<std::shared_ptr<std::byte>(int64_t bytes)>;
-
-  static std::shared_ptr<std::byte> FromHeap(int64_t bytes);
   // Nothing if the tables are not such as an encoder writes.
-  static std::optional<JpegCodes> Make(CodedScan scan, Allocate allocate);
+  static std::optional<JpegCodes> Make(CodedScan scan);
 
   // All that a walk reads, in one piece. It begins with the stretches, which guesses may replace.
   std::span<std::byte> block() const { return {block_.get(), block_bytes_}; }
@@ -60,7 +56,7 @@ class JpegCodes {
   JpegWalk sizes_;  // Without its addresses.
   std::array<int, 3> max_dcs_ = {};
   std::vector<RestartInterval> intervals_;
-  std::shared_ptr<std::byte> block_;
+  std::shared_ptr<std::byte[]> block_;
   size_t block_bytes_ = 0;
 };
 

@@ -36,8 +36,8 @@ int BigEndian16(Bytes bytes) { return bytes[0] << 8 | bytes[1]; }
 class ScanReader {
  public:
   // Takes what it reads off the front of `rest`.
-  std::optional<JpegCodes> Read(Bytes& rest, JpegCodes::Allocate allocate) {
-    return ReadHeaders(rest) ? ReadScan(rest, allocate) : std::nullopt;
+  std::optional<JpegCodes> Read(Bytes& rest) {
+    return ReadHeaders(rest) ? ReadScan(rest) : std::nullopt;
   }
 
  private:
@@ -119,7 +119,7 @@ class ScanReader {
            std::ranges::none_of(tables_, &HuffmanTable::empty);
   }
 
-  std::optional<JpegCodes> ReadScan(Bytes& rest, JpegCodes::Allocate allocate) const {
+  std::optional<JpegCodes> ReadScan(Bytes& rest) const {
     if (rest.size() > CodedScan::kMaxBytes) return std::nullopt;
     const auto room = std::make_unique_for_overwrite<uint8_t[]>(rest.size());
     uint8_t* const data = room.get();
@@ -137,8 +137,7 @@ class ScanReader {
     if (!ZerosEndBlocks() && HasZeroedStretch({data, next})) return std::nullopt;
     std::array<int, kComponents> max_dcs;
     for (int c = 0; c < kComponents; ++c) max_dcs[c] = MaxDcSteps(dc_steps_[frame_[3 * c + 2]]);
-    return JpegCodes::Make({tables_, luma_blocks_, max_dcs, {data, next}, std::move(intervals)},
-                           allocate);
+    return JpegCodes::Make({tables_, luma_blocks_, max_dcs, {data, next}, std::move(intervals)});
   }
 
   // A table's first symbol has the code of zeros.
@@ -169,10 +168,9 @@ std::vector<std::byte> StandardTables() {
 
 }  // namespace
 
-std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file,
-                                             JpegCodes::Allocate allocate) {
+std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file) {
   Bytes rest(reinterpret_cast<const uint8_t*>(file.data()), file.size());
-  std::optional<JpegCodes> codes = ScanReader().Read(rest, allocate);
+  std::optional<JpegCodes> codes = ScanReader().Read(rest);
   if (!codes) return std::nullopt;
   return BaselineJpeg{file.first(file.size() - rest.size()), *std::move(codes)};
 }

@@ -22,8 +22,7 @@ struct BaselineJpeg {
 };
 
 // Nothing for any other file, which may still be one that DecodePicture takes.
-std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file,
-                                             JpegCodes::Allocate allocate = JpegCodes::FromHeap);
+std::optional<BaselineJpeg> ReadBaselineJpeg(std::span<const std::byte> file);
 
 // A webcam's MJPEG frame leaves out the Huffman tables, and means the standard's. This puts them
 // in.

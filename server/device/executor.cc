@@ -28,7 +28,9 @@ absl::Status Hangs(std::string_view what, Clock::duration time) {
 Executor::Executor(Options options)
     : options_(std::move(options)),
       room_to_continue_(2 * LanesOf(options_)),
-      continuers_(LanesOf(options_)) {}
+      continuers_(LanesOf(options_)) {
+  StationOf(Unit::kJpegDecoder).fills_batches = true;
+}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(Device& device, Options options) {
   std::unique_ptr<Executor> executor(new Executor(std::move(options)));

@@ -28,7 +28,8 @@ namespace convlane::device {
 // Asks the calling thread to run a task later, and says whether it will.
 using BorrowThread = std::function<bool(absl::AnyInvocable<void()>)>;
 
-// Thread-safe. A free lane takes what is there at once; batches form only while all are busy.
+// Thread-safe. A free compute lane takes what is there at once; batches form only while all are
+// busy.
 class Executor {
  public:
   static constexpr size_t kUnits = 2;
@@ -58,8 +59,14 @@ class Executor {
  private:
   // The workers, or one unit's lanes, with the work that waits for them.
   struct Station {
-    bool CanRun() const { return !queue.empty() && !free_lanes.empty(); }
+    bool CanRun() const {
+      const int64_t busy = std::ssize(lanes) - std::ssize(free_lanes);
+      return !queue.empty() && !free_lanes.empty() && (!fills_batches || queue.size() >= busy);
+    }
 
+    // A lane then starts only for as many jobs as there are busy lanes. That suits hardware that
+    // takes as long for one job as for a full batch.
+    bool fills_batches = false;
     FairQueue queue;
     std::condition_variable wake;
     std::deque<Lane> lanes;

@@ -37,6 +37,7 @@ class FairQueue {
   void ChargeMore(uint64_t client, double micros);  // For what came of it later.
 
   bool empty() const { return size_ == 0; }
+  int64_t size() const { return size_; }
 
  private:
   struct Line {

@@ -19,7 +19,7 @@ namespace convlane::models {
 class Decoders {
  public:
   // Of a GPU's executor. While the hardware decodes one batch, the next are checked and set up.
-  static constexpr int kJpegLanes = 3;
+  static constexpr int kJpegLanes = 8;
 
   Decoders();
   ~Decoders();

@@ -16,12 +16,11 @@ struct Frame {
   absl::Status MakeResident(device::Transfer& transfer) {
     if (resident != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(resident, transfer.Place(data));
-    data.Clear();
     return absl::OkStatus();
   }
 
   FrameFormat format;  // Of the pixels, also while they are encoded.
-  absl::Cord data;     // Until it is resident.
+  absl::Cord data;
   bool is_encoded = false;
   int64_t decoding_bytes = 0;  // What decoding takes of memory, the pixels included.
   Memory resident;             // Its pixels on the device, for any number of stages.

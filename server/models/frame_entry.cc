@@ -104,9 +104,12 @@ class FrameEntry::Job : public NetworkJob {
   }
 
   // No later stage reads the frames.
-  void ReleaseInputs() override { frames_.clear(); }
+  void ReleaseInputs() override {
+    for (Frame& frame : frames_) frame.resident = nullptr;
+  }
 
   Answer MakeAnswer(std::span<const Tensor> results) override {
+    frames_.clear();  // Freeing a request's many buffers would hold up the lane.
     ASSIGN_OR_RETURN(std::vector<WireTensor> all, question_.answer(seen_, results));
     std::vector<WireTensor> requested;
     for (const int index : outputs_) requested.push_back(std::move(all[index]));

@@ -36,17 +36,17 @@ class JpegTest : public testing::Test {
   // Every third file has lost some of its data.
   static bool IsTorn(int seed) { return seed % 3 == 1; }
 
-  std::vector<nvjpeg::Picture> Read() const {
+  std::vector<nvjpeg::Picture> Read() {
     std::vector<nvjpeg::Picture> pictures;
     for (int seed = 0; seed < kFiles; ++seed) {
-      std::vector<std::byte> file = Jpeg(seed);
+      std::vector<std::byte>& file = files_.emplace_back(Jpeg(seed));
       if (IsTorn(seed)) file.erase(file.end() - 900, file.end() - 2);
       pictures.push_back(decoder_->Read(file).value());
     }
     return pictures;
   }
 
-  std::vector<nvjpeg::Picture> Decode() const {
+  std::vector<nvjpeg::Picture> Decode() {
     std::vector<nvjpeg::Picture> pictures = Read();
     std::vector<nvjpeg::Picture*> batch;
     for (nvjpeg::Picture& picture : pictures) batch.push_back(&picture);
@@ -54,6 +54,7 @@ class JpegTest : public testing::Test {
     return pictures;
   }
 
+  std::vector<std::vector<std::byte>> files_;  // The pictures refer to them.
   Gpu gpu_;
   std::unique_ptr<nvjpeg::Decoder> decoder_;
 };

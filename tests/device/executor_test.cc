@@ -175,8 +175,8 @@ TEST_F(FairQueueTest, NewestWinsWithinItsOwnCall) {
 
 class ExecutorTest : public testing::Test {
  protected:
-  void Start(int lanes = 1) {
-    executor_ = Executor::Start(gpu_, {.lanes = {lanes, 1},
+  void Start(int lanes = 1, int decoder_lanes = 1) {
+    executor_ = Executor::Start(gpu_, {.lanes = {lanes, decoder_lanes},
                                        .hang_timeout = 60s,
                                        .borrow_thread = borrow_thread_,
                                        .now = [&] { return now_.load(); }})
@@ -419,6 +419,27 @@ TEST_F(ExecutorTest, ABusyDecoderHoldsUpNoComputing) {
   blocker_.its_unit = Unit::kJpegDecoder;
   BlockALane();
   EXPECT_EQ(Submit(runner_).Outcome(), StatusCode::kOk);
+  unblock_.release();
+}
+
+TEST_F(ExecutorTest, ADecodersLaneWaitsForAsManyJobsAsLanesAreBusy) {
+  Start(1, 3);
+  blocker_.its_unit = runner_.its_unit = Unit::kJpegDecoder;
+  size_t batch_size = 0;
+  runner_.run = [&](std::span<BatchEntry* const> batch) {
+    batch_size = batch.size();
+    return absl::OkStatus();
+  };
+  BlockALane();
+  BlockALane();
+  FakeJob& first = Submit(runner_);
+  EXPECT_EQ(Submit(runner_).Outcome(), StatusCode::kOk);
+  EXPECT_EQ(first.Outcome(), StatusCode::kOk);
+  EXPECT_EQ(batch_size, 2);
+
+  FakeJob& lone = Submit(runner_);
+  unblock_.release();
+  EXPECT_EQ(lone.Outcome(), StatusCode::kOk);
   unblock_.release();
 }
 
