@@ -3,6 +3,12 @@
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 
+#ifdef CONVLANE_TSAN
+#include <sanitizer/common_interface_defs.h>
+
+#include <array>
+#endif
+
 #include "server/transport/sockets/grpc_order.h"
 
 namespace {
@@ -14,6 +20,15 @@ auto CallInOrder(const char* name, Arguments... arguments) {
   convlane::sockets::TakeFromGrpc();
   return result;
 }
+
+#ifdef CONVLANE_TSAN
+// Suppressions need the symbolizer, which cannot start once a test has used up the descriptors.
+[[gnu::constructor]] void StartSymbolizer() {
+  std::array<char, 256> name{};
+  __sanitizer_symbolize_pc(reinterpret_cast<void*>(&StartSymbolizer), "%f", name.data(),
+                           name.size());
+}
+#endif
 
 }  // namespace
 
