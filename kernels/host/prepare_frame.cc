@@ -11,8 +11,9 @@
 namespace convlane::host {
 namespace {
 
-void PrepareRow(const PrepareFrame& op, const FrameRow& frame, std::span<const Taps> columns, int y,
-                std::span<Pixel> row) {
+// GCC would otherwise call the sampler for each pixel.
+[[gnu::flatten]] void PrepareRow(const PrepareFrame& op, const FrameRow& frame,
+                                 std::span<const Taps> columns, int y, std::span<Pixel> row) {
   const AxisPlacement& across = frame.placement.x;
   std::ranges::fill(row, Padding(op));
   if (frame.data == nullptr) return;
