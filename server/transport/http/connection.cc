@@ -15,9 +15,8 @@ using device::Clock;
 
 // Longer than load balancers keep theirs, so that it is they who close an idle connection.
 constexpr std::chrono::seconds kLongestIdle(620);
-// A request may pause this long, and fall this far behind the pace of 128 kbit/s.
+// A request may pause this long, and fall this far behind the slowest link's pace.
 constexpr std::chrono::seconds kLongestPause(10);
-constexpr std::chrono::microseconds kSlowestByte(64);
 
 }  // namespace
 
@@ -36,7 +35,7 @@ void Connection::Receive() {
     SetDeadline(now + kLongestIdle, /*is_idle=*/true);
   } else {
     const auto body_bytes = static_cast<int64_t>(reader_->request().body.size());
-    SetDeadline(std::min<Clock::time_point>(now, began_ + body_bytes * kSlowestByte) +
+    SetDeadline(std::min<Clock::time_point>(now, began_ + body_bytes * sockets::kSlowestByte) +
                 kLongestPause);
   }
   stream_->Read(reader_->bytes_to_come(), [self = shared_from_this()](auto pieces) {
@@ -59,8 +58,7 @@ void Connection::Parse() {
   while (!unread_.empty() && !reader_->is_done()) {
     read_.push_back(unread_.front());
     if (const absl::Status status = reader_->Take(unread_.front()); !status.ok()) {
-      core::LogRefusal("an HTTP request", call_->peer, status);
-      return Send(Refusal(status));
+      return Send(Refused(*call_, status));
     }
     if (unread_.front().empty()) unread_.pop_front();
   }

@@ -30,14 +30,14 @@ enum class Kind : uint8_t {
   kForm,     // The token may be in its body.
 };
 
-Response Refused(const core::Call& call, const absl::Status& why, int status = 0) {
+}  // namespace
+
+Response Refused(const core::Call& call, const absl::Status& why, int status) {
   core::LogRefusal("an HTTP request", call.peer, why);
   Response response = Refusal(why);
   if (status != 0) response.status = status;
   return response;
 }
-
-}  // namespace
 
 struct Routes::Asked {
   Request request;

@@ -17,6 +17,9 @@
 
 namespace convlane::rest {
 
+// Logs the refusal too. A `status` replaces the one that `why` implies.
+Response Refused(const core::Call& call, const absl::Status& why, int status = 0);
+
 // Thread-safe. It outlives its requests.
 class Routes {
  public:

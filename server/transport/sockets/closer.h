@@ -18,6 +18,8 @@ namespace convlane::sockets {
 
 // A peer that takes no data for this long is gone. gRPC's own sockets have the same limit.
 inline constexpr std::chrono::milliseconds kLongestSilence(20'000);
+// The slowest link that is waited for, in either direction: 128 kbit/s.
+inline constexpr std::chrono::microseconds kSlowestByte(64);
 
 // Thread-safe.
 class Closer {

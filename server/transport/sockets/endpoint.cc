@@ -33,8 +33,6 @@ constexpr int64_t kMostPlainBytes = 256 << 10;
 // Then a connection gives its thread to the others.
 constexpr int kReadsInTurn = 16;
 constexpr size_t kBytesToEncryptAtOnce = 64 << 10;
-// At this pace, 128 kbit/s, what was written is sure to have got through a proxy's buffers.
-constexpr std::chrono::microseconds kSlowestByte(64);
 
 absl::Status Lost(int error) {
   return absl::UnavailableError(std::system_category().message(error));
@@ -182,6 +180,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       data.MoveFirstNBytesIntoSliceBuffer(bytes, sent);
       peer_->CountSent(bytes);
       const Closer::Clock::time_point now = Closer::Clock::now();
+      // By then it is sure to have got through a proxy's buffers.
       delivered_by_ = std::min(std::max(delivered_by_.load(), now) + bytes * kSlowestByte,
                                now + kLongestSilence);
     }
