@@ -46,13 +46,15 @@ absl::StatusOr<Exchange::Wishes> Inference::ReadWishes() {
 
 absl::StatusOr<Exchange::PlacedJob> Inference::MakeJob(const Backend* wished) {
   request_.backend = wished;
+  request_.reserve = [this](int64_t bytes) { return Reserve(bytes); };
   ASSIGN_OR_RETURN(job_, model_->NewJob(std::move(request_)));
   RETURN_IF_ERROR(Reserve(job_->extra_bytes()));
   return PlacedJob{job_.get(), &job_->backend()};
 }
 
 InferReply Inference::TakeReply() {
-  InferReply reply{job_->TakeOutputs(), {{"backend", std::string(backend().name())}}};
+  InferReply reply{job_->TakeOutputs(), job_->tasks()};
+  reply.parameters["backend"] = std::string(backend().name());
   if (!wants_timing_) return reply;
   const device::Timing& timing = job_->timing;
   for (const auto& [name, micros] : {std::pair{"total_us", total_us()},

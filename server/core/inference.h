@@ -13,7 +13,8 @@ namespace convlane::core {
 
 struct InferReply {
   std::vector<models::WireTensor> outputs;
-  models::Parameters parameters;  // The back end and, if the request asked, the times.
+  models::Parameters
+      parameters;  // The back end, a frame's task and, if the request asked, the times.
 };
 
 class Inference final : public Exchange {

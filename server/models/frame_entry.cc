@@ -66,6 +66,7 @@ class FrameEntry::Job : public NetworkJob {
             entry.shared_from_this(), entry.batchers_, entry.BatcherFor(op, backend),
             entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
         decoders_(entry.decoders_),
+        task_(entry.task_),
         frames_(std::move(frames.list)),
         question_(std::move(question)),
         outputs_(std::move(outputs)) {
@@ -83,6 +84,8 @@ class FrameEntry::Job : public NetworkJob {
     for (const Frame& frame : frames_) bytes += frame.decoding_bytes;
     return bytes;
   }
+
+  Parameters tasks() const override { return {{"task", std::string(task_)}}; }
 
   absl::StatusOr<device::Stage> Start() override {
     return decoders_.Decode(frames_, backend().device(), [this] { return NetworkJob::Start(); });
@@ -117,6 +120,7 @@ class FrameEntry::Job : public NetworkJob {
   }
 
   Decoders& decoders_;
+  std::string_view task_;
   std::vector<Frame> frames_;
   Question question_;
   std::vector<int> outputs_;

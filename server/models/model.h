@@ -23,6 +23,8 @@ class InferJob : public device::Job {
   virtual int64_t extra_bytes() const = 0;
   // Once it has finished without error.
   virtual std::vector<WireTensor> TakeOutputs() = 0;
+  // The reply's parameters that say how to read those.
+  virtual Parameters tasks() const { return {}; }
 };
 
 // Thread-safe. A reload makes a new Model; whoever holds the old one can go on using it.

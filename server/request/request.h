@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "kernels/backend/backend.h"
 #include "kernels/ops/tensor.h"
@@ -30,11 +33,16 @@ struct RequestedOutput {
   int64_t classification = 0;  // Triton's extension: the best k as text, in place of the tensor.
 };
 
+class Tracking;
+
 struct Request {
   std::vector<WireTensor> inputs;
   std::vector<RequestedOutput> outputs;  // None means all.
   Parameters parameters;
-  const Backend* backend = nullptr;  // The one that the parameters name, if they name one.
+  const Backend* backend = nullptr;    // The one that the parameters name, if they name one.
+  std::shared_ptr<Tracking> tracking;  // Of its stream, if it asks for that.
+  // Admits memory that the job turns out to need. If it is not set, there is no limit.
+  std::function<absl::Status(int64_t bytes)> reserve;
 };
 
 }  // namespace convlane::models
