@@ -1,10 +1,8 @@
 """The Open Inference Protocol, through the clients that Triton's and KServe's users have."""
 
-import csv
 import io
 import queue
 import re
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +12,7 @@ import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+from analyzer import check_perf_analyzer
 from harness import PATIENCE_SECONDS, Server, program, refusal, save_model
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -331,15 +330,4 @@ def test_kserve(serving):
 
 @pytest.mark.parametrize("mode", ["--sync", "--async", "--streaming"])
 def test_perf_analyzer(serving, tmp_path, mode):
-    if shutil.which("perf_analyzer") is None:
-        pytest.skip("perf_analyzer is not on the PATH; ./dev test installs it")
-    # One window of 100 requests, however steady: this is about the protocol, not the speed.
-    flags = f"-i grpc -u {serving.address} -m means -b 2 --concurrency-range 4 --request-count 100"
-    subprocess.run(
-        ["perf_analyzer", *flags.split(), mode, "-f", tmp_path / "report.csv"],
-        check=True,
-        timeout=PATIENCE_SECONDS,
-    )
-    [row] = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
-    assert float(row["Inferences/Second"]) > 0
-    assert "Server Compute Infer" in row
+    check_perf_analyzer(serving, "grpc", "means", tmp_path, mode)

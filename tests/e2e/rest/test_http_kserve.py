@@ -1,8 +1,6 @@
 """KServe's v2 REST protocol, through other people's clients and by hand."""
 
-import csv
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from analyzer import check_perf_analyzer
 from harness import PATIENCE_SECONDS, Server
 from numpy.testing import assert_array_equal
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -151,15 +150,5 @@ def test_kserves_client(serving, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["--sync", "--async"])
-def test_perf_analyzer(serving, tmp_path, monkeypatch, mode):
-    if shutil.which("perf_analyzer") is None:
-        pytest.skip("perf_analyzer is not on the PATH; ./dev test installs it")
-    monkeypatch.setenv("no_proxy", "*")
-    flags = (
-        f"-i http -u {serving.http_address} -m means -b 2 --concurrency-range 4 --request-count 100"
-    )
-    command = ["perf_analyzer", *flags.split(), mode, "-f", tmp_path / "report.csv"]
-    subprocess.run(command, check=True, timeout=PATIENCE_SECONDS)
-    [row] = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
-    assert float(row["Inferences/Second"]) > 0
-    assert "Server Compute Infer" in row
+def test_perf_analyzer(serving, tmp_path, mode):
+    check_perf_analyzer(serving, "http", "means", tmp_path, mode)
