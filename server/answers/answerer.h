@@ -57,6 +57,7 @@ class Answerer {
   virtual std::vector<TensorSpec> outputs() const = 0;  // For a frame with no batch axis.
   virtual int row_words() const { return 0; }           // Of each Question.
   virtual bool needs_equal_frames() const { return false; }
+  virtual bool needs_batch_axis() const { return true; }  // On the network's first output.
 
   // Adds what runs on the device after the network, and the graph's outputs.
   virtual absl::Status AddOutputs(graph::Graph& graph, graph::Value table,

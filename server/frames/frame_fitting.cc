@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/ops/view.h"
 #include "kernels/ops/vision/frame_formulas.h"
+#include "server/frames/further_inputs.h"
 #include "server/request/signature.h"
 #include "text/quoted.h"
 
@@ -41,10 +42,7 @@ absl::StatusOr<int> Side(std::string_view field, int64_t network, int given, int
 
 absl::StatusOr<FrameFitting> FrameFitting::Make(const onnx::Model& model,
                                                 const Settings& settings) {
-  if (model.inputs().size() != 1) {
-    return Invalid("the network has ", model.inputs().size(),
-                   " inputs; to take frames it needs one");
-  }
+  RETURN_IF_ERROR(CheckFurtherInputs(model));
   const onnx::Port& input = model.inputs().front();
   const TensorSpec::Format layout = PictureLayout(input.shape);
   if (layout == TensorSpec::Format::kNone || input.must_be_constant) {
@@ -52,6 +50,7 @@ absl::StatusOr<FrameFitting> FrameFitting::Make(const onnx::Model& model,
                    "; to take frames it must be NCHW or NHWC with 1 or 3 channels");
   }
   FrameFitting fitting;
+  fitting.height_gain_ = settings.values.frames().height_gain();
   fitting.channels_last_ = layout == TensorSpec::Format::kNhwc;
   RETURN_IF_ERROR(fitting.ReadSize(input.shape, settings));
   fitting.ReadInterpolation(settings.values);
@@ -160,7 +159,10 @@ PrepareFrame FrameFitting::OpFor(std::span<const FrameFormat> frames) const {
 }
 
 Placement FrameFitting::PlacementOf(const FrameFormat& frame, const PrepareFrame& op) const {
-  return Place(frame, rule_, {op.width, op.height});
+  Placement placement = Place(frame, rule_, {op.width, op.height});
+  const bool is_letterbox = rule_.fit == Fit::kLetterboxTopLeft;
+  if (height_gain_ && is_letterbox) placement.x.to_frame = placement.y.to_frame;
+  return placement;
 }
 
 std::string FrameFitting::Describe() const {

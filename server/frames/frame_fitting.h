@@ -46,6 +46,7 @@ class FrameFitting {
   PrepareFrame op_;
   FitRule rule_;
   bool channels_last_ = false;
+  bool height_gain_ = false;
 };
 
 }  // namespace convlane::models

@@ -9,6 +9,7 @@
 #include "kernels/ops/key.h"
 #include "server/answers/kinds.h"
 #include "server/frames/frame_input.h"
+#include "server/frames/further_inputs.h"
 #include "server/models/network_job.h"
 #include "server/request/tensors.h"
 #include "text/quoted.h"
@@ -38,15 +39,17 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
   if (channels_last) {
     ASSIGN_OR_RETURN(input, graph.Transposed(input, {0, 2, 3, 1}));
   }
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> inputs,
+                   WithFurtherInputs(network.model(), prepare, graph, input));
   std::vector<onnx::Check> checks;
   const absl::StatusOr<std::vector<graph::Value>> outputs =
-      network.model().AddTo(graph, {&input, 1}, &checks);
+      network.model().AddTo(graph, inputs, &checks);
   if (!outputs.ok()) {
     return Invalid("the network cannot take a frame of ", prepare.width, "x", prepare.height,
                    " (frames { size_multiple } pads them): ", outputs.status().message());
   }
   const Dims& first = graph.type(outputs->front()).shape();
-  if (first.empty() || first[0] != frames) {
+  if (answerer.needs_batch_axis() && (first.empty() || first[0] != frames)) {
     return Invalid("the network's first output is ", ToString(first),
                    "; its first axis must count the frames");
   }
@@ -137,9 +140,13 @@ absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
   ASSIGN_OR_RETURN(
       const Tensor input,
       fitting.TestInput(trial.prepare, model.inputs().front().dtype, FixedBatch(model)));
-  ASSIGN_OR_RETURN(trial.outputs, tensors.Run(input, backend));
+  ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
+                   WithFurtherInputs(model, trial.prepare, input));
+  ASSIGN_OR_RETURN(trial.outputs, tensors.Run(inputs, backend));
   const graph::Value port = trial.graph.AddInput("frame", input.type());
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> results, model.AddTo(trial.graph, {&port, 1}));
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> ports,
+                   WithFurtherInputs(model, trial.prepare, trial.graph, port));
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> results, model.AddTo(trial.graph, ports));
   trial.first_output = results.front();
   const AnswerKind& kind = AnswerKindOf(settings);
   ASSIGN_OR_RETURN(std::unique_ptr<const Answerer> answerer, kind.make(settings, trial));

@@ -177,14 +177,16 @@ absl::StatusOr<std::shared_ptr<device::Batcher>> TensorEntry::TypicalBatcher(
   return BatcherFor(inputs, backend, KindOf(inputs), /*tune=*/true);
 }
 
-absl::StatusOr<std::vector<Tensor>> TensorEntry::Run(const Tensor& input,
+absl::StatusOr<std::vector<Tensor>> TensorEntry::Run(std::span<const Tensor> inputs,
                                                      const Backend& backend) const {
+  std::vector<Input> types;
+  for (const Tensor& input : inputs) types.push_back({input.type()});
   absl::StatusOr<std::vector<Tensor>> outputs;
-  RETURN_IF_ERROR(BatcherFor({{input.type()}}, backend, SizeKind::kOwn, /*tune=*/true)
-                      ->WithPlan([&](engine::Plan& plan) {
-                        outputs = plan.Run(std::span(&input, 1));
-                        return outputs.status();
-                      }));
+  RETURN_IF_ERROR(
+      BatcherFor(types, backend, SizeKind::kOwn, /*tune=*/true)->WithPlan([&](engine::Plan& plan) {
+        outputs = plan.Run(inputs);
+        return outputs.status();
+      }));
   outputs->erase(outputs->begin() + std::ssize(network_->model().outputs()), outputs->end());
   return outputs;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,9 @@ class TensorEntry : public std::enable_shared_from_this<TensorEntry> {
   // values of an input decide the plan.
   absl::StatusOr<std::shared_ptr<device::Batcher>> TypicalBatcher(const Backend& backend,
                                                                   int64_t open_size) const;
-  // All the outputs of a network with one input.
-  absl::StatusOr<std::vector<Tensor>> Run(const Tensor& input, const Backend& backend) const;
+  // All the outputs, for inputs of which none decides the plan.
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs,
+                                          const Backend& backend) const;
 
  private:
   class Job;
