@@ -64,6 +64,10 @@ struct ModelOptions {
   std::optional<double> iou_threshold;
   std::optional<std::string> classes;
   std::optional<int64_t> top_k;
+  std::vector<std::string> regions;  // x1,y1,x2,y2
+  std::optional<int64_t> tile;
+  std::optional<double> overlap;
+  bool frame_size = false;
   std::vector<std::string> parameters;  // KEY=VALUE
 };
 

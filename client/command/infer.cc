@@ -21,26 +21,28 @@ namespace convlane::command {
 namespace {
 
 namespace fs = std::filesystem;
+using client::Answers;
 
 // One model, ready to be called from any thread.
 struct Target {
-  absl::StatusOr<Result> Infer(std::vector<client::NamedTensor> inputs,
-                               const Destination& output) const {
+  absl::StatusOr<Answers> Infer(std::vector<client::NamedTensor> inputs,
+                                const Destination& output) const {
     client::InferRequest request = blank;
     request.inputs = std::move(inputs);
     const bool raw =
         std::ranges::count(info.inputs, request.inputs.front().name, &client::TensorInfo::name) > 0;
-    const std::string task = raw ? "" : info.task;
-    ASSIGN_OR_RETURN(const client::InferReply reply, client.Infer(request));
+    ASSIGN_OR_RETURN(client::InferReply reply, client.Infer(request));
+    if (!raw) reply.parameters.emplace("task", info.task);
+    ASSIGN_OR_RETURN(Answers answers, client::ReadAnswers(reply));
     if (!output.path.empty()) {
-      RETURN_IF_ERROR(Save(output, task, request, reply));
+      RETURN_IF_ERROR(Save(output, request, reply, answers));
     }
-    return results::Summarize(task, reply);
+    return answers;
   }
 
-  absl::StatusOr<Result> InferFile(const fs::path& input, const Destination& output) const {
+  absl::StatusOr<Answers> InferFile(const fs::path& input, const Destination& output) const {
     ASSIGN_OR_RETURN(client::NamedTensor tensor, ReadModelInput(input, info));
-    absl::StatusOr<Result> result = Infer({std::move(tensor)}, output);
+    absl::StatusOr<Answers> result = Infer({std::move(tensor)}, output);
     return result.ok() ? result : AboutFile(input, result.status());
   }
 
@@ -49,16 +51,11 @@ struct Target {
   client::ModelInfo info;
 };
 
-void NoteTruncation(std::string_view input, const Result& result) {
-  const auto* frames = std::get_if<FrameFindings>(&result);
-  if (frames != nullptr && std::ranges::any_of(*frames, &client::Findings::truncated)) {
-    Note(absl::StrCat(input, ": the model's limits cut the list short; raise --threshold"));
-  }
-}
-
 // Its own, or with an ending that can be written added to it.
-fs::path ResultName(const fs::path& input) {
+fs::path ResultName(const fs::path& input, std::string_view task) {
   fs::path name = input.filename();
+  const bool has_no_picture = task == "embed" || task == "outputs";
+  if (has_no_picture && name.extension() != ".npy") return name += ".npy";
   if (FormatOfName(name).ok()) return name;
   std::error_code error;
   const bool is_array = fs::is_regular_file(input, error) &&
@@ -69,7 +66,7 @@ fs::path ResultName(const fs::path& input) {
 // Each input's namesake in `folder`, which is made.
 absl::StatusOr<std::vector<Destination>> OutputsIn(const fs::path& folder,
                                                    const std::vector<fs::path>& inputs,
-                                                   OutputGuard& guard) {
+                                                   std::string_view task, OutputGuard& guard) {
   std::vector<Destination> outputs(inputs.size());
   if (folder.empty()) return outputs;
   if (FormatOfName(folder).ok()) {
@@ -77,7 +74,7 @@ absl::StatusOr<std::vector<Destination>> OutputsIn(const fs::path& folder,
   }
   for (const fs::path& input : inputs) guard.Protect(input);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    outputs[i] = {folder / ResultName(inputs[i]), inputs[i].string(), &guard};
+    outputs[i] = {folder / ResultName(inputs[i], task), inputs[i].string(), &guard};
     RETURN_IF_ERROR(guard.Claim(outputs[i].path, outputs[i].owner));
   }
   std::error_code error;
@@ -90,8 +87,8 @@ absl::StatusOr<std::vector<Destination>> OutputsIn(const fs::path& folder,
 absl::Status InferMany(const Target& target, const InferOptions& options, OutputGuard& guard) {
   ASSIGN_OR_RETURN(const std::vector<fs::path> inputs, ListInputs(options.inputs, Note));
   ASSIGN_OR_RETURN(const std::vector<Destination> outputs,
-                   OutputsIn(options.output, inputs, guard));
-  std::deque<std::future<absl::StatusOr<Result>>> running;
+                   OutputsIn(options.output, inputs, target.info.task, guard));
+  std::deque<std::future<absl::StatusOr<Answers>>> running;
   int failures = 0;
   for (size_t done = 0; done < inputs.size(); ++done) {
     ShowProgress(static_cast<double>(done) / inputs.size(),
@@ -101,7 +98,7 @@ absl::Status InferMany(const Target& target, const InferOptions& options, Output
       running.push_back(
           std::async(std::launch::async, &Target::InferFile, &target, inputs[next], outputs[next]));
     }
-    const absl::StatusOr<Result> result = running.front().get();
+    const absl::StatusOr<Answers> result = running.front().get();
     running.pop_front();
     const std::string name = inputs[done].string();
     if (options.json) Print(ToJsonLine(name, result));
@@ -113,14 +110,14 @@ absl::Status InferMany(const Target& target, const InferOptions& options, Output
     }
     if (!options.json)
       Print(absl::StrCat(done == 0 ? "" : "\n", Printable(name), "\n", ToText(*result)));
-    NoteTruncation(name, *result);
+    NoteOmissions(name, *result);
   }
   if (failures == 0) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(failures, " of ", inputs.size(), " files failed"));
 }
 
-absl::StatusOr<Result> InferOne(const Target& target, const InferOptions& options,
-                                OutputGuard& guard) {
+absl::StatusOr<Answers> InferOne(const Target& target, const InferOptions& options,
+                                 OutputGuard& guard) {
   for (const std::string& path : options.inputs) guard.Protect(path);
   for (const std::string& assignment : options.named_inputs) {
     guard.Protect(assignment.substr(assignment.find('=') + 1));
@@ -152,9 +149,9 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
       (options.inputs.size() == 1 && fs::is_directory(options.inputs[0], error))) {
     return InferMany(target, options, guard);
   }
-  ASSIGN_OR_RETURN(const Result result, InferOne(target, options, guard));
+  ASSIGN_OR_RETURN(const Answers result, InferOne(target, options, guard));
   Print(options.json ? results::ToJson(result) : ToText(result));
-  NoteTruncation(options.model.name, result);
+  NoteOmissions(options.model.name, result);
   return absl::OkStatus();
 }
 

@@ -47,9 +47,13 @@ Json RunJson(const load::Measurement& run, const load::Objectives& objectives) {
 
 }  // namespace
 
-std::string ToJsonLine(const std::string& file, const absl::StatusOr<Result>& result) {
-  if (!result.ok()) return Dump({{"file", file}, {"error", result.status().message()}});
-  return Dump({{"file", file}, {"result", results::ResultJson(*result)}});
+std::string ToJsonLine(const std::string& file, const absl::StatusOr<client::Answers>& answers) {
+  if (!answers.ok()) return Dump({{"file", file}, {"error", answers.status().message()}});
+  Json json = {{"file", file}, {"result", results::ResultJson(*answers)}};
+  const auto [truncated, cut] = client::OmissionsOf(*answers);
+  if (truncated) json["truncated"] = true;
+  if (!cut.empty()) json["cut"] = cut;
+  return Dump(json);
 }
 
 std::string ToJson(std::span<const ModelEntry> models) {

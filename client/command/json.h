@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "client/command/result.h"
 #include "client/library/inference.h"
 #include "client/load/measurement.h"
 #include "client/load/verdict.h"
@@ -28,7 +27,7 @@ struct LoadReport {
 };
 
 // One line about one of many files.
-std::string ToJsonLine(const std::string& file, const absl::StatusOr<Result>& result);
+std::string ToJsonLine(const std::string& file, const absl::StatusOr<client::Answers>& answers);
 std::string ToJson(std::span<const ModelEntry> models);
 std::string ToJson(const LoadReport& report);
 

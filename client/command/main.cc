@@ -275,6 +275,12 @@ void AddModelFlags(CLI::App& app, ModelOptions& model) {
       "--classes", [&model](const std::string& text) { model.classes = text; },
       "Detect only these: 0,2,bus");
   app.add_option("--top", model.top_k, "How many of a classifier's classes to give");
+  AddRepeated(app, "--region", model.regions, "X1,Y1,X2,Y2",
+              "Answer for this part of the frame alone. It may be repeated");
+  app.add_option("--tile", model.tile, "Run on square tiles of this many pixels, and merge them");
+  app.add_option("--overlap", model.overlap, "The share of a tile that its neighbour covers too");
+  app.add_flag("--frame-size", model.frame_size,
+               "Give class maps, masks and depth at the frame's size");
   AddRepeated(app, "--param", model.parameters, "KEY=VALUE", "Any request parameter: format=bgr");
 }
 
@@ -284,6 +290,7 @@ CLI::App& AddInferCommand(CLI::App& app, InferOptions& options) {
   infer.footer(R"(Examples:
   convlane infer yolox photo.jpg -o boxes.png
   convlane infer yolox photos/ --json --classes person > people.jsonl
+  convlane infer yolox aerial.jpg --tile 640 --overlap 0.2 -o boxes.png
   convlane infer net tensor.npy -o result.npy)");
   infer.add_option("model", options.model.name, "As `convlane models` lists it")->required();
   CLI::Option* files =

@@ -61,41 +61,6 @@ std::vector<int64_t> CellsAlong(int pixels, double begin, double end, int64_t ce
   return cell_of;
 }
 
-}  // namespace
-
-absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
-  ASSIGN_OR_RETURN(const Tensor frame, request.inputs.front().ToTensor());
-  Dims shape = frame.shape();
-  if (shape.size() == 1) {
-    ASSIGN_OR_RETURN(const PictureInfo info, ReadPictureInfo(frame.bytes()));
-    ASSIGN_OR_RETURN(Tensor rgb, NewRgb(info.height, info.width));
-    RETURN_IF_ERROR(DecodePictureToRgb(frame.bytes(), rgb.mutable_bytes()));
-    return rgb;
-  }
-  const auto is_format = [&](std::string name) {
-    const auto format = request.parameters.find("format");
-    return format != request.parameters.end() &&
-           format->second == client::Parameters::mapped_type(std::move(name));
-  };
-  if (shape.size() == 4 && shape[0] == 1) shape.erase(shape.begin());
-  if (shape.size() == 2) shape.push_back(1);
-  if (frame.dtype() != DType::kUint8 || shape.size() != 3 || is_format("nv12")) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "results are drawn only on a picture, or on one UINT8 frame of RGB, BGR or grey; this is ",
-        is_format("nv12") ? "NV12" : ToString(frame.type())));
-  }
-  ASSIGN_OR_RETURN(Tensor rgb, NewRgb(shape[0], shape[1]));
-  const int64_t channels = shape[2];
-  const bool bgr = is_format("bgr");
-  const std::array order = {(bgr ? 2 : 0) % channels, 1 % channels, (bgr ? 0 : 2) % channels};
-  const std::span source = frame.values<uint8_t>();
-  uint8_t* target = rgb.mutable_values<uint8_t>().data();
-  for (size_t pixel = 0; pixel < source.size(); pixel += channels) {
-    for (const int64_t channel : order) *target++ = source[pixel + channel];
-  }
-  return rgb;
-}
-
 void DrawFindings(std::span<const client::Finding> findings, const Tensor& rgb) {
   Canvas canvas(rgb);
   for (const client::Finding& finding : findings) {
@@ -136,6 +101,49 @@ void DrawClassMap(const client::ClassMap& map, const Tensor& rgb) {
       canvas.Blend(x, y, colour, 0.5F);
     }
   }
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
+  ASSIGN_OR_RETURN(const Tensor frame, request.inputs.front().ToTensor());
+  Dims shape = frame.shape();
+  if (shape.size() == 1) {
+    ASSIGN_OR_RETURN(const PictureInfo info, ReadPictureInfo(frame.bytes()));
+    ASSIGN_OR_RETURN(Tensor rgb, NewRgb(info.height, info.width));
+    RETURN_IF_ERROR(DecodePictureToRgb(frame.bytes(), rgb.mutable_bytes()));
+    return rgb;
+  }
+  const auto is_format = [&](std::string name) {
+    const auto format = request.parameters.find("format");
+    return format != request.parameters.end() &&
+           format->second == client::Parameters::mapped_type(std::move(name));
+  };
+  if (shape.size() == 4 && shape[0] == 1) shape.erase(shape.begin());
+  if (shape.size() == 2) shape.push_back(1);
+  if (frame.dtype() != DType::kUint8 || shape.size() != 3 || is_format("nv12")) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "results are drawn only on a picture, or on one UINT8 frame of RGB, BGR or grey; this is ",
+        is_format("nv12") ? "NV12" : ToString(frame.type())));
+  }
+  ASSIGN_OR_RETURN(Tensor rgb, NewRgb(shape[0], shape[1]));
+  const int64_t channels = shape[2];
+  const bool bgr = is_format("bgr");
+  const std::array order = {(bgr ? 2 : 0) % channels, 1 % channels, (bgr ? 0 : 2) % channels};
+  const std::span source = frame.values<uint8_t>();
+  uint8_t* target = rgb.mutable_values<uint8_t>().data();
+  for (size_t pixel = 0; pixel < source.size(); pixel += channels) {
+    for (const int64_t channel : order) *target++ = source[pixel + channel];
+  }
+  return rgb;
+}
+
+absl::Status DrawAnswers(const client::Answers& answers, const Tensor& rgb) {
+  for (const client::Answer& answer : answers) {
+    if (const auto* found = std::get_if<client::Findings>(&answer)) DrawFindings(found->list, rgb);
+    if (const auto* map = std::get_if<client::ClassMap>(&answer)) DrawClassMap(*map, rgb);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace convlane::command

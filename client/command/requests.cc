@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/files/files.h"
 
@@ -199,6 +200,10 @@ absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& serve
   if (model.iou_threshold) parameters["iou_threshold"] = *model.iou_threshold;
   if (model.classes) parameters["classes"] = *model.classes;
   if (model.top_k) parameters["top_k"] = *model.top_k;
+  if (!model.regions.empty()) parameters["regions"] = absl::StrJoin(model.regions, ";");
+  if (model.tile) parameters["tile"] = *model.tile;
+  if (model.overlap) parameters["overlap"] = *model.overlap;
+  if (model.frame_size) parameters["frame_size"] = true;
   for (const std::string& assignment : model.parameters) {
     ASSIGN_OR_RETURN(const auto parameter, SplitAssignment(assignment));
     if (!parameters.emplace(parameter.first, parameter.second).second) {

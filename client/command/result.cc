@@ -1,16 +1,19 @@
 #include "client/command/result.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "client/command/overlay.h"
 #include "client/command/terminal.h"
+#include "client/draw/text.h"
 #include "client/files/files.h"
-#include "client/library/class_map.h"
+#include "client/results/summary.h"
 
 namespace convlane::command {
 namespace {
@@ -18,39 +21,95 @@ namespace {
 namespace fs = std::filesystem;
 using Rows = std::vector<std::vector<std::string>>;
 
-Rows RowsOf(const FrameFindings& frames) {
+Rows AnswerRows(const client::Answer& answer);
+
+std::string Place(const client::Box& box) {
+  return absl::StrFormat("(%.0f, %.0f) to (%.0f, %.0f)", box[0], box[1], box[2], box[3]);
+}
+
+template <class Points>
+std::string PointList(const Points& points) {
+  return absl::StrJoin(points, " ", [](std::string* text, const auto& point) {
+    absl::StrAppendFormat(text, "(%.0f, %.0f)", point[0], point[1]);
+  });
+}
+
+std::string Score(float score) { return absl::StrFormat("%.3f", score); }
+
+// Indented under its object. Objects take a line each, and any other answer takes one in all.
+void AddSecondRows(const client::SecondAnswer& second, Rows& rows) {
+  std::vector<std::string> lines;
+  for (const auto& row : AnswerRows(second.answer)) lines.push_back(absl::StrJoin(row, "  "));
+  const auto* findings = std::get_if<client::Findings>(&second.answer);
+  if (findings == nullptr || findings->list.empty() || !findings->list[0].box) {
+    rows.push_back({absl::StrCat("  ", second.model, ": ", absl::StrJoin(lines, ", "))});
+    return;
+  }
+  rows.push_back({absl::StrCat("  ", second.model, ":")});
+  for (const std::string& line : lines) rows.push_back({"    " + line});
+}
+
+Rows RowsOf(const client::Findings& findings) {
+  if (findings.list.empty()) return {{"nothing found"}};
   Rows rows;
-  for (size_t frame = 0; frame < frames.size(); ++frame) {
-    if (frames.size() > 1) rows.push_back({absl::StrCat("frame ", frame, ":")});
-    if (frames[frame].list.empty()) rows.push_back({"nothing found"});
-    for (const client::Finding& finding : frames[frame].list) {
-      rows.push_back({finding.label, absl::StrFormat("%.3f", finding.score)});
-      if (!finding.box) continue;
-      const auto [x1, y1, x2, y2] = *finding.box;
-      rows.back().push_back(absl::StrFormat("(%.0f, %.0f) to (%.0f, %.0f)", x1, y1, x2, y2));
+  for (const client::Finding& finding : findings.list) {
+    std::vector<std::string>& row = rows.emplace_back();
+    row = {finding.label, Score(finding.score)};
+    if (finding.track_id) row.push_back(absl::StrCat("track ", *finding.track_id));
+    if (finding.box) {
+      row.push_back(finding.corners ? PointList(*finding.corners) : Place(*finding.box));
     }
+    for (const client::SecondAnswer& second : finding.then) AddSecondRows(second, rows);
   }
   return rows;
 }
 
-Rows RowsOf(const ClassShares& shares) {
+Rows RowsOf(const client::ClassMap& map) {
   Rows rows;
-  for (const auto& [class_id, label, share] : shares) {
+  for (const auto& [class_id, label, share] : results::SharesOf(map)) {
     rows.push_back({label.empty() ? absl::StrCat("class ", class_id) : label,
                     absl::StrFormat("%5.1f%%", 100 * share)});
   }
   return rows;
 }
 
-Rows RowsOf(const std::vector<TensorSummary>& tensors) {
-  Rows rows;
-  for (const TensorSummary& tensor : tensors) {
-    rows.push_back({ToString(tensor)});
-    if (!tensor.range) continue;
-    const auto [min, mean, max] = *tensor.range;
-    rows.back().push_back(absl::StrFormat("min %.6g  mean %.6g  max %.6g", min, mean, max));
-  }
+std::vector<std::string> RowOf(const results::TensorSummary& tensor) {
+  if (!tensor.range) return {ToString(tensor)};
+  const auto [min, mean, max] = *tensor.range;
+  return {ToString(tensor), absl::StrFormat("min %.6g  mean %.6g  max %.6g", min, mean, max)};
+}
+
+Rows RowsOf(const client::DenseMap& map) {
+  Rows rows = {RowOf(results::SummaryOf(map))};
+  rows[0].push_back(Place(map.region));
   return rows;
+}
+
+Rows RowsOf(const client::Text& text) {
+  return {{absl::StrCat("\"", text.text, "\""), Score(text.score)}};
+}
+
+Rows RowsOf(const client::Embedding& embedding) {
+  constexpr size_t kShown = 4;
+  const std::vector<float>& values = embedding.values;
+  std::string text = absl::StrCat("embedding of ", values.size(), ":");
+  for (size_t i = 0; i < std::min(kShown, values.size()); ++i) text += " " + Score(values[i]);
+  return {{values.size() > kShown ? text + " ..." : text}};
+}
+
+Rows RowsOf(const client::Pose& pose) {
+  return {{absl::StrCat(pose.keypoints.size(), " keypoints: ", PointList(pose.keypoints))}};
+}
+
+Rows RowsOf(const client::Outputs& outputs) {
+  Rows rows;
+  for (const client::NamedTensor& output : outputs)
+    rows.push_back(RowOf(results::SummaryOf(output)));
+  return rows;
+}
+
+Rows AnswerRows(const client::Answer& answer) {
+  return std::visit([](const auto& held) { return RowsOf(held); }, answer);
 }
 
 absl::Status SaveTensor(const Destination& destination, const Tensor& tensor) {
@@ -79,55 +138,49 @@ absl::Status SaveTensors(const Destination& destination, const client::InferRepl
   return absl::OkStatus();
 }
 
-absl::Status OverlayFindings(const client::InferReply& reply, const Tensor& rgb) {
-  ASSIGN_OR_RETURN(const FrameFindings frames, client::ReadFindings(reply));
-  for (const client::Findings& frame : frames) DrawFindings(frame.list, rgb);
-  return absl::OkStatus();
-}
-
-absl::Status OverlayClassMap(const client::InferReply& reply, const Tensor& rgb) {
-  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-  DrawClassMap(map, rgb);
-  return absl::OkStatus();
-}
-
-absl::Status SaveClassMap(const Destination& destination, const client::InferReply& reply) {
-  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-  return SaveTensor(destination, map.classes);
-}
-
-// How one kind of answer is drawn and saved. Without a row, it is saved as plain tensors.
-struct AnswerKind {
-  std::string_view task;
-  absl::Status (*overlay)(const client::InferReply&, const Tensor& rgb) = nullptr;
-  absl::Status (*save)(const Destination&, const client::InferReply&) = SaveTensors;
-};
-
-constexpr AnswerKind kAnswerKinds[] = {
-    {"detect", OverlayFindings},
-    {"classify", OverlayFindings},
-    {"segment", OverlayClassMap, SaveClassMap},
-};
-
-AnswerKind KindOf(const std::string& task) {
-  const auto* kind = std::ranges::find(kAnswerKinds, task, &AnswerKind::task);
-  return kind != std::end(kAnswerKinds) ? *kind : AnswerKind{};
+// The one output that a map's .npy file holds, or nothing if all outputs are saved.
+std::string_view MapOutput(const client::Answer& answer) {
+  if (std::holds_alternative<client::ClassMap>(answer)) return "class_map";
+  return std::holds_alternative<client::DenseMap>(answer) ? "values" : "";
 }
 
 }  // namespace
 
-std::string ToText(const Result& result) {
-  return Table(std::visit([](const auto& held) { return RowsOf(held); }, result));
+std::string ToText(const client::Answers& answers) {
+  Rows rows;
+  for (size_t frame = 0; frame < answers.size(); ++frame) {
+    if (answers.size() > 1) rows.push_back({absl::StrCat("frame ", frame, ":")});
+    std::ranges::move(AnswerRows(answers[frame]), std::back_inserter(rows));
+  }
+  return Table(rows);
 }
 
-absl::Status Save(const Destination& destination, const std::string& task,
-                  const client::InferRequest& request, const client::InferReply& reply) {
+void NoteOmissions(std::string_view input, const client::Answers& answers) {
+  const auto [truncated, cut] = client::OmissionsOf(answers);
+  if (truncated) {
+    Note(absl::StrCat(input, ": the model's limits cut the list short; raise --threshold"));
+  }
+  for (const std::string& model : cut) {
+    Note(absl::StrCat(input, ": ", Printable(model),
+                      " ran on only some of its objects, because there were more than its limit"));
+  }
+}
+
+absl::Status Save(const Destination& destination, const client::InferRequest& request,
+                  const client::InferReply& reply, const client::Answers& answers) {
   ASSIGN_OR_RETURN(const std::optional<PictureFormat> picture, FormatOfName(destination.path));
-  const AnswerKind kind = KindOf(task);
-  if (!picture || kind.overlay == nullptr) return kind.save(destination, reply);
-  ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-  RETURN_IF_ERROR(kind.overlay(reply, rgb));
-  return SaveTensor(destination, rgb);
+  if (answers.empty() || std::holds_alternative<client::Outputs>(answers[0])) {
+    return SaveTensors(destination, reply);
+  }
+  if (picture) {
+    ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
+    RETURN_IF_ERROR(DrawAnswers(answers, rgb));
+    return SaveTensor(destination, rgb);
+  }
+  const std::string_view map = MapOutput(answers[0]);
+  if (map.empty()) return SaveTensors(destination, reply);
+  ASSIGN_OR_RETURN(const client::NamedTensor output, reply.Output(map));
+  return SaveTensors(destination, {.outputs = {output}});
 }
 
 }  // namespace convlane::command

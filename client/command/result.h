@@ -3,19 +3,18 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "client/files/output_guard.h"
-#include "client/results/summary.h"
+#include "client/library/inference.h"
 
 namespace convlane::command {
 
-using results::ClassShares;
-using results::FrameFindings;
-using results::Result;
-using results::TensorSummary;
+std::string ToText(const client::Answers& answers);
 
-std::string ToText(const Result& result);
+// Says on the standard error if the model's limits left objects out of `input`'s answers.
+void NoteOmissions(std::string_view input, const client::Answers& answers);
 
 struct Destination {
   std::filesystem::path path;  // Empty to save nothing.
@@ -23,9 +22,9 @@ struct Destination {
   OutputGuard* guard = nullptr;
 };
 
-// Under a picture's name, findings and class maps are drawn on the request's frame. Several raw
-// outputs go to NAME.OUTPUT.npy.
-absl::Status Save(const Destination& destination, const std::string& task,
-                  const client::InferRequest& request, const client::InferReply& reply);
+// Under a picture's name, the answers are drawn on the request's frame. Several outputs go to
+// NAME.OUTPUT.npy.
+absl::Status Save(const Destination& destination, const client::InferRequest& request,
+                  const client::InferReply& reply, const client::Answers& answers);
 
 }  // namespace convlane::command

@@ -13,7 +13,7 @@ absl::StatusOr<ClassMap> ReadClassMap(const InferReply& reply) {
   ASSIGN_OR_RETURN(const Tensor classes, class_output.ToTensor());
   ClassMap map{classes};
   ASSIGN_OR_RETURN(const Tensor region, region_output.ToTensor());
-  const std::vector<float> corners = region.ToFloats();  // The same for each frame.
+  const std::vector<float> corners = region.ToFloats();
   const DType dtype = map.classes.dtype();
   if ((dtype != DType::kUint8 && dtype != DType::kInt32) || map.classes.shape().size() < 2 ||
       map.classes.bytes().empty() || corners.size() < map.region.size()) {

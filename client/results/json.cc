@@ -4,6 +4,8 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "client/results/summary.h"
+
 namespace convlane::results {
 namespace {
 
@@ -28,15 +30,32 @@ Json JsonOf(const TensorSummary& tensor) {
   return json;
 }
 
+Json AnswerJson(const client::Answer& answer);
+
+template <class Points>
+Json PointsJson(const Points& points) {
+  Json list = Json::array();
+  for (const auto& point : points) list.push_back(Numbers(point));
+  return list;
+}
+
 Json JsonOf(const client::Finding& finding) {
   Json json = {
       {"class_id", finding.class_id}, {"label", finding.label}, {"score", Short(finding.score)}};
   if (finding.box) json["box"] = Numbers(*finding.box);
-  for (const std::vector<float>& point : finding.keypoints) {
-    json["keypoints"].push_back(Numbers(point));
+  if (finding.track_id) json["track_id"] = *finding.track_id;
+  if (finding.corners) json["corners"] = PointsJson(*finding.corners);
+  if (!finding.keypoints.empty()) json["keypoints"] = PointsJson(finding.keypoints);
+  if (const auto& mask = finding.mask) {
+    json["mask"] = {{"size", {mask->height, mask->width}},
+                    {"counts", mask->counts},
+                    {"region", Numbers(mask->region)}};
   }
+  for (const auto& [model, answer] : finding.then) json["then"][model] = AnswerJson(answer);
   return json;
 }
+
+Json JsonOf(const client::NamedTensor& output) { return JsonOf(SummaryOf(output)); }
 
 Json JsonOf(const ClassShare& share) {
   Json json = {{"class_id", share.class_id}};
@@ -52,10 +71,28 @@ Json JsonOf(const std::vector<Item>& items) {
   return list;
 }
 
-Json JsonOf(const FrameFindings& frames) {
-  Json list = Json::array();
-  for (const client::Findings& frame : frames) list.push_back(JsonOf(frame.list));
-  return frames.size() == 1 ? list[0] : list;
+Json JsonOf(const client::Findings& findings) { return JsonOf(findings.list); }
+
+Json JsonOf(const client::ClassMap& map) { return JsonOf(SharesOf(map)); }
+
+Json JsonOf(const client::DenseMap& map) {
+  Json json = JsonOf(SummaryOf(map));
+  json["region"] = Numbers(map.region);
+  return json;
+}
+
+Json JsonOf(const client::Text& text) {
+  return {{"text", text.text}, {"score", Short(text.score)}};
+}
+
+Json JsonOf(const client::Embedding& embedding) {
+  return {{"embedding", Numbers(embedding.values)}};
+}
+
+Json JsonOf(const client::Pose& pose) { return {{"keypoints", PointsJson(pose.keypoints)}}; }
+
+Json AnswerJson(const client::Answer& answer) {
+  return std::visit([](const auto& held) { return JsonOf(held); }, answer);
 }
 
 }  // namespace
@@ -72,12 +109,15 @@ double Short(double value) {
   return value;
 }
 
-Json ResultJson(const Result& result) {
-  return std::visit([](const auto& held) { return JsonOf(held); }, result);
+Json ResultJson(const client::Answers& answers) {
+  if (answers.size() == 1) return AnswerJson(answers[0]);
+  Json list = Json::array();
+  for (const client::Answer& answer : answers) list.push_back(AnswerJson(answer));
+  return list;
 }
 
 Json TensorsJson(const std::vector<client::TensorInfo>& tensors) { return JsonOf(tensors); }
 
-std::string ToJson(const Result& result) { return Dump(ResultJson(result)); }
+std::string ToJson(const client::Answers& answers) { return Dump(ResultJson(answers)); }
 
 }  // namespace convlane::results

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/results/summary.h"
+#include "client/library/answer.h"
 
 namespace convlane::results {
 
@@ -16,8 +16,9 @@ std::string Dump(const Json& json, int indent = -1);
 // The double with a float's shortest digits: 0.3, not 0.30000001192092896.
 double Short(double value);
 
-Json ResultJson(const Result& result);
+// A lone answer is itself, and several are a list.
+Json ResultJson(const client::Answers& answers);
 Json TensorsJson(const std::vector<client::TensorInfo>& tensors);
-std::string ToJson(const Result& result);
+std::string ToJson(const client::Answers& answers);
 
 }  // namespace convlane::results

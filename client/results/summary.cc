@@ -4,20 +4,16 @@
 #include <cmath>
 #include <map>
 
-#include "absl/status/status_macros.h"
-#include "client/library/class_map.h"
-
 namespace convlane::results {
-namespace {
 
-ClassShares SharesOf(const client::ClassMap& map) {
+std::vector<ClassShare> SharesOf(const client::ClassMap& map) {
   std::map<int64_t, int64_t> counts;
   auto last = counts.end();  // Neighbours mostly have the same class.
   for (const int64_t class_id : map.classes.ToInts()) {
     if (last == counts.end() || last->first != class_id) last = counts.try_emplace(class_id).first;
     ++last->second;
   }
-  ClassShares shares;
+  std::vector<ClassShare> shares;
   for (const auto [class_id, count] : counts) {
     const bool has_label = class_id >= 0 && class_id < std::ssize(map.labels);
     shares.push_back({class_id, has_label ? map.labels[class_id] : "",
@@ -48,38 +44,8 @@ TensorSummary SummaryOf(const client::NamedTensor& output) {
   return summary;
 }
 
-absl::StatusOr<Result> SummarizeFindings(const client::InferReply& reply) {
-  return client::ReadFindings(reply);
-}
-
-absl::StatusOr<Result> SummarizeClassMap(const client::InferReply& reply) {
-  ASSIGN_OR_RETURN(const client::ClassMap map, client::ReadClassMap(reply));
-  return SharesOf(map);
-}
-
-absl::StatusOr<Result> SummarizeTensors(const client::InferReply& reply) {
-  std::vector<TensorSummary> tensors;
-  for (const client::NamedTensor& output : reply.outputs) tensors.push_back(SummaryOf(output));
-  return tensors;
-}
-
-// Without a row, an answer is summarised as plain tensors.
-struct AnswerKind {
-  std::string_view task;
-  absl::StatusOr<Result> (*summarize)(const client::InferReply&);
-};
-
-constexpr AnswerKind kAnswerKinds[] = {
-    {"detect", SummarizeFindings},
-    {"classify", SummarizeFindings},
-    {"segment", SummarizeClassMap},
-};
-
-}  // namespace
-
-absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply) {
-  const auto* kind = std::ranges::find(kAnswerKinds, task, &AnswerKind::task);
-  return kind != std::end(kAnswerKinds) ? kind->summarize(reply) : SummarizeTensors(reply);
+TensorSummary SummaryOf(const client::DenseMap& map) {
+  return SummaryOf(client::NamedTensor::Of("values", map.values));
 }
 
 }  // namespace convlane::results

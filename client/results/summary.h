@@ -1,14 +1,12 @@
-// A model's reply in short, as the command and the server's own HTTP route show it.
+// Maps and tensors in short, as the command and the server's own HTTP route show it.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "client/library/inference.h"
+#include "client/library/answer.h"
 
 namespace convlane::results {
 
@@ -27,11 +25,8 @@ struct ClassShare {
   double share = 0;   // Of a class map's pixels.
 };
 
-using FrameFindings = std::vector<client::Findings>;
-using ClassShares = std::vector<ClassShare>;
-using Result = std::variant<FrameFindings, ClassShares, std::vector<TensorSummary>>;
-
-// `task` is the model's if the request held a frame, and otherwise empty.
-absl::StatusOr<Result> Summarize(const std::string& task, const client::InferReply& reply);
+TensorSummary SummaryOf(const client::NamedTensor& output);
+TensorSummary SummaryOf(const client::DenseMap& map);
+std::vector<ClassShare> SharesOf(const client::ClassMap& map);  // Of the classes that occur.
 
 }  // namespace convlane::results

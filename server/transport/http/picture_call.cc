@@ -43,16 +43,17 @@ class Picture final : public Translation {
   }
 
   absl::StatusOr<Response> Write(const models::Model& model, core::InferReply reply) override {
-    const std::string task = model.frames() != nullptr ? model.frames()->parameters.at("task") : "";
-    ASSIGN_OR_RETURN(const results::Result result, results::Summarize(task, AsClientsSeeIt(reply)));
-    Response response{.body = absl::Cord(results::ToJson(result))};
+    client::InferReply seen = AsClientsSeeIt(reply);
+    if (model.frames() != nullptr)
+      seen.parameters.emplace("task", model.frames()->parameters.at("task"));
+    ASSIGN_OR_RETURN(const client::Answers answers, client::ReadAnswers(seen));
+    Response response{.body = absl::Cord(results::ToJson(answers))};
     if (std::string times = ServerTiming(reply.parameters); !times.empty()) {
       response.headers.emplace_back("Server-Timing", std::move(times));
     }
-    const auto* frames = std::get_if<results::FrameFindings>(&result);
-    if (frames != nullptr && frames->front().truncated) {
-      response.headers.emplace_back("Convlane-Truncated", "true");
-    }
+    const auto [truncated, cut] = client::OmissionsOf(answers);
+    if (truncated) response.headers.emplace_back("Convlane-Truncated", "true");
+    if (!cut.empty()) response.headers.emplace_back("Convlane-Cut", "true");
     return response;
   }
 
@@ -74,7 +75,7 @@ absl::StatusOr<models::Request> FrameRequest(absl::Cord file) {
 }
 
 client::InferReply AsClientsSeeIt(const core::InferReply& reply) {
-  client::InferReply seen;
+  client::InferReply seen{.parameters = {reply.parameters.begin(), reply.parameters.end()}};
   for (const models::WireTensor& output : reply.outputs) {
     Tensor raw(*TensorType::Make(DType::kUint8, {static_cast<int64_t>(output.data.size())}));
     models::CopyCord(output.data, raw.mutable_bytes().data());
