@@ -29,10 +29,7 @@ struct Target {
                                 const Destination& output) const {
     client::InferRequest request = blank;
     request.inputs = std::move(inputs);
-    const bool raw =
-        std::ranges::count(info.inputs, request.inputs.front().name, &client::TensorInfo::name) > 0;
-    ASSIGN_OR_RETURN(client::InferReply reply, client.Infer(request));
-    if (!raw) reply.parameters.emplace("task", info.task);
+    ASSIGN_OR_RETURN(const client::InferReply reply, client.Infer(request));
     ASSIGN_OR_RETURN(Answers answers, client::ReadAnswers(reply));
     if (!output.path.empty()) {
       RETURN_IF_ERROR(Save(output, request, reply, answers));

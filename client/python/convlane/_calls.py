@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _wire
+from ._answers import read_each, read_one
 from ._operations import Operation, operand
-from ._results import Error, Model, Prediction, StreamReply, prediction_of
+from ._results import Error, Model, Prediction, StreamReply
 
 # An array of pixels, a Pillow image, or the bytes of a picture file.
 Frame = Any
@@ -127,8 +128,17 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _parameter(value: Any) -> _wire.Message:
+def _regions_text(regions: Any) -> str:
+    boxes = np.array(regions, float, ndmin=2)
+    if boxes.size and boxes.shape[1:] != (4,):
+        raise ValueError(f"regions has the shape {boxes.shape}; each must be (x1, y1, x2, y2)")
+    return ";".join(",".join(f"{edge:.9g}" for edge in box) for box in boxes)
+
+
+def _parameter(name: str, value: Any) -> _wire.Message:
     value = _plain(value)
+    if name == "regions" and not isinstance(value, str):
+        value = _regions_text(value)
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         # JSON tells class 60 from the label "60", and lets a label hold a comma.
         value = json.dumps([_plain(each) for each in value], ensure_ascii=False)
@@ -146,7 +156,7 @@ class Infer:
         self._fields = {
             "model_name": model,
             "model_version": str(version),
-            "parameters": {k: _parameter(v) for k, v in parameters.items() if v is not None},
+            "parameters": {k: _parameter(k, v) for k, v in parameters.items() if v is not None},
         }
 
     def encode(self, value: Mapping[str, ArrayLike]) -> bytes:
@@ -172,13 +182,14 @@ def _outputs(response: _wire.Message, payloads: list[memoryview]) -> dict[str, n
 
 
 class Predict:
-    """On one frame."""
+    """On one frame, or on its regions."""
 
     method = Infer.method
     stream_method = _INFERENCE + "ModelStreamInfer"
 
     def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
         self._infer = Infer(model, version, parameters)
+        self._read = read_one if parameters.get("regions") is None else read_each
 
     def encode(self, value: Frame) -> bytes:
         if isinstance(value, bytes | bytearray | memoryview):
@@ -192,7 +203,8 @@ class Predict:
         return self._infer.encode({"frame": pixels})
 
     def decode(self, data: bytes) -> Prediction:
-        return prediction_of(self._infer.decode(data))
+        response = _wire.MESSAGES["inference.ModelInferResponse"]()
+        return self._prediction(response, _wire.parse(data, response, ["raw_output_contents"]))
 
     def decode_streamed(self, data: bytes, index: int) -> StreamReply[Prediction]:
         reply = _wire.MESSAGES["inference.ModelStreamInferResponse"]()
@@ -201,4 +213,8 @@ class Predict:
             parameters = reply.infer_response.parameters
             code, dropped = parameters["status_code"].int64_param, parameters["dropped"].bool_param
             return _failure(index, code, reply.error_message, dropped)
-        return StreamReply(index, prediction_of(_outputs(reply.infer_response, payloads)))
+        return StreamReply(index, self._prediction(reply.infer_response, payloads))
+
+    def _prediction(self, response: _wire.Message, payloads: list[memoryview]) -> Prediction:
+        tasks = {name: value.string_param for name, value in response.parameters.items()}
+        return self._read(_outputs(response, payloads), tasks)

@@ -42,11 +42,8 @@ class Picture final : public Translation {
     return request;
   }
 
-  absl::StatusOr<Response> Write(const models::Model& model, core::InferReply reply) override {
-    client::InferReply seen = AsClientsSeeIt(reply);
-    if (model.frames() != nullptr)
-      seen.parameters.emplace("task", model.frames()->parameters.at("task"));
-    ASSIGN_OR_RETURN(const client::Answers answers, client::ReadAnswers(seen));
+  absl::StatusOr<Response> Write(const models::Model& /*model*/, core::InferReply reply) override {
+    ASSIGN_OR_RETURN(const client::Answers answers, client::ReadAnswers(AsClientsSeeIt(reply)));
     Response response{.body = absl::Cord(results::ToJson(answers))};
     if (std::string times = ServerTiming(reply.parameters); !times.empty()) {
       response.headers.emplace_back("Server-Timing", std::move(times));
