@@ -3,6 +3,7 @@
 from ._client import AsyncClient, Client, Tls
 from ._operations import conv, filter, focus, max_pool, min_pool, upsample
 from ._results import Classes, ClassMap, Detection, Detections, Error, Model, Picture, StreamReply
+from ._watch import VideoReply
 
 __all__ = [
     "AsyncClient",
@@ -16,6 +17,7 @@ __all__ = [
     "Picture",
     "StreamReply",
     "Tls",
+    "VideoReply",
     "conv",
     "filter",
     "focus",

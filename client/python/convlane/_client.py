@@ -1,8 +1,11 @@
 """The blocking client and the asyncio client."""
 
+import asyncio
 import os
+import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +17,8 @@ from numpy.typing import ArrayLike
 from ._calls import Call, Frame, Infer, ListModels, Predict, Run, StreamCall
 from ._operations import Operation
 from ._results import Error, Model, Prediction, StreamReply
+from ._video import Source
+from ._watch import VideoReply, Watch
 
 T = TypeVar("T")
 
@@ -66,12 +71,33 @@ class _Connection:
             # gRPC would send even these through the environment's proxy, which would see the token.
             options += [("grpc.enable_http_proxy", 0)]
             options += [("grpc.address_http_proxy_enabled_addresses", "")]
+        self._address, self._options, self._credentials = address, options, None
         if tls:
             pems = [Path(path).read_bytes() if path else None for path in astuple(tls)]
-            credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = self._grpc.secure_channel(address, credentials, options)
-        else:
-            self._channel = self._grpc.insecure_channel(address, options)
+            self._credentials = grpc.ssl_channel_credentials(*pems)
+        self._channel = self._connect(self._grpc)
+        self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+
+    def _connect(self, api: Any, *more_options: tuple[str, int]) -> Any:
+        options = [*self._options, *more_options]
+        if self._credentials:
+            return api.secure_channel(self._address, self._credentials, options)
+        return api.insecure_channel(self._address, options)
+
+    def _make_watch(
+        self, model: str, video: str | Path, version: str, parameters: Mapping[str, Any]
+    ) -> Watch:
+        def connect() -> grpc.Channel:
+            return self._connect(grpc, ("grpc.use_local_subchannel_pool", 1))
+
+        source = Source(video)
+        watch = Watch(connect, self._metadata, self._timeout, source, model, version, parameters)
+        self._watches.add(watch)
+        return watch
+
+    def _close_watches(self) -> None:
+        for watch in list(self._watches):
+            watch.close()
 
     def _start_call(self, call: Call[T], value: Any) -> Any:
         method = self._channel.unary_unary(call.method)
@@ -95,6 +121,7 @@ class Client(_Connection):
     _grpc = grpc
 
     def close(self) -> None:
+        self._close_watches()
         self._channel.close()
 
     def __enter__(self) -> "Client":
@@ -132,7 +159,7 @@ class Client(_Connection):
     ) -> Iterator[StreamReply[Prediction]]:
         """`predict` for each frame, in order. With newest_wins=True, stale frames are dropped.
 
-        Another thread draws from `frames`.
+        With track=True, a detector's objects have `track_ids`. Another thread draws from `frames`.
         """
         return self._stream(Predict(model, version, parameters), frames)
 
@@ -141,6 +168,18 @@ class Client(_Connection):
     ) -> Iterator[StreamReply[np.ndarray]]:
         """`run` for each frame, as in `predict_stream`. Weights are sent once."""
         return self._stream(Run(operations, **options), frames)
+
+    def watch(
+        self, model: str, video: str | Path, version: str = "", **parameters: Any
+    ) -> Iterator[VideoReply]:
+        """`predict` for each frame of a video file or an rtsp:// camera. It needs convlane[video].
+
+        Parameters: track, max_fps, and those of `predict`. docs/cameras.md tells what happens when
+        the camera or the server goes away.
+        """
+        with closing(self._make_watch(model, video, version, parameters)) as watch:
+            watch.start()
+            yield from iter(watch.next, None)
 
     def _call(self, call: Call[T], value: Any) -> T:
         with _as_errors():
@@ -172,6 +211,7 @@ class AsyncClient(_Connection):
     _grpc = grpc.aio
 
     async def close(self) -> None:
+        self._close_watches()
         await self._channel.close()
 
     async def __aenter__(self) -> "AsyncClient":
@@ -205,6 +245,16 @@ class AsyncClient(_Connection):
         self, frames: AsyncIterable[Frame], *operations: Operation, **options: Any
     ) -> AsyncIterator[StreamReply[np.ndarray]]:
         return self._stream(Run(operations, **options), frames)
+
+    async def watch(
+        self, model: str, video: str | Path, version: str = "", **parameters: Any
+    ) -> AsyncIterator[VideoReply]:
+        watch = self._make_watch(model, video, version, parameters)
+        # A few cameras would take all the threads of the loop's own executor.
+        with ThreadPoolExecutor(1) as waiter, closing(watch):
+            watch.start()
+            while reply := await asyncio.wrap_future(waiter.submit(watch.next)):
+                yield reply
 
     async def _call(self, call: Call[T], value: Any) -> T:
         with _as_errors():
