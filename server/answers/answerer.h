@@ -1,7 +1,8 @@
-// What a frame is answered with: boxes, classes, a class map or a picture.
+// What a frame is answered with: boxes, classes, text, a class map and so on.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -26,6 +27,7 @@ struct Trial {
   PrepareFrame prepare;
   bool channels_last = false;  // The network's input.
   std::vector<std::string> names;
+  std::vector<Dims> declared_shapes;  // In the file, with -1 where a size is open.
   std::vector<Tensor> outputs;
   graph::Graph graph;  // The network alone, for what one picture cannot show.
   graph::Value first_output{};
@@ -41,11 +43,17 @@ struct Seen {
 
 using Answer = absl::StatusOr<std::vector<WireTensor>>;
 
+// Adds the graph's outputs, from the network's.
+using Ending = std::function<absl::Status(graph::Graph&, std::span<const graph::Value>)>;
+
 // What one request asks of an answerer, which outlives it.
 struct Question {
   // Makes the reply's outputs, in the order of Answerer::outputs, from the graph's.
   absl::AnyInvocable<Answer(const Seen& seen, std::span<const Tensor> results) const> answer;
   std::vector<uint64_t> row_words;  // They follow each of its FrameRows in the frame table.
+  // In place of Answerer::AddOutputs, for a request that needs more of the device than most do. The
+  // answerer owns it, and it gets plans of its own.
+  const Ending* ending = nullptr;
 };
 
 // Immutable.
@@ -80,6 +88,25 @@ struct AnswerKind {
 std::string LabelOf(const Labels& labels, int index);  // Its number, if there are no labels.
 absl::Status CheckLabelCount(const Labels& labels, int64_t classes);
 absl::Status NonFinite(int64_t frame);
+// Refuses the first of the request's frames whose part of `result`, which is FP32, is not finite.
+absl::Status CheckFinite(const Seen& seen, const Tensor& result);
+bool LieFromZeroToOne(const Tensor& values);
+// The part of a result that belongs to one frame.
+template <class T>
+std::span<const T> PartOf(const Tensor& result, int64_t frame) {
+  const int64_t size = result.type().elements() / result.type().dim(0);
+  return result.values<T>().subspan(frame * size, size);
+}
+// `values` as `shape` for each frame, with the frames' axis only if the request had it.
+WireTensor ForEachFrame(std::string name, const Seen& seen, const Tensor& values, Dims shape);
+// The index of the output that the setting `output` names, or of the first if `name` is empty.
+absl::StatusOr<int> OutputNamed(const Trial& trial, std::string_view name);
+// Adds `value` to the graph's outputs as `dtype`.
+absl::Status AddOutputAs(graph::Graph& graph, std::string name, graph::Value value, DType dtype);
+// Adds two outputs: the index of the highest value along `axis`, as INT32, and that value as FP32.
+// Gives the index.
+absl::StatusOr<graph::Value> AddPeakOutputs(graph::Graph& graph, std::string_view name,
+                                            graph::Value values, int axis);
 // Goes back through reshapes, transposes and casts to floats, to where the numbers were computed.
 graph::Value OriginOf(const graph::Graph& graph, graph::Value value);
 // Whether the first output is that of a convolution or a product, with no activation after it. Such

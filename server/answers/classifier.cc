@@ -14,16 +14,19 @@
 namespace convlane::models {
 namespace {
 
+enum class Scoring : uint8_t { kAsGiven, kSoftmax, kSigmoid };
+
 // Softmax and ranking run on the host: that is as quick as a launch, any k has the same plan, and
 // classes whose probabilities underflow keep their order.
 class Classifier : public Answerer {
  public:
-  Classifier(int classes, int top_k, bool softmax, Labels labels)
-      : classes_(classes), top_k_(top_k), softmax_(softmax), labels_(std::move(labels)) {}
+  Classifier(int classes, int top_k, Scoring scoring, Labels labels)
+      : classes_(classes), top_k_(top_k), scoring_(scoring), labels_(std::move(labels)) {}
 
   std::string Describe() const override {
+    static constexpr std::string_view kAfter[] = {"", ", after softmax", ", after a sigmoid"};
     return absl::StrCat("the best ", std::min(top_k_, classes_), " of ", classes_, " classes",
-                        softmax_ ? ", after softmax" : "");
+                        kAfter[static_cast<int>(scoring_)]);
   }
   std::vector<TensorSpec> outputs() const override {
     return {{"scores", "FP32", {-1}}, {"classes", "INT32", {-1}}, {"labels", "BYTES", {-1}}};
@@ -38,28 +41,30 @@ class Classifier : public Answerer {
   absl::Status AddOutputs(graph::Graph& graph, graph::Value table, const PrepareFrame& /*input*/,
                           std::span<const graph::Value> network_outputs) const override {
     const int64_t frames = graph.type(table).dim(0);
-    ASSIGN_OR_RETURN(graph::Value scores, graph.Reshaped(network_outputs[0], {frames, classes_}));
-    ASSIGN_OR_RETURN(scores, graph.Converted(scores, DType::kFloat32));
-    graph.AddOutput("scores", scores);
-    return absl::OkStatus();
+    ASSIGN_OR_RETURN(const graph::Value scores,
+                     graph.Reshaped(network_outputs[0], {frames, classes_}));
+    return AddOutputAs(graph, "scores", scores, DType::kFloat32);
   }
 
  private:
   Answer BestClasses(int top_k, const Seen& seen, std::span<const Tensor> results) const {
+    RETURN_IF_ERROR(CheckFinite(seen, results[0]));
+    const bool softmax = scoring_ == Scoring::kSoftmax;
     std::vector<float> scores;
     std::vector<int32_t> classes;
     std::vector<std::string> labels;
     const int64_t frames = std::ssize(seen.frames);
     for (int64_t frame = 0; frame < frames; ++frame) {
-      const auto all = results[0].values<float>().subspan(frame * classes_, classes_);
-      if (!std::ranges::all_of(all, [](float x) { return std::isfinite(x); }))
-        return NonFinite(frame);
+      const auto all = PartOf<float>(results[0], frame);
       const std::vector<int> best = BestOf(all, top_k);
       const auto weight = [&](float logit) { return std::exp(logit - all[best[0]]); };
       const double total =
-          softmax_ ? std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), weight) : 1;
+          softmax ? std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), weight) : 1;
       for (const int index : best) {
-        scores.push_back(softmax_ ? static_cast<float>(weight(all[index]) / total) : all[index]);
+        float score = all[index];
+        if (softmax) score = static_cast<float>(weight(score) / total);
+        if (scoring_ == Scoring::kSigmoid) score = 1 / (1 + std::exp(-score));
+        scores.push_back(score);
         classes.push_back(index);
         labels.push_back(LabelOf(labels_, index));
       }
@@ -72,7 +77,7 @@ class Classifier : public Answerer {
 
   int classes_;
   int top_k_;
-  bool softmax_;
+  Scoring scoring_;
   Labels labels_;
 };
 
@@ -106,8 +111,11 @@ MadeAnswerer MakeClassifier(const Settings& settings, const Trial& trial) {
       classes > 1 &&
       (EndsInLinearLayer(trial) ||
        (!EndsInSigmoid(trial) && !AreProbabilities(std::span(scores).first(classes))));
-  const bool softmax = spec.has_softmax() ? spec.softmax() : gives_logits;
-  return std::make_unique<Classifier>(classes, spec.top_k(), softmax, settings.labels);
+  if (spec.softmax() && spec.sigmoid()) return Invalid("give either softmax or sigmoid, not both");
+  Scoring scoring = Scoring::kAsGiven;
+  if (spec.has_softmax() ? spec.softmax() : gives_logits) scoring = Scoring::kSoftmax;
+  if (spec.sigmoid()) scoring = Scoring::kSigmoid;
+  return std::make_unique<Classifier>(classes, spec.top_k(), scoring, settings.labels);
 }
 
 }  // namespace

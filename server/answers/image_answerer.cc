@@ -1,5 +1,6 @@
 // Answers a frame with a picture.
 
+#include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -37,10 +38,13 @@ class ImageAnswerer : public PixelAnswerer {
   std::vector<TensorSpec> outputs() const override {
     return {{"image", "UINT8", {-1, -1, channels()}}};
   }
+  absl::StatusOr<Question> Ask(ParameterReader& /*parameters*/) const override {
+    return Question{.answer = std::bind_front(&ImageAnswerer::Picture, this)};
+  }
 
  private:
-  Answer Pixels(const Seen& seen, std::span<const Tensor> results) const override {
-    ASSIGN_OR_RETURN(Shown shown, ShownOf(seen, results));
+  Answer Picture(const Seen& seen, std::span<const Tensor> results) const {
+    ASSIGN_OR_RETURN(Shown shown, PixelsOf(seen, results));
     if (channels() == 3 && is_bgr_ != (seen.frames.front().format.pixels == PixelFormat::kBgr)) {
       shown.pixels = WithChannelsReversed(shown.pixels);
     }

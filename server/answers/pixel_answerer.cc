@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "kernels/ops/arithmetic.h"
-#include "server/request/tensors.h"
 #include "text/quoted.h"
 
 namespace convlane::models {
@@ -43,10 +42,10 @@ Tensor Cropped(const Tensor& full, const TensorType& type, int64_t top, int64_t 
 
 }  // namespace
 
-absl::StatusOr<OutputLayout> OutputLayout::Of(const Trial& trial) {
-  const TensorType& type = trial.outputs.front().type();
+absl::StatusOr<OutputLayout> OutputLayout::Of(const Trial& trial, int output) {
+  const TensorType& type = trial.outputs[output].type();
   if (type.rank() != 3 && type.rank() != 4) {
-    return Invalid("the network's first output is ", ToString(type),
+    return Invalid("the network's output ", Quoted(trial.names[output]), " is ", ToString(type),
                    "; it must have a height and a width");
   }
   if (type.rank() == 3) return OutputLayout{};
@@ -68,39 +67,42 @@ absl::StatusOr<Value> OutputLayout::ToNhwc(Graph& graph, Value output) const {
   return channels_last ? output : graph.Transposed(output, {0, 2, 3, 1});
 }
 
-absl::Status PixelAnswerer::AddOutputs(Graph& graph, Value /*table*/, const PrepareFrame& /*input*/,
-                                       std::span<const Value> network_outputs) const {
-  ASSIGN_OR_RETURN(const Value values, layout_.ToNhwc(graph, network_outputs[0]));
-  ASSIGN_OR_RETURN(const Value levels, AddLevels(graph, values));
-  ASSIGN_OR_RETURN(const Value pixels, graph.Apply(Copy{}, {levels}, dtype_));
-  graph.AddOutput("pixels", pixels);
-  ASSIGN_OR_RETURN(Value highest, graph.Apply(Reduce{Reduction::kMax, {2, 3}}, {values}));
-  ASSIGN_OR_RETURN(highest, graph.Converted(highest, DType::kFloat32));
-  graph.AddOutput("highest", highest);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<PixelAnswerer::Shown> PixelAnswerer::ShownOf(const Seen& seen,
-                                                            std::span<const Tensor> results) {
-  const int64_t frames = std::ssize(seen.frames);
-  const Tensor& full = results[0];
-  const Dims& shape = full.shape();
-  for (int64_t row = 0; row < frames * shape[1]; ++row) {
-    if (!std::isfinite(results[1].values<float>()[row])) return NonFinite(row / shape[1]);
-  }
+absl::StatusOr<Shown> ShownOf(const Seen& seen, const Tensor& result) {
+  const Dims& shape = result.shape();
   const Placement& placement = seen.frames.front().placement;
   const Extent rows = ExtentOf(placement.y, seen.input_height, shape[1]);
   const Extent columns = ExtentOf(placement.x, seen.input_width, shape[2]);
   ASSIGN_OR_RETURN(const TensorType type,
-                   TensorType::Make(full.dtype(), {frames, rows.size, columns.size, shape[3]}));
-  return Shown{type == full.type() ? full : Cropped(full, type, rows.begin, columns.begin), rows,
-               columns};
+                   TensorType::Make(result.dtype(),
+                                    {std::ssize(seen.frames), rows.size, columns.size, shape[3]}));
+  return Shown{type == result.type() ? result : Cropped(result, type, rows.begin, columns.begin),
+               rows, columns};
 }
 
-WireTensor PixelAnswerer::ForEachFrame(std::string name, const Seen& seen, const Tensor& values,
-                                       Dims shape) {
-  if (seen.has_batch_axis) shape.insert(shape.begin(), std::ssize(seen.frames));
-  return ToWire(std::move(name), values.Reshaped(shape));
+WireTensor RegionOf(const Seen& seen, const Shown& shown) {
+  const auto& [pixels, rows, columns] = shown;
+  std::vector<float> regions;
+  for (size_t frame = 0; frame < seen.frames.size(); ++frame) {
+    for (const double edge :
+         {columns.frame_begin, rows.frame_begin, columns.frame_end, rows.frame_end}) {
+      regions.push_back(static_cast<float>(edge));
+    }
+  }
+  return ForEachFrame("region", seen, Tensor::Floats({std::ssize(regions)}, regions), {4});
+}
+
+absl::Status PixelAnswerer::AddPixels(Graph& graph, Value output) const {
+  ASSIGN_OR_RETURN(const Value values, layout_.ToNhwc(graph, output));
+  ASSIGN_OR_RETURN(const Value levels, AddLevels(graph, values));
+  ASSIGN_OR_RETURN(const Value pixels, graph.Apply(Copy{}, {levels}, dtype_));
+  graph.AddOutput("pixels", pixels);
+  ASSIGN_OR_RETURN(const Value highest, graph.Apply(Reduce{Reduction::kMax, {2, 3}}, {values}));
+  return AddOutputAs(graph, "highest", highest, DType::kFloat32);
+}
+
+absl::StatusOr<Shown> PixelAnswerer::PixelsOf(const Seen& seen, std::span<const Tensor> results) {
+  RETURN_IF_ERROR(CheckFinite(seen, results[1]));
+  return ShownOf(seen, results[0]);
 }
 
 }  // namespace convlane::models

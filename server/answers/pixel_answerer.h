@@ -1,8 +1,7 @@
-// What answers with a value for each pixel share: a class map, or a picture.
+// What answers with a value for each pixel share: a class map, dense values, or a picture.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <string>
 
@@ -10,12 +9,12 @@
 
 namespace convlane::models {
 
-// The first output: NCHW, NHWC, or with no axis for a single channel.
+// An output: NCHW, NHWC, or with no axis for a single channel.
 struct OutputLayout {
   bool channels_last = false;
   int64_t channels = 1;
 
-  static absl::StatusOr<OutputLayout> Of(const Trial& trial);
+  static absl::StatusOr<OutputLayout> Of(const Trial& trial, int output = 0);
   absl::StatusOr<graph::Value> ToNhwc(graph::Graph& graph, graph::Value output) const;
 };
 
@@ -28,36 +27,39 @@ struct Extent {
   double frame_end = 0;
 };
 
+struct Shown {
+  Tensor pixels;  // [frames, rows, columns, channels]
+  Extent rows;
+  Extent columns;
+};
+
+// A result, [N, H, W, C], without its padding. The pixels may share its bytes.
+absl::StatusOr<Shown> ShownOf(const Seen& seen, const Tensor& result);
+// The output `region`.
+WireTensor RegionOf(const Seen& seen, const Shown& shown);
+
 // The graph gives integers as [N, H, W, C] and, as those cannot show a NaN, the highest float of
 // each row.
 class PixelAnswerer : public Answerer {
  public:
   bool needs_equal_frames() const final { return true; }
 
-  absl::Status AddOutputs(graph::Graph& graph, graph::Value table, const PrepareFrame& input,
-                          std::span<const graph::Value> network_outputs) const final;
-  absl::StatusOr<Question> Ask(ParameterReader& /*parameters*/) const final {
-    return Question{.answer = std::bind_front(&PixelAnswerer::Pixels, this)};
+  absl::Status AddOutputs(graph::Graph& graph, graph::Value /*table*/,
+                          const PrepareFrame& /*input*/,
+                          std::span<const graph::Value> network_outputs) const final {
+    return AddPixels(graph, network_outputs[0]);
   }
 
  protected:
-  struct Shown {
-    Tensor pixels;  // [frames, rows, columns, channels], without the padding.
-    Extent rows;
-    Extent columns;
-  };
-
   PixelAnswerer(OutputLayout layout, DType dtype) : layout_(layout), dtype_(dtype) {}
 
+  const OutputLayout& layout() const { return layout_; }
   int64_t channels() const { return layout_.channels; }
-  // The pixels may share the bytes of `results`.
-  static absl::StatusOr<Shown> ShownOf(const Seen& seen, std::span<const Tensor> results);
-  // With the frames' axis only if the request had it.
-  static WireTensor ForEachFrame(std::string name, const Seen& seen, const Tensor& values,
-                                 Dims shape);
+  absl::Status AddPixels(graph::Graph& graph, graph::Value output) const;
+  // From the outputs that AddPixels added.
+  static absl::StatusOr<Shown> PixelsOf(const Seen& seen, std::span<const Tensor> results);
 
  private:
-  virtual Answer Pixels(const Seen& seen, std::span<const Tensor> results) const = 0;
   // From the output as [N, H, W, C], what is to be rounded to `dtype_`.
   virtual absl::StatusOr<graph::Value> AddLevels(graph::Graph& graph,
                                                  graph::Value values) const = 0;

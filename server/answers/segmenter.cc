@@ -1,11 +1,13 @@
 // Answers a frame with a class for each pixel, and says which part of the frame those cover.
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "server/answers/frame_size.h"
 #include "server/answers/kinds.h"
 #include "server/answers/pixel_answerer.h"
 #include "server/request/tensors.h"
@@ -17,6 +19,8 @@ using graph::Graph;
 using graph::Value;
 
 constexpr int kClassesInAByte = 256;
+// Of one frame, that are downloaded to be resized: 32 MiB.
+constexpr int64_t kMaxScores = 1 << 23;
 
 bool FitsAByte(int64_t class_id) { return class_id >= 0 && class_id < kClassesInAByte; }
 
@@ -91,23 +95,47 @@ class Segmenter : public PixelAnswerer {
     return specs;
   }
 
+  absl::StatusOr<Question> Ask(ParameterReader& parameters) const override {
+    ASSIGN_OR_RETURN(const bool at_frame_size, parameters.Flag(kFrameSize));
+    return Question{.answer = std::bind_front(&Segmenter::ClassMap, this, at_frame_size),
+                    .ending = at_frame_size ? &scores_ending_ : nullptr};
+  }
+
  private:
-  Answer Pixels(const Seen& seen, std::span<const Tensor> results) const override {
-    ASSIGN_OR_RETURN(const Shown shown, ShownOf(seen, results));
+  Answer ClassMap(bool at_frame_size, const Seen& seen, std::span<const Tensor> results) const {
+    ASSIGN_OR_RETURN(const Shown shown,
+                     at_frame_size ? AtFrameSize(seen, results) : PixelsOf(seen, results));
     const auto& [map, rows, columns] = shown;
-    std::vector<float> regions;
-    for (size_t frame = 0; frame < seen.frames.size(); ++frame) {
-      for (const double edge :
-           {columns.frame_begin, rows.frame_begin, columns.frame_end, rows.frame_end}) {
-        regions.push_back(static_cast<float>(edge));
-      }
-    }
     std::vector outputs = {
         ForEachFrame("class_map", seen, classes_.fit_a_byte ? Narrowed(map) : map,
                      {rows.size, columns.size}),
-        ForEachFrame("region", seen, Tensor::Floats({std::ssize(regions)}, regions), {4})};
+        RegionOf(seen, shown)};
     if (labels_) outputs.push_back(*labels_);
     return outputs;
+  }
+
+  // From what AddScores added.
+  absl::StatusOr<Shown> AtFrameSize(const Seen& seen, std::span<const Tensor> results) const {
+    const FrameFormat& frame = seen.frames.front().format;
+    if (!IsFloat(results[0].dtype())) {
+      ASSIGN_OR_RETURN(const Shown map, PixelsOf(seen, results));
+      return NearestAtFrameSize(map, frame);
+    }
+    RETURN_IF_ERROR(CheckFinite(seen, results[0]));
+    ASSIGN_OR_RETURN(const Shown scores, ShownOf(seen, results[0]));
+    return ClassesAtFrameSize(scores, frame, threshold_,
+                              classes_.fit_a_byte ? DType::kUint8 : DType::kInt32);
+  }
+
+  // The scores themselves, or the usual class map if there are none or too many.
+  absl::Status AddScores(Graph& graph, std::span<const Value> network_outputs) const {
+    const TensorType& type = graph.type(network_outputs[0]);
+    if (!IsFloat(graph.type(OriginOf(graph, network_outputs[0])).dtype()) ||
+        type.elements() / type.dim(0) > kMaxScores) {
+      return AddPixels(graph, network_outputs[0]);
+    }
+    ASSIGN_OR_RETURN(const Value scores, layout().ToNhwc(graph, network_outputs[0]));
+    return AddOutputAs(graph, "scores", scores, DType::kFloat32);
   }
 
   absl::StatusOr<Value> AddLevels(Graph& graph, Value values) const override {
@@ -121,6 +149,7 @@ class Segmenter : public PixelAnswerer {
   Classes classes_;
   float threshold_;
   std::optional<WireTensor> labels_;
+  Ending scores_ending_ = std::bind_front(&Segmenter::AddScores, this);
 };
 
 MadeAnswerer MakeSegmenter(const Settings& settings, const Trial& trial) {
@@ -138,6 +167,8 @@ MadeAnswerer MakeSegmenter(const Settings& settings, const Trial& trial) {
 
 }  // namespace
 
-AnswerKind ClassMapAnswers() { return {.task = "segment", .make = MakeSegmenter}; }
+AnswerKind ClassMapAnswers() {
+  return {.task = "segment", .make = MakeSegmenter, .parameters = {FrameSizeUse()}};
+}
 
 }  // namespace convlane::models

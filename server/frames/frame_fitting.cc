@@ -14,9 +14,6 @@
 namespace convlane::models {
 namespace {
 
-// For networks that take any size but were trained at one.
-constexpr int kUsualDetectorSide = 640;
-constexpr int kUsualClassifierSide = 224;
 constexpr int kYunetSizeMultiple = 32;
 // What a network that takes each frame's size is tried with.
 constexpr FrameFormat kTypicalFrame = {.width = 256, .height = 256};
@@ -26,7 +23,22 @@ static_assert(static_cast<Fit>(settings::Frames::STRETCH) == Fit::kStretch &&
               static_cast<Fit>(settings::Frames::LETTERBOX_CENTRED) == Fit::kLetterboxCentred &&
               static_cast<Fit>(settings::Frames::CENTRE_CROP) == Fit::kCentreCrop &&
               static_cast<Fit>(settings::Frames::STRETCH_AND_CROP) == Fit::kStretchAndCrop &&
-              static_cast<Fit>(settings::Frames::LETTERBOX_WARPED) == Fit::kLetterboxWarped);
+              static_cast<Fit>(settings::Frames::LETTERBOX_WARPED) == Fit::kLetterboxWarped &&
+              static_cast<Fit>(settings::Frames::LETTERBOX_UNBIASED) == Fit::kLetterboxUnbiased &&
+              static_cast<Fit>(settings::Frames::SHRINK) == Fit::kShrink &&
+              static_cast<Fit>(settings::Frames::LEAST_SCALING) == Fit::kLeastScaling &&
+              static_cast<Fit>(settings::Frames::SHORTER_SIDE) == Fit::kShorterSide &&
+              static_cast<Fit>(settings::Frames::TEXT_LINE) == Fit::kTextLine);
+
+// For networks that take any size but were trained at one. Zero for the others.
+ImageSize UsualSize(const settings::Model& values) {
+  if (values.frames().fit() == settings::Frames::SHRINK) return {960, 960};
+  if (values.frames().fit() == settings::Frames::SHORTER_SIDE) return {1333, 800};
+  if (values.frames().fit() == settings::Frames::TEXT_LINE) return {320, 48};
+  if (values.has_detect()) return {640, 640};
+  if (values.has_classify() || values.has_embed()) return {224, 224};
+  return values.has_pose() ? ImageSize{192, 256} : ImageSize{};
+}
 
 // 0 where neither the network nor the settings decide it.
 absl::StatusOr<int> Side(std::string_view field, int64_t network, int given, int usual) {
@@ -67,11 +79,9 @@ absl::Status FrameFitting::ReadSize(const Dims& input, const Settings& settings)
   const bool keeps_size = is_open && settings.values.detect().head() == settings::Detect::YUNET &&
                           spec.width() == 0 && spec.height() == 0 &&
                           (!spec.has_fit() || spec.fit() == settings::Frames::LETTERBOX_TOP_LEFT);
-  int usual = 0;
-  if (settings.values.has_detect() && !keeps_size) usual = kUsualDetectorSide;
-  if (settings.values.has_classify()) usual = kUsualClassifierSide;
-  ASSIGN_OR_RETURN(const int height, Side("height", input[rows], spec.height(), usual));
-  ASSIGN_OR_RETURN(const int width, Side("width", input[rows + 1], spec.width(), usual));
+  const ImageSize usual = keeps_size ? ImageSize{} : UsualSize(settings.values);
+  ASSIGN_OR_RETURN(const int height, Side("height", input[rows], spec.height(), usual.height));
+  ASSIGN_OR_RETURN(const int width, Side("width", input[rows + 1], spec.width(), usual.width));
   if ((height == 0) != (width == 0) || (width == 0 && spec.has_fit() && !keeps_size)) {
     return Invalid("the network takes any size, so to fit frames to one, give width and height");
   }
@@ -85,11 +95,16 @@ absl::Status FrameFitting::ReadSize(const Dims& input, const Settings& settings)
   rule_ = {.fit = width == 0 ? Fit::kPad : static_cast<Fit>(spec.fit()),
            .target = {width, height},
            .crop_fraction = spec.crop_fraction(),
+           .crop_rounds_down = spec.crop_rounds_down(),
            .single_gain = spec.single_gain()};
   if (keeps_size && !spec.has_size_multiple()) {
     rule_.size_multiple = kYunetSizeMultiple;
-  } else if (width == 0 || (is_open && spec.has_size_multiple())) {
+  } else if (rule_.fit == Fit::kTextLine) {
+    rule_.size_multiple = input[rows + 1] == onnx::kDynamic ? spec.size_multiple() : 0;
+  } else if (width == 0 || (is_open && (spec.has_size_multiple() || FollowsTheFrame(rule_.fit)))) {
     rule_.size_multiple = spec.size_multiple();
+  } else if (FollowsTheFrame(rule_.fit)) {
+    rule_.fit = Fit::kStretch;
   }
   return absl::OkStatus();
 }
@@ -97,11 +112,13 @@ absl::Status FrameFitting::ReadSize(const Dims& input, const Settings& settings)
 void FrameFitting::ReadInterpolation(const settings::Model& values) {
   using Spec = settings::Frames;
   using enum PrepareFrame::Interpolation;
-  const Spec::Interpolation usual = values.has_detect() ? Spec::OPENCV_LINEAR : Spec::BILINEAR;
+  const bool follows_opencv = values.has_detect() || values.has_pose() ||
+                              values.has_detect_text() || values.has_read_text();
+  const Spec::Interpolation usual = follows_opencv ? Spec::OPENCV_LINEAR : Spec::BILINEAR;
   const Spec::Interpolation chosen =
       values.frames().has_interpolation() ? values.frames().interpolation() : usual;
   if (chosen == Spec::OPENCV_LINEAR || !resizes()) {
-    op_.interpolation = rule_.fit == Fit::kLetterboxWarped ? kLinearWarp : kLinear;
+    op_.interpolation = Warps(rule_.fit) ? kLinearWarp : kLinear;
   } else {
     op_.interpolation = chosen == Spec::BICUBIC ? kBicubic : kBilinear;
   }
@@ -137,7 +154,7 @@ PrepareFrame FrameFitting::WithSize(ImageSize size) const {
 }
 
 PrepareFrame FrameFitting::TypicalOp() const {
-  return WithSize(resizes() ? rule_.target : InputSize(kTypicalFrame, rule_));
+  return WithSize(FollowsTheFrame(rule_.fit) ? InputSize(kTypicalFrame, rule_) : rule_.target);
 }
 
 bool FrameFitting::IsTypical(const PrepareFrame& op) const {
@@ -149,7 +166,8 @@ PrepareFrame FrameFitting::OpFor(std::span<const FrameFormat> frames) const {
   ImageSize shared;
   for (const FrameFormat& frame : frames) {
     // Ultralytics trims the padding only of frames that are all of one size.
-    if (resizes() && (frame.width != frames[0].width || frame.height != frames[0].height)) {
+    if (!FollowsTheFrame(rule_.fit) &&
+        (frame.width != frames[0].width || frame.height != frames[0].height)) {
       return TypicalOp();
     }
     const ImageSize own = InputSize(frame, rule_);
@@ -172,13 +190,20 @@ std::string FrameFitting::Describe() const {
                                                "letterboxed in the centre",
                                                "cropped to the centre",
                                                "stretched and cropped",
-                                               "letterboxed by a warp"};
+                                               "letterboxed by a warp",
+                                               "letterboxed by an unbiased warp",
+                                               "shrunk if larger",
+                                               "scaled as little as reaches either side",
+                                               "scaled by its shorter side",
+                                               "scaled to that height and padded"};
   static constexpr std::string_view kInterpolations[] = {"", "", ", antialiased bilinear",
                                                          ", antialiased bicubic"};
   const std::string_view colour = kColours[static_cast<int>(op_.colour)];
   if (!resizes()) return absl::StrCat(colour, " at the frame's size");
-  return absl::StrCat(colour, rule_.size_multiple > 0 ? " up to " : " ", rule_.target.width, "x",
-                      rule_.target.height, ", ", kFits[static_cast<int>(rule_.fit)],
+  std::string_view bound = rule_.size_multiple > 0 ? " up to " : " ";
+  if (rule_.fit > Fit::kShrink && rule_.size_multiple > 0) bound = " by ";
+  return absl::StrCat(colour, bound, rule_.target.width, "x", rule_.target.height, ", ",
+                      kFits[static_cast<int>(rule_.fit)],
                       kInterpolations[static_cast<int>(op_.interpolation)]);
 }
 

@@ -24,7 +24,7 @@ int FixedBatch(const onnx::Model& model) {
 
 absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFrame& prepare,
                                        bool channels_last, std::string_view task,
-                                       const Answerer& answerer, int frames) {
+                                       const Answerer& answerer, const Ending* ending, int frames) {
   graph::Graph graph;
   ASSIGN_OR_RETURN(
       const TensorType table_type,
@@ -54,7 +54,8 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
                    "; its first axis must count the frames");
   }
   graph.SetNodeName(std::string(task));
-  RETURN_IF_ERROR(answerer.AddOutputs(graph, table, prepare, *outputs));
+  RETURN_IF_ERROR(ending != nullptr ? (*ending)(graph, *outputs)
+                                    : answerer.AddOutputs(graph, table, prepare, *outputs));
   onnx::AddCheckOutputs(graph, checks);
   return graph;
 }
@@ -66,7 +67,8 @@ class FrameEntry::Job : public NetworkJob {
   Job(const FrameEntry& entry, const Backend& backend, Frames frames, Question question,
       std::vector<int> outputs, const PrepareFrame& op)
       : NetworkJob(
-            entry.shared_from_this(), entry.batchers_, entry.BatcherFor(op, backend),
+            entry.shared_from_this(), entry.batchers_,
+            entry.BatcherFor(op, backend, question.ending),
             entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
         decoders_(entry.decoders_),
         task_(entry.task_),
@@ -136,7 +138,10 @@ absl::StatusOr<std::shared_ptr<const FrameEntry>> FrameEntry::Make(
   const onnx::Model& model = network->model();
   ASSIGN_OR_RETURN(const FrameFitting fitting, FrameFitting::Make(model, settings));
   Trial trial{.prepare = fitting.TypicalOp(), .channels_last = fitting.channels_last()};
-  for (const onnx::Port& output : model.outputs()) trial.names.push_back(output.name);
+  for (const onnx::Port& output : model.outputs()) {
+    trial.names.push_back(output.name);
+    trial.declared_shapes.push_back(output.shape);
+  }
   ASSIGN_OR_RETURN(
       const Tensor input,
       fitting.TestInput(trial.prepare, model.inputs().front().dtype, FixedBatch(model)));
@@ -207,26 +212,28 @@ std::shared_ptr<device::Batcher> FrameEntry::TypicalBatcher(const Backend& backe
 }
 
 std::shared_ptr<device::Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
-                                                        const Backend& backend) const {
+                                                        const Backend& backend,
+                                                        const Ending* ending) const {
   std::string key;
-  AppendToKey(key, op.width, op.height);
+  AppendToKey(key, op.width, op.height, reinterpret_cast<intptr_t>(ending));
   return batchers_.Get(backend, std::move(key), [&] {
     const auto make_graph = [network = network_, op, channels_last = fitting_.channels_last(),
-                             task = task_, answerer = answerer_](int items) {
+                             task = task_, answerer = answerer_, ending](int items) {
       const onnx::Model& model = network->model();
-      return MakeGraph(*network, op, channels_last, task, *answerer,
+      return MakeGraph(*network, op, channels_last, task, *answerer, ending,
                        model.batchable().ok() ? items : FixedBatch(model));
     };
     const int64_t pixels = int64_t{op.width} * op.height;
     const bool resizes = fitting_.resizes();
     const SizeKind kind =
         resizes || fitting_.IsTypical(op) ? SizeKind::kOwn : KindOfOpenSize(pixels);
-    return device::Batcher::Spec{
-        .backend = &backend,
-        .build_plan = network_->PlanBuilder(make_graph, backend, kind, /*tune=*/resizes),
-        .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
-        .item_pixels = pixels,
-        .keeps_first_plan = resizes && fitting_.IsTypical(op)};
+    return device::Batcher::Spec{.backend = &backend,
+                                 .build_plan = network_->PlanBuilder(
+                                     make_graph, backend, kind, /*tune=*/fitting_.has_few_sizes()),
+                                 .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
+                                 .item_pixels = pixels,
+                                 .keeps_first_plan = fitting_.has_few_sizes() &&
+                                                     fitting_.IsTypical(op) && ending == nullptr};
   });
 }
 

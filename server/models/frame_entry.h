@@ -16,7 +16,7 @@ namespace convlane::models {
 // Thread-safe.
 class FrameEntry : public std::enable_shared_from_this<FrameEntry> {
  public:
-  // For settings with a task. Tries the network through `tensors`, and refuses settings that it
+  // Tries the network through `tensors`, and refuses settings that it
   // contradicts.
   static absl::StatusOr<std::shared_ptr<const FrameEntry>> Make(
       std::shared_ptr<const Network> network, Decoders& decoders, const Settings& settings,
@@ -34,7 +34,8 @@ class FrameEntry : public std::enable_shared_from_this<FrameEntry> {
  private:
   class Job;
 
-  std::shared_ptr<device::Batcher> BatcherFor(const PrepareFrame& op, const Backend& backend) const;
+  std::shared_ptr<device::Batcher> BatcherFor(const PrepareFrame& op, const Backend& backend,
+                                              const Ending* ending = nullptr) const;
 
   std::shared_ptr<const Network> network_;
   Decoders& decoders_;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "server/answers/kinds.h"
 #include "server/frames/frame_input.h"
 #include "server/request/tensors.h"
 #include "server/settings/files.h"
@@ -26,15 +25,6 @@ graph::Precision PrecisionOf(const settings::Model& values, const onnx::Model& m
   const bool is_half = values.precision() == settings::Model::FP16 ||
                        std::ranges::count(model.inputs(), DType::kFloat16, &onnx::Port::dtype) > 0;
   return is_half ? graph::Precision::kFloat16 : graph::Precision::kAsIs;
-}
-
-std::string ListTasks() {
-  std::string list;
-  for (const AnswerKind& kind : AnswerKinds()) {
-    const bool is_last = &kind == &AnswerKinds().back();
-    absl::StrAppend(&list, list.empty() ? "" : is_last ? " and " : ", ", kind.task);
-  }
-  return list;
 }
 
 std::string_view PrecisionName(const Network& network) {
@@ -84,15 +74,14 @@ absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) 
       frames.fit() != settings::Frames::STRETCH_AND_CROP) {
     ignored_.emplace_back("crop_fraction: this fit does not crop");
   }
-  if (!settings.has_task()) {
+  if (!settings.has_task() && !settings.values.has_frames()) {
     const auto& metadata = network_->model().metadata();
     if (const auto task = metadata.find("task"); task != metadata.end()) {
       why_tensors_only_ =
           absl::StrCat("the server has no answer for its metadata's task, ", Quoted(task->second),
                        ", so a client must prepare the input and decode the outputs");
     }
-    if (!settings.values.has_frames()) return absl::OkStatus();
-    return Invalid("frames needs a preset, or one of ", ListTasks());
+    return absl::OkStatus();
   }
   absl::StatusOr<std::shared_ptr<const FrameEntry>> frames =
       FrameEntry::Make(network_, decoders, settings, *tensors_, *backend_);

@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -23,6 +22,25 @@ constexpr int64_t kMaxLabelBytes = 256;
 constexpr int64_t kMaxLabels = 1 << 18;
 
 int64_t Nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+// Without `blanks` at either end of a line, or at the end of the file.
+absl::StatusOr<std::vector<std::string>> ReadLines(const std::filesystem::path& path,
+                                                   std::string_view blanks) {
+  const auto before_blanks = [&](std::string_view text) {
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
+  };
+  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  const std::string_view lines = before_blanks(text);
+  if (lines.empty()) return Invalid(path.filename().string(), " holds no labels");
+  std::vector<std::string> labels;
+  for (std::string_view line : absl::StrSplit(lines, '\n')) {
+    line.remove_prefix(std::min(line.find_first_not_of(blanks), line.size()));
+    labels.emplace_back(before_blanks(line));
+    if (std::ssize(labels) > kMaxLabels) break;
+  }
+  RETURN_IF_ERROR(CheckLabels(path.filename().string(), labels));
+  return labels;
+}
 
 }  // namespace
 
@@ -82,16 +100,11 @@ absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
-  const std::string_view lines = absl::StripTrailingAsciiWhitespace(text);
-  if (lines.empty()) return Invalid(path.filename().string(), " holds no labels");
-  std::vector<std::string> labels;
-  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
-    labels.emplace_back(absl::StripAsciiWhitespace(line));
-    if (std::ssize(labels) > kMaxLabels) break;
-  }
-  RETURN_IF_ERROR(CheckLabels(path.filename().string(), labels));
-  return labels;
+  return ReadLines(path, /*blanks=*/" \t\n\v\f");
+}
+
+absl::StatusOr<std::vector<std::string>> ReadDictionary(const std::filesystem::path& path) {
+  return ReadLines(path, /*blanks=*/"\n");
 }
 
 absl::Status CheckLabels(std::string_view source, const std::vector<std::string>& labels) {

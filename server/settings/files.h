@@ -45,6 +45,9 @@ absl::StatusOr<std::string> ReadText(const std::filesystem::path& path);
 // One label a line. Blank lines count, except at the end.
 absl::StatusOr<std::vector<std::string>> ReadLabels(const std::filesystem::path& path);
 
+// The same, but a line is kept as it is, for it may be a space.
+absl::StatusOr<std::vector<std::string>> ReadDictionary(const std::filesystem::path& path);
+
 // Refuses too many labels, or one that is too long. `source` is what holds them.
 absl::Status CheckLabels(std::string_view source, const std::vector<std::string>& labels);
 

@@ -50,12 +50,26 @@ constexpr Preset kPresets[] = {
     {"imagenet", "frames { fit: CENTRE_CROP crop_fraction: 0.875"
                  "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
                  "classify {}"},
+    // PaddleOCR gives BGR pixels the mean and std of RGB.
+    {"ppocr_det", "frames { fit: SHRINK size_multiple: 32 colour: BGR"
+                  "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
+                  "detect_text {}"},
+    {"ppocr_rec", "frames { fit: TEXT_LINE colour: BGR pad: 127.5 mean: 127.5 std: 127.5 }"
+                  "read_text {}"},
+    {"mmpose", "frames { fit: LETTERBOX_WARPED"
+               "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
+               "pose {}"},
+    {"vitpose", "frames { fit: LETTERBOX_UNBIASED"
+                "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
+                "pose { decoding: VITPOSE }"},
 };
 // clang-format on
 
 constexpr Synonym kPresetsOfOtherFamilies[] = {
-    {"yolov7", "yolov5"},   {"yolo11", "yolov8"}, {"yolov11", "yolov8"},      {"yolov10", "yolo26"},
-    {"resnet", "imagenet"}, {"timm", "imagenet"}, {"torchvision", "imagenet"}};
+    {"yolov7", "yolov5"},        {"yolo11", "yolov8"},   {"yolov11", "yolov8"},
+    {"yolov10", "yolo26"},       {"resnet", "imagenet"}, {"timm", "imagenet"},
+    {"torchvision", "imagenet"}, {"rtmpose", "mmpose"},  {"hrnet", "mmpose"},
+    {"paddleocr", "ppocr_det"}};
 
 class Complaints : public protobuf::io::ErrorCollector {
  public:
@@ -191,7 +205,7 @@ absl::Status ReadLabelFiles(const fs::path& folder, Settings& settings, FileStam
   const auto read = [&](const std::string& name) -> absl::StatusOr<Labels> {
     ASSIGN_OR_RETURN(const fs::path path, PathInside(folder, "label_filename", name));
     files.Note(path);
-    return ReadLabels(path);
+    return settings.values.has_read_text() ? ReadDictionary(path) : ReadLabels(path);
   };
   const settings::Model& values = settings.values;
   settings.labels.assign(values.labels().begin(), values.labels().end());

@@ -187,7 +187,7 @@ TEST_F(SettingsTest, NamesTheCauseOfARefusal) {
       {"max_batch_size: 4 input { name: 'x' dims: [5] }", "[-1, 5]"},
       {"max_batch_size: 4 input { name: 'x' dims: [3, 3] reshape { shape: [4] } }",
        "differ in size"},
-      {"frames { pad: 3 }", "frames needs a preset"},
+      {"frames { pad: 3 }", "NCHW or NHWC"},
       {"preset: 'imagenet'", "NCHW or NHWC"},
   };
   for (const auto& [settings, words] : cases) EXPECT_TRUE(Says(Load(Scaler(1), settings), words));
