@@ -109,6 +109,8 @@ void AddServing(CLI::App& app, Flags& flags) {
   app.add_flag("--stock-sockets", flags.server.stock_sockets,
                "Use gRPC's own sockets, which are slower and guard less, in place of ours");
   app.add_flag("--model-control", flags.server.model_control, "Let clients load and unload models");
+  app.add_flag("--shared-memory", flags.shared_memory.is_on,
+               "Let clients on this machine pass frames and tensors in shared memory");
   AddNumber(app, "--reload-interval", flags.service.reload_seconds, 0, kDaySeconds,
             "Seconds between looks for changed models; 0 is never");
   AddNumber(app, "--drain-delay", flags.drain_delay_seconds, 0, kDaySeconds,
@@ -170,6 +172,8 @@ void AddLimits(CLI::App& app, Flags& flags) {
   message_bytes = static_cast<int>(std::min<int64_t>(message_bytes, memory / 16));
   admission.bytes = std::min(admission.bytes, memory / 4);
   admission.unsent_bytes = std::min(admission.unsent_bytes, memory / 8);
+  int64_t& shared_bytes = flags.shared_memory.max_bytes;
+  shared_bytes = std::min(shared_bytes, memory / 4);
   app.option_defaults()->group("Limits (sizes as 64MiB or 2GB)");
   AddSize(app, "--max-message", message_bytes, kLargestMessage, "One request");
   AddSize(app, "--max-output", limits.max_output_bytes, kLargestMessage, "One request's results");
@@ -186,6 +190,8 @@ void AddLimits(CLI::App& app, Flags& flags) {
             "Calls at once on one connection");
   AddSize(app, "--frame-pool", flags.server.frame_pool_bytes, kLargestSize,
           "Pinned memory that frames are received into; when it is full, they are copied");
+  AddSize(app, "--max-shared-memory", shared_bytes, kLargestSize,
+          "All the regions that clients register");
   AddSize(app, "--plan-cache", limits.plan_cache_bytes, kLargestSize,
           "Memory for the plans of operations, and as much for those of models");
 }
@@ -253,15 +259,17 @@ Flags ParseFlags(int argc, char** argv) {
   AddGpu(app, flags.service);
   try {
     ParseWithVariables(app, argc, argv);
-    if (flags.server.stock_sockets && flags.http_port >= 0) {
+    if (flags.server.stock_sockets && (flags.http_port >= 0 || flags.shared_memory.is_on)) {
       throw CLI::ValidationError(
-          "--http-port needs our own sockets, so it cannot go with --stock-sockets");
+          absl::StrCat(flags.http_port >= 0 ? "--http-port" : "--shared-memory",
+                       " needs our own sockets, so it cannot go with --stock-sockets"));
     }
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error));
   }
   if (app.count("--plan-cache") == 0) flags.service.host_plan_cache_bytes = UsableMemoryBytes() / 8;
   flags.service.devices.borrow_thread = sockets::Poller::RunLast;
+  flags.shared_memory.max_request_bytes = flags.server.max_message_bytes;
   flags.http.max_message_bytes = flags.server.max_message_bytes;
   if (const int seconds = flags.server.max_connection_age_seconds; seconds > 0) {
     flags.http.max_connection_age = std::chrono::seconds(seconds);

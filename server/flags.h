@@ -22,6 +22,7 @@ struct Flags {
   std::filesystem::path check;
   transport::Access::Files access;
   core::Service::Options service;
+  shm::Regions::Options shared_memory;
   rpc::Server::Options server;
   rest::Routes::Options http;
 

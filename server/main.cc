@@ -64,11 +64,12 @@ absl::Status Serve(const Flags& flags) {
   RETURN_IF_ERROR(service->Load());
   ASSIGN_OR_RETURN(const auto metrics, service->metrics().Serve(flags.Address(flags.metrics_port),
                                                                 [&] { return service->levels(); }));
-  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*service, *access, flags.server));
+  shm::Regions regions(flags.shared_memory);
+  ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*service, *access, regions, flags.server));
   std::unique_ptr<rest::Server> http;
   if (flags.http_port >= 0) {
-    ASSIGN_OR_RETURN(http, rest::Server::Start(*service, *access, *server->sockets(), flags.host,
-                                               flags.http_port, flags.http));
+    ASSIGN_OR_RETURN(http, rest::Server::Start(*service, *access, *server->sockets(), regions,
+                                               flags.host, flags.http_port, flags.http));
   }
   supervisor.NoteServing(*server);
   AnnounceReady(flags, *service, server->port(), http.get(), metrics->port());

@@ -83,6 +83,7 @@ absl::Status Catalog::Answer(const inference::ServerMetadataRequest&,
                                 "model_configuration", "parameters", "statistics"}) {
     response.add_extensions(extension);
   }
+  if (shared_memory_) response.add_extensions("system_shared_memory");
   return absl::OkStatus();
 }
 

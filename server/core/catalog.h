@@ -14,11 +14,12 @@ class Catalog {
   // while others go on.
   static constexpr int kLoaders = 4;
 
-  Catalog(Service& service, bool model_control)
+  Catalog(Service& service, bool model_control, bool shared_memory)
       : repository_(service.repository()),
         metrics_(service.metrics()),
         readiness_(service.readiness()),
-        model_control_(model_control) {}
+        model_control_(model_control),
+        shared_memory_(shared_memory) {}
 
   absl::Status Answer(const inference::ServerLiveRequest&, inference::ServerLiveResponse&);
   absl::Status Answer(const inference::ServerReadyRequest&, inference::ServerReadyResponse&);
@@ -42,6 +43,7 @@ class Catalog {
   const metrics::Metrics& metrics_;
   const Readiness& readiness_;
   const bool model_control_;
+  const bool shared_memory_;
 };
 
 }  // namespace convlane::core

@@ -1,4 +1,5 @@
 add_subdirectory(sockets)
 add_subdirectory(access)
+add_subdirectory(shared_memory)
 add_subdirectory(grpc)
 add_subdirectory(http)

@@ -176,11 +176,12 @@ def test_refusals(tritonclient, model, given, options, code, text):
     assert text in message
 
 
-def test_shared_memory_is_refused_by_name(tritonclient):
+def test_shared_memory_is_off_by_default(tritonclient):
     shared = triton.InferInput("x", X.shape, "FP32").set_shared_memory("region", X.nbytes)
     status, message = failure(tritonclient.infer, "means", [shared])
     assert status == "UNIMPLEMENTED"
-    assert "shared memory" in message
+    assert "--shared-memory" in message
+    assert "system_shared_memory" not in tritonclient.get_server_metadata().extensions
     assert failure(tritonclient.get_system_shared_memory_status)[0] == "UNIMPLEMENTED"
 
 

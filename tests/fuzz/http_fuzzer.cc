@@ -17,7 +17,7 @@ namespace {
 
 rest::Routes& TheRoutes() {
   static const auto* const access = transport::Access::Open({}).value().release();
-  static auto& routes = *new rest::Routes(TheService(), *access, {});
+  static auto& routes = *new rest::Routes(TheService(), *access, TheRegions(), {});
   return routes;
 }
 
@@ -30,6 +30,12 @@ std::string WithLengths(std::string_view request) {
       absl::StrReplaceAll(request.substr(0, end + 4), {{"$BODY", absl::StrCat(body.size())},
                                                        {"$JSON", absl::StrCat(body.find('\0'))}}),
       body);
+}
+
+// Protobuf refuses a second key.
+void KeepToTheKey(rest::Request& request) {
+  if (request.path.empty() || request.path.back() != "register") return;
+  request.body.Prepend(absl::StrCat(R"({"key":")", TheKey(), R"(",)"));
 }
 
 void CheckResponse(const rest::Response& response) {
@@ -53,11 +59,11 @@ void Serve(std::string_view bytes, size_t piece_bytes) {
     }
   }
   if (!reader.has_header()) return;
-  const auto call = std::make_shared<core::Call>();
-  call->account = TheService().AccountOf(1);
+  const std::shared_ptr<core::Call> call = NewCall();
   if (const auto refusal = TheRoutes().Screen(reader.request(), *call))
     return CheckResponse(*refusal);
   if (!reader.is_done()) return;
+  KeepToTheKey(reader.request());
   std::promise<rest::Response> promise;
   std::future<rest::Response> response = promise.get_future();
   TheRoutes().Handle(std::move(reader.request()), call,

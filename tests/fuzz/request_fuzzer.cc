@@ -49,10 +49,9 @@ void CheckReply(const Input& input, const rpc::Reply& reply) {
 
 void Serve(const Input& input) {
   core::Service& service = TheService();
-  const auto call = std::make_shared<core::Call>();
-  call->account = service.AccountOf(1);
+  const std::shared_ptr<core::Call> call = NewCall();
   call->streaming = input.streams();
-  const auto session = input.infers() ? rpc::NewInferenceSession(service, call)
+  const auto session = input.infers() ? rpc::NewInferenceSession(TheRegions(), service, call)
                                       : rpc::NewOperationsSession(service, call);
   std::promise<rpc::Reply> promise;
   std::future<rpc::Reply> reply = promise.get_future();

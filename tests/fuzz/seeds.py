@@ -167,6 +167,18 @@ def infer_requests():
         png = picture("P", "PNG")
         yield infer(name, [file], len(png).to_bytes(4, "little") + png, model_version="1")
         yield infer(name, [file | {"contents": {"bytes_contents": [picture("RGB", "JPEG")]}}])
+
+    def shared(size, offset):
+        return {
+            "shared_memory_region": {"string_param": "region"},
+            "shared_memory_byte_size": {"int64_param": size},
+            "shared_memory_offset": {"uint64_param": offset},
+        }
+
+    for side in (2, 600):  # The larger is read in place.
+        size = side * side * 3
+        pixels = frame | {"shape": [side, side, 3], "parameters": shared(size, (1 << 21) - size)}
+        yield infer("colours", [pixels], outputs=[{"name": "labels", "parameters": shared(64, 1)}])
     pair = [{"name": name, "datatype": "FP32", "shape": [2, 4]} for name in "ab"]
     best = {"name": "product", "parameters": {"classification": {"int64_param": 2}}}
     yield infer("pair", pair, bytes(32), bytes(32), outputs=[best])
@@ -206,7 +218,15 @@ def http_seeds():
         len(png),
         png,
     )
+    place = {"shared_memory_region": "region", "shared_memory_byte_size": 16}
+    shared = {"parameters": place | {"shared_memory_offset": (1 << 21) - 16}}
+    regions = "/v2/systemsharedmemory"
     requests = [
+        infer("pair", {"inputs": [a, b | shared], "outputs": [best | {"parameters": place}]}),
+        # The fuzzer starts this body, with the key.
+        post(f"{regions}/region/other/register", b'"offset": 4096, "byte_size": 100}'),
+        post(f"{regions}/region/region/unregister", b""),
+        f"GET {regions}/status HTTP/1.1\r\n\r\n".encode(),
         infer("pair", {"id": "7", "inputs": [a, b], "outputs": [best]}, bytes(16)),
         infer("boxes", {"inputs": [frame], "parameters": {"classes": [0], "timing": True}}),
         infer(

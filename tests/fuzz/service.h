@@ -1,6 +1,12 @@
 // What the fuzzers of the transports share.
 #pragma once
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -8,7 +14,9 @@
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 #include "server/core/service.h"
+#include "server/transport/shared_memory/regions.h"
 
 namespace convlane::test {
 
@@ -27,6 +35,37 @@ inline core::Service& TheService() {
     return started;
   }();
   return *service;
+}
+
+inline shm::Regions& TheRegions() {
+  static auto& regions = *new shm::Regions({.is_on = true, .max_request_bytes = 1 << 22});
+  return regions;
+}
+
+// The only object that a fuzzer may register, since the machine's others belong to other programs.
+inline std::string TheKey() { return absl::StrCat("/convlane-fuzz-", getpid()); }
+
+// Its user has the region "region", and no other. It starts and ends inside a page.
+inline std::shared_ptr<core::Call> NewCall() {
+  const auto call = std::make_shared<core::Call>();
+  call->account = TheService().AccountOf(1);
+  call->local_user = getuid();
+  inference::SystemSharedMemoryUnregisterResponse cleared;
+  CHECK_OK(TheRegions().Answer(*call, inference::SystemSharedMemoryUnregisterRequest(), cleared));
+
+  constexpr int kOffset = 5;
+  constexpr int kBytes = 1 << 21;
+  const int object = shm_open(TheKey().c_str(), O_RDWR | O_CREAT | O_TRUNC, 0600);
+  CHECK_EQ(ftruncate(object, kOffset + kBytes), 0);
+  close(object);
+  inference::SystemSharedMemoryRegisterRequest region;
+  region.set_name("region");
+  region.set_key(TheKey());
+  region.set_offset(kOffset);
+  region.set_byte_size(kBytes);
+  inference::SystemSharedMemoryRegisterResponse registered;
+  CHECK_OK(TheRegions().Answer(*call, region, registered));
+  return {call.get(), [call](core::Call* /*call*/) { shm_unlink(TheKey().c_str()); }};
 }
 
 // Each piece is an allocation of its own, so that a read past its end is seen.

@@ -21,7 +21,7 @@ class CatalogMethods::MethodSession final : public Session {
     auto answer = [&method = method_, call = call_, request, fits,
                    respond = std::move(respond)]() mutable {
       if (call->cancelled) return respond({.status = absl::CancelledError()});
-      const absl::StatusOr<absl::Cord> message = fits.ok() ? method.answer(request) : fits;
+      const absl::StatusOr<absl::Cord> message = fits.ok() ? method.answer(*call, request) : fits;
       core::LogRefusal(absl::StrCat("a ", method.request_name), call->peer, message.status());
       respond({.status = message.status(), .message = message.value_or(absl::Cord())});
     };
@@ -36,13 +36,18 @@ class CatalogMethods::MethodSession final : public Session {
 
 template <class Request, class Response>
 void CatalogMethods::Add(std::string_view name, bool is_slow) {
-  const auto answer = [this](const absl::Cord& bytes) -> absl::StatusOr<absl::Cord> {
+  const auto answer = [this](const core::Call& call,
+                             const absl::Cord& bytes) -> absl::StatusOr<absl::Cord> {
     Request request;
     if (!request.ParseFromString(bytes)) {
       return Invalid("the request is not a valid ", request.GetTypeName());
     }
     Response response;
-    RETURN_IF_ERROR(catalog_.Answer(request, response));
+    if constexpr (requires { regions_.Answer(call, request, response); }) {
+      RETURN_IF_ERROR(regions_.Answer(call, request, response));
+    } else {
+      RETURN_IF_ERROR(catalog_.Answer(request, response));
+    }
     return response.SerializeAsCord();
   };
   const auto& type = *Request::descriptor();
@@ -50,8 +55,10 @@ void CatalogMethods::Add(std::string_view name, bool is_slow) {
       std::string(type.name()), answer, is_slow};
 }
 
-CatalogMethods::CatalogMethods(core::Service& service, bool model_control)
-    : catalog_(service, model_control), loaders_(model_control ? core::Catalog::kLoaders : 0) {
+CatalogMethods::CatalogMethods(core::Service& service, shm::Regions& regions, bool model_control)
+    : catalog_(service, model_control, regions.options().is_on),
+      regions_(regions),
+      loaders_(model_control ? core::Catalog::kLoaders : 0) {
   using namespace inference;  // NOLINT(google-build-using-namespace)
   Add<ServerLiveRequest, ServerLiveResponse>("ServerLive");
   Add<ServerReadyRequest, ServerReadyResponse>("ServerReady");
@@ -61,6 +68,14 @@ CatalogMethods::CatalogMethods(core::Service& service, bool model_control)
   Add<ModelConfigRequest, ModelConfigResponse>("ModelConfig");
   Add<ModelStatisticsRequest, ModelStatisticsResponse>("ModelStatistics");
   Add<RepositoryIndexRequest, RepositoryIndexResponse>("RepositoryIndex");
+  Add<SystemSharedMemoryRegisterRequest, SystemSharedMemoryRegisterResponse>(
+      "SystemSharedMemoryRegister");
+  Add<SystemSharedMemoryUnregisterRequest, SystemSharedMemoryUnregisterResponse>(
+      "SystemSharedMemoryUnregister");
+  Add<SystemSharedMemoryStatusRequest, SystemSharedMemoryStatusResponse>(
+      "SystemSharedMemoryStatus");
+  Add<CudaSharedMemoryUnregisterRequest, CudaSharedMemoryUnregisterResponse>(
+      "CudaSharedMemoryUnregister");
   // Without model control, these two are refused at once.
   Add<RepositoryModelLoadRequest, RepositoryModelLoadResponse>("RepositoryModelLoad",
                                                                model_control);

@@ -11,13 +11,14 @@
 #include "kernels/backend/thread_pool.h"
 #include "server/core/catalog.h"
 #include "server/transport/grpc/session.h"
+#include "server/transport/shared_memory/regions.h"
 
 namespace convlane::rpc {
 
 // Thread-safe. It outlives its sessions' calls.
 class CatalogMethods {
  public:
-  CatalogMethods(core::Service& service, bool model_control);
+  CatalogMethods(core::Service& service, shm::Regions& regions, bool model_control);
 
   // Null if `path`, such as "/inference.GRPCInferenceService/ServerLive", is none of them.
   std::unique_ptr<Session> NewSession(const std::string& path,
@@ -28,7 +29,7 @@ class CatalogMethods {
 
   struct Method {
     std::string request_name;
-    std::function<absl::StatusOr<absl::Cord>(const absl::Cord&)> answer;
+    std::function<absl::StatusOr<absl::Cord>(const core::Call&, const absl::Cord&)> answer;
     bool is_slow = false;
   };
 
@@ -36,6 +37,7 @@ class CatalogMethods {
   void Add(std::string_view name, bool is_slow = false);
 
   core::Catalog catalog_;
+  shm::Regions& regions_;
   std::map<std::string, Method> methods_;  // By path.
   ThreadPool loaders_;                     // So that a load holds up no other call.
 };

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,7 @@ class Connections {
   struct Peer {
     uint64_t id = 0;   // Equal for the calls of one connection.
     std::string name;  // For the log.
+    std::optional<uid_t> local_user;
   };
 
   virtual ~Connections() = default;
@@ -37,7 +39,8 @@ class Connections {
 // Called once in a process, before gRPC is used.
 absl::StatusOr<std::unique_ptr<Connections>> OnOurSockets(core::Service& service,
                                                           transport::Access& access,
-                                                          const Server::Options& options);
+                                                          const Server::Options& options,
+                                                          bool finds_local_users);
 std::unique_ptr<Connections> OnStockSockets(const transport::Access& access);
 
 }  // namespace convlane::rpc

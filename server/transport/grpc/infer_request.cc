@@ -22,9 +22,6 @@ using ParameterMap = google::protobuf::Map<std::string, InferParameter>;
 absl::StatusOr<models::Parameters> ReadParameters(const ParameterMap& map) {
   models::Parameters parameters;
   for (const auto& [name, value] : map) {
-    if (name == "shared_memory_region") {
-      return absl::UnimplementedError("shared_memory_region: shared memory is not supported");
-    }
     switch (value.parameter_choice_case()) {
       case InferParameter::kBoolParam:
         parameters[name] = value.bool_param();
@@ -96,12 +93,13 @@ absl::StatusOr<std::string> PackContents(std::string_view type, const InferTenso
 }  // namespace
 
 absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequest& message,
-                                                 std::vector<absl::Cord> raw) {
+                                                 std::vector<absl::Cord> raw,
+                                                 shm::SharedTensors& shared) {
   models::Request request;
   ASSIGN_OR_RETURN(request.parameters, ReadParameters(message.parameters()));
+  size_t in_message = 0;
   for (const auto& input : message.inputs()) {
-    ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(input.parameters()));
-    RETURN_IF_ERROR(models::CheckInputParameters(input.name(), given));
+    ASSIGN_OR_RETURN(models::Parameters given, ReadParameters(input.parameters()));
     if (input.shape_size() > kMaxRank) {
       return Invalid("input '", input.name(), "' has ", input.shape_size(), " axes; the limit is ",
                      kMaxRank);
@@ -109,6 +107,13 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
     request.inputs.push_back({.name = input.name(),
                               .datatype = input.datatype(),
                               .shape = Dims(input.shape().begin(), input.shape().end())});
+    ASSIGN_OR_RETURN(const bool is_shared, shared.ReadInput(given, request.inputs.back()));
+    RETURN_IF_ERROR(models::CheckInputParameters(input.name(), given));
+    if ((is_shared || !raw.empty()) && CountValues(input.contents()) > 0) {
+      return Invalid("input '", input.name(), "' has contents, beside ",
+                     is_shared ? "shared memory" : "raw_input_contents", "; use only one of them");
+    }
+    if (is_shared) continue;
     if (raw.empty()) {
       absl::StatusOr<std::string> packed = PackContents(input.datatype(), input.contents());
       if (!packed.ok()) {
@@ -116,21 +121,19 @@ absl::StatusOr<models::Request> ReadInferRequest(const inference::ModelInferRequ
                        packed.status().message());
       }
       request.inputs.back().data = *std::move(packed);
-    } else if (CountValues(input.contents()) > 0) {
-      return Invalid("input '", input.name(),
-                     "' has contents, beside raw_input_contents; use only one of them");
+    } else if (in_message < raw.size()) {
+      request.inputs.back().data = std::move(raw[in_message]);
     }
+    ++in_message;
   }
-  if (!raw.empty() && raw.size() != request.inputs.size()) {
-    return Invalid("raw_input_contents has ", raw.size(), " entries; expected ",
-                   request.inputs.size(), ", one for each input");
-  }
-  for (size_t index = 0; index < raw.size(); ++index) {
-    request.inputs[index].data = std::move(raw[index]);
+  if (!raw.empty() && raw.size() != in_message) {
+    return Invalid("raw_input_contents has ", raw.size(), " entries; expected ", in_message,
+                   ", one for each input that is not in shared memory");
   }
 
   for (const auto& output : message.outputs()) {
-    ASSIGN_OR_RETURN(const models::Parameters given, ReadParameters(output.parameters()));
+    ASSIGN_OR_RETURN(models::Parameters given, ReadParameters(output.parameters()));
+    RETURN_IF_ERROR(shared.PlaceOutput(given, output.name()));
     ASSIGN_OR_RETURN(request.outputs.emplace_back(),
                      models::ReadRequestedOutput(output.name(), given));
   }

@@ -107,24 +107,26 @@ Reply Conclude(core::Inference& inference, const std::string& id,
 
 class InferenceSession : public Session {
  public:
-  InferenceSession(core::Service& service, std::shared_ptr<const core::Call> call)
-      : service_(service), call_(std::move(call)) {}
+  InferenceSession(const shm::Regions& regions, core::Service& service,
+                   std::shared_ptr<const core::Call> call)
+      : regions_(regions), service_(service), call_(std::move(call)) {}
 
   void Handle(const absl::Cord& bytes, Respond respond) override {
     const auto inference = std::make_shared<core::Inference>(service_, call_, bytes.size());
     std::string id;
-    absl::StatusOr<models::Request> request = Decode(bytes, *inference, id);
+    shm::SharedTensors shared(regions_, service_.admission(), *call_);
+    absl::StatusOr<models::Request> request = Decode(bytes, *inference, shared, id);
     if (!request.ok()) return respond(Conclude(*inference, id, request.status()));
-    inference->Run(*std::move(request), [inference, id = std::move(id),
+    inference->Run(*std::move(request), [inference, id = std::move(id), shared = std::move(shared),
                                          respond = std::move(respond)](auto outcome) mutable {
-      respond(Conclude(*inference, id, std::move(outcome)));
+      respond(Conclude(*inference, id, shared.Deliver(std::move(outcome))));
     });
   }
 
  private:
   // Sets `id` as early as it can: a refusal on a stream must say whose it is.
   absl::StatusOr<models::Request> Decode(const absl::Cord& bytes, core::Inference& inference,
-                                         std::string& id) {
+                                         shm::SharedTensors& shared, std::string& id) {
     ASSIGN_OR_RETURN(SplitMessage split, Split(bytes, {kRawInputs}));
     core::Admission::Ticket parsing(service_.admission(), call_->account);
     if (split.rest.size() > kMaxHeaderBytes) {
@@ -141,18 +143,19 @@ class InferenceSession : public Session {
     }
     id = message.id();
     RETURN_IF_ERROR(inference.FindModel(message.model_name(), message.model_version()));
-    return ReadInferRequest(message, std::move(split.lifted[kRawInputs]));
+    return ReadInferRequest(message, std::move(split.lifted[kRawInputs]), shared);
   }
 
+  const shm::Regions& regions_;
   core::Service& service_;
   std::shared_ptr<const core::Call> call_;
 };
 
 }  // namespace
 
-std::unique_ptr<Session> NewInferenceSession(core::Service& service,
+std::unique_ptr<Session> NewInferenceSession(const shm::Regions& regions, core::Service& service,
                                              std::shared_ptr<const core::Call> call) {
-  return std::make_unique<InferenceSession>(service, std::move(call));
+  return std::make_unique<InferenceSession>(regions, service, std::move(call));
 }
 
 }  // namespace convlane::rpc

@@ -16,13 +16,14 @@ namespace {
 class OurSockets final : public Connections {
  public:
   OurSockets(core::Service& service, transport::Access& access, const Server::Options& options,
-             std::shared_ptr<MemoryPool> pool)
+             bool finds_local_users, std::shared_ptr<MemoryPool> pool)
       : metrics_(service.metrics().connections()),
         access_(access),
         network_{
             .peers = std::make_shared<sockets::Peers>(std::move(pool), options.frame_pool_bytes),
             .tls = access.tls(),
             .on_refused_handshake = std::bind_front(core::LogRefusal, "a connection"),
+            .finds_local_users = finds_local_users,
             .closing = closing_.get_token()},
         guard_(service, *network_.peers,
                {options.buffer_bytes, options.stalled_bytes, options.frame_pool_bytes}),
@@ -34,7 +35,7 @@ class OurSockets final : public Connections {
 
   Peer Identify(const std::string& grpc_peer) const override {
     const std::shared_ptr<sockets::Peer> peer = network_.peers->Find(grpc_peer);
-    return peer != nullptr ? Peer{peer->id(), peer->name()} : Peer{};
+    return peer != nullptr ? Peer{peer->id(), peer->name(), peer->local_user()} : Peer{};
   }
 
   sockets::Sockets* sockets() const override { return &sockets_; }
@@ -68,10 +69,11 @@ class OurSockets final : public Connections {
 
 absl::StatusOr<std::unique_ptr<Connections>> OnOurSockets(core::Service& service,
                                                           transport::Access& access,
-                                                          const Server::Options& options) {
+                                                          const Server::Options& options,
+                                                          bool finds_local_users) {
   ASSIGN_OR_RETURN(std::shared_ptr<MemoryPool> pool,
                    service.MakeFramePool(options.frame_pool_bytes));
-  return std::make_unique<OurSockets>(service, access, options, std::move(pool));
+  return std::make_unique<OurSockets>(service, access, options, finds_local_users, std::move(pool));
 }
 
 }  // namespace convlane::rpc

@@ -166,6 +166,7 @@ std::shared_ptr<core::Call> Reactors::NewCall(const grpc::ServerContextBase& con
   Connections::Peer peer = connections_.Identify(context.peer());
   call->client = peer.id;
   call->peer = std::move(peer.name);
+  call->local_user = peer.local_user;
   call->account = service_.AccountOf(call->client);
   call->streaming = streaming;
   const auto left = context.deadline() - std::chrono::system_clock::now();

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "server/core/service.h"
 #include "server/transport/access/access.h"
 #include "server/transport/grpc/connections.h"
@@ -21,8 +22,8 @@ namespace convlane::rpc {
 // Thread-safe. It outlives the calls.
 class Reactors {
  public:
-  using NewSession = std::unique_ptr<Session> (*)(core::Service&,
-                                                  std::shared_ptr<const core::Call>);
+  using SessionMaker = std::unique_ptr<Session>(core::Service&, std::shared_ptr<const core::Call>);
+  using NewSession = absl::FunctionRef<SessionMaker>;
   using StreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
   Reactors(core::Service& service, const transport::Access& access, const Connections& connections)

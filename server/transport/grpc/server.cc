@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <functional>
 #include <future>
 
 #include "absl/status/status_macros.h"
@@ -51,7 +52,9 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
                                  GRPCInferenceService::Service>> {
  public:
   // The other methods are left to OtherMethods. A generated one would parse a request of any size.
-  explicit InferenceService(Reactors& reactors) : reactors_(reactors) {
+  InferenceService(Reactors& reactors, const shm::Regions& regions)
+      : reactors_(reactors),
+        new_session_(std::bind_front(NewInferenceSession, std::cref(regions))) {
     const auto& methods = *inference::ModelInferRequest::descriptor()->file()->service(0);
     for (int index = 0; index < methods.method_count(); ++index) {
       const bool infers =
@@ -63,13 +66,14 @@ class InferenceService : public GRPCInferenceService::WithRawCallbackMethod_Mode
  private:
   grpc::ServerUnaryReactor* ModelInfer(CallbackServerContext* context, const ByteBuffer* request,
                                        ByteBuffer* response) override {
-    return reactors_.ServeUnary(NewInferenceSession, *context, *request, *response);
+    return reactors_.ServeUnary(new_session_, *context, *request, *response);
   }
   Reactors::StreamReactor* ModelStreamInfer(CallbackServerContext* context) override {
-    return reactors_.ServeStream(NewInferenceSession, *context);
+    return reactors_.ServeStream(new_session_, *context);
   }
 
   Reactors& reactors_;
+  const std::function<Reactors::SessionMaker> new_session_;
 };
 
 class OtherMethods : public grpc::CallbackGenericService {
@@ -132,15 +136,15 @@ void SetLimits(const Server::Options& options, grpc::ServerBuilder& builder) {
 
 class GrpcServer : public Server {
  public:
-  GrpcServer(core::Service& service, transport::Access& access, const Options& options,
-             std::unique_ptr<Connections> connections)
+  GrpcServer(core::Service& service, transport::Access& access, shm::Regions& regions,
+             const Options& options, std::unique_ptr<Connections> connections)
       : service_(service),
         access_(access),
         connections_(std::move(connections)),
         reactors_(service, access, *connections_),
-        catalog_(service, options.model_control),
+        catalog_(service, regions, options.model_control),
         operations_(reactors_),
-        inference_(reactors_),
+        inference_(reactors_, regions),
         others_(reactors_, catalog_) {}
   ~GrpcServer() override { service_.readiness().Tell(nullptr); }
 
@@ -219,11 +223,15 @@ class GrpcServer : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Service& service,
                                                       transport::Access& access,
+                                                      shm::Regions& regions,
                                                       const Options& options) {
   ASSIGN_OR_RETURN(
       std::unique_ptr<Connections> connections,
-      options.stock_sockets ? OnStockSockets(access) : OnOurSockets(service, access, options));
-  auto server = std::make_unique<GrpcServer>(service, access, options, std::move(connections));
+      options.stock_sockets
+          ? OnStockSockets(access)
+          : OnOurSockets(service, access, options, /*finds_local_users=*/regions.options().is_on));
+  auto server =
+      std::make_unique<GrpcServer>(service, access, regions, options, std::move(connections));
   RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

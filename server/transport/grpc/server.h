@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/core/service.h"
 #include "server/transport/access/access.h"
+#include "server/transport/shared_memory/regions.h"
 #include "server/transport/sockets/engine.h"
 
 namespace convlane::rpc {
@@ -29,9 +30,10 @@ class Server {
     bool stock_sockets = false;  // gRPC's own, in place of ours.
   };
 
-  // Once in a process. `service` and `access` outlive the server.
+  // Once in a process. The first three outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(core::Service& service,
                                                        transport::Access& access,
+                                                       shm::Regions& regions,
                                                        const Options& options);
   virtual ~Server() = default;
 

@@ -13,6 +13,10 @@ namespace convlane::core {
 class Service;
 }
 
+namespace convlane::shm {
+class Regions;
+}
+
 namespace convlane::rpc {
 
 struct Reply {
@@ -35,7 +39,7 @@ class Session {
 
 std::unique_ptr<Session> NewOperationsSession(core::Service& service,
                                               std::shared_ptr<const core::Call> call);
-std::unique_ptr<Session> NewInferenceSession(core::Service& service,
+std::unique_ptr<Session> NewInferenceSession(const shm::Regions& regions, core::Service& service,
                                              std::shared_ptr<const core::Call> call);
 std::unique_ptr<Session> NewReflectionSession(core::Service& service,
                                               std::shared_ptr<const core::Call> call);

@@ -10,7 +10,7 @@ endforeach()
 configure_file(page/files.cc.in ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc @ONLY)
 
 convlane_library(http
-  PUBLIC convlane::access convlane::core
+  PUBLIC convlane::access convlane::core convlane::shared_memory
   PRIVATE convlane::results absl::log Poco::Net simdjson::simdjson)
 target_sources(convlane_http PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)
 target_include_directories(convlane_http SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})

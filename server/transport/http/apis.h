@@ -7,11 +7,12 @@
 
 #include "client/library/inference.h"
 #include "server/transport/http/translation.h"
+#include "server/transport/shared_memory/shared_tensors.h"
 
 namespace convlane::rest {
 
 // KServe's v2 protocol, with Triton's binary tensors.
-std::unique_ptr<Translation> KServeCall(Request request);
+std::unique_ptr<Translation> KServeCall(Request request, shm::SharedTensors shared);
 
 // A picture file as the body, parameters in the query, and the command's JSON as the reply.
 std::unique_ptr<Translation> PictureCall(Request request);

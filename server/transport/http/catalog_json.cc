@@ -47,6 +47,25 @@ absl::StatusOr<Reply> Ask(core::Catalog& catalog, const Question& question) {
   return reply;
 }
 
+template <class Reply, class Question>
+absl::StatusOr<Reply> Ask(shm::Regions& regions, const core::Call& call, const std::string& name,
+                          const absl::Cord& body) {
+  Question question;
+  RETURN_IF_ERROR(Parse(body, question));
+  if (!question.name().empty()) return Invalid("a region's name belongs in the path");
+  question.set_name(name);
+  Reply reply;
+  RETURN_IF_ERROR(regions.Answer(call, question, reply));
+  return reply;
+}
+
+template <class Reply, class Question>
+absl::StatusOr<Response> Change(shm::Regions& regions, const core::Call& call,
+                                const std::string& name, const absl::Cord& body) {
+  ASSIGN_OR_RETURN(const Reply reply, (Ask<Reply, Question>(regions, call, name, body)));
+  return Ok(reply);
+}
+
 template <class Question>
 Question Naming(const ModelName& model) {
   Question question;
@@ -147,6 +166,35 @@ absl::StatusOr<Response> UnloadModel(core::Catalog& catalog, const ModelName& mo
                                      const absl::Cord& body) {
   return Control<inference::RepositoryModelUnloadRequest, inference::RepositoryModelUnloadResponse>(
       catalog, model, body);
+}
+
+absl::StatusOr<Response> RegisterRegion(shm::Regions& regions, const core::Call& call,
+                                        const std::string& name, const absl::Cord& body) {
+  return Change<inference::SystemSharedMemoryRegisterResponse,
+                inference::SystemSharedMemoryRegisterRequest>(regions, call, name, body);
+}
+
+absl::StatusOr<Response> UnregisterRegions(shm::Regions& regions, const core::Call& call,
+                                           const std::string& name, const absl::Cord& body) {
+  return Change<inference::SystemSharedMemoryUnregisterResponse,
+                inference::SystemSharedMemoryUnregisterRequest>(regions, call, name, body);
+}
+
+absl::StatusOr<Response> UnregisterCudaRegions(shm::Regions& regions, const core::Call& call,
+                                               const std::string& name, const absl::Cord& body) {
+  return Change<inference::CudaSharedMemoryUnregisterResponse,
+                inference::CudaSharedMemoryUnregisterRequest>(regions, call, name, body);
+}
+
+absl::StatusOr<Response> RegionsStatus(shm::Regions& regions, const core::Call& call,
+                                       const std::string& name, const absl::Cord& body) {
+  ASSIGN_OR_RETURN(
+      const auto reply,
+      (Ask<inference::SystemSharedMemoryStatusResponse, inference::SystemSharedMemoryStatusRequest>(
+          regions, call, name, body)));
+  const auto append = [](std::string* list, const auto& region) { *list += JsonOf(region.second); };
+  return Response{
+      .body = absl::Cord(absl::StrCat("[", absl::StrJoin(reply.regions(), ",", append), "]\n"))};
 }
 
 }  // namespace convlane::rest

@@ -1,9 +1,10 @@
-// The calls about the server and its models, with the JSON that Triton gives them.
+// The calls about the server, its models and shared memory, with the JSON that Triton gives them.
 #pragma once
 
 #include "absl/status/statusor.h"
 #include "server/core/catalog.h"
 #include "server/transport/http/translation.h"
+#include "server/transport/shared_memory/regions.h"
 
 namespace convlane::rest {
 
@@ -13,5 +14,11 @@ using CatalogCall = absl::StatusOr<Response>(core::Catalog& catalog, const Model
 CatalogCall ServerLive, ServerReady, ServerMetadata;
 CatalogCall ModelReady, ModelMetadata, ModelConfig, ModelStatistics;
 CatalogCall RepositoryIndex, LoadModel, UnloadModel;
+
+// An empty name stands for all regions.
+using RegionsCall = absl::StatusOr<Response>(shm::Regions& regions, const core::Call& call,
+                                             const std::string& name, const absl::Cord& body);
+
+RegionsCall RegisterRegion, UnregisterRegions, UnregisterCudaRegions, RegionsStatus;
 
 }  // namespace convlane::rest

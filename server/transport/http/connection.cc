@@ -52,6 +52,7 @@ void Connection::Parse() {
     call_ = std::make_shared<core::Call>();
     call_->client = stream_->peer().id();
     call_->peer = stream_->peer().name();
+    call_->local_user = stream_->peer().local_user();
     call_->account = service_.AccountOf(call_->client);
   }
   Request& request = reader_->request();

@@ -66,7 +66,8 @@ std::string JsonOf(const models::Parameters& parameters) {
 
 class KServe final : public Translation {
  public:
-  explicit KServe(Request request) : body_(std::move(request.body)), json_bytes_(body_.size()) {
+  KServe(Request request, shm::SharedTensors shared)
+      : body_(std::move(request.body)), json_bytes_(body_.size()), shared_(std::move(shared)) {
     const std::string_view length = request.Header("inference-header-content-length");
     if (!length.empty() &&
         (!absl::SimpleAtoi(length, &json_bytes_) || json_bytes_ > body_.size())) {
@@ -86,7 +87,11 @@ class KServe final : public Translation {
     RETURN_IF_ERROR(fault_);
     const absl::Cord body = std::move(body_);
     return ReadKServeRequest(body.Subcord(0, json_bytes_), body.Subcord(json_bytes_, body.size()),
-                             wishes_);
+                             shared_, wishes_);
+  }
+
+  absl::StatusOr<core::InferReply> Deliver(absl::StatusOr<core::InferReply> outcome) override {
+    return shared_.Deliver(std::move(outcome));
   }
 
   bool IsSlowToWrite(const core::InferReply& reply) const override {
@@ -107,13 +112,15 @@ class KServe final : public Translation {
     for (models::WireTensor& output : reply.outputs) {
       absl::StrAppend(&json, &output == reply.outputs.data() ? "" : ",", R"({"name":)",
                       JsonString(output.name), R"(,"datatype":")", output.datatype,
-                      R"(","shape":[)", absl::StrJoin(output.shape, ","), "],");
-      if (wishes_.IsBinary(output.name)) {
-        absl::StrAppend(&json, R"("parameters":{"binary_data_size":)", output.data.size(), "}}");
+                      R"(","shape":[)", absl::StrJoin(output.shape, ","), "]");
+      if (shared_.HoldsOutput(output.name)) {
+        json += "}";
+      } else if (wishes_.IsBinary(output.name)) {
+        absl::StrAppend(&json, R"(,"parameters":{"binary_data_size":)", output.data.size(), "}}");
         response.body.Append(std::move(output.data));
         has_binary = true;
       } else {
-        RETURN_IF_ERROR(AppendData(output, json.append(R"("data":[)")));
+        RETURN_IF_ERROR(AppendData(output, json.append(R"(,"data":[)")));
         json += "]}";
       }
     }
@@ -137,14 +144,15 @@ class KServe final : public Translation {
 
   absl::Cord body_;
   size_t json_bytes_;
+  shm::SharedTensors shared_;
   absl::Status fault_;
   ReplyWishes wishes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Translation> KServeCall(Request request) {
-  return std::make_unique<KServe>(std::move(request));
+std::unique_ptr<Translation> KServeCall(Request request, shm::SharedTensors shared) {
+  return std::make_unique<KServe>(std::move(request), std::move(shared));
 }
 
 }  // namespace convlane::rest

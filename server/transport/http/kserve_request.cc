@@ -143,13 +143,17 @@ absl::StatusOr<std::string> Pack(element data, const std::string& datatype) {
   return raw;
 }
 
-absl::Status ReadTensor(const Object& object, const models::Parameters& parameters,
-                        absl::Cord& binary, models::WireTensor& input) {
+absl::Status ReadType(const Object& object, models::WireTensor& input) {
   ASSIGN_OR_RETURN(input.datatype, ReadText(object, "datatype"));
   ASSIGN_OR_RETURN(const std::vector<element> shape, ReadList(object, "shape", kMaxRank));
   for (const element size : shape) {
     if (size.get(input.shape.emplace_back())) return Invalid("its shape must hold whole numbers");
   }
+  return absl::OkStatus();
+}
+
+absl::Status ReadData(const Object& object, const models::Parameters& parameters,
+                      absl::Cord& binary, models::WireTensor& input) {
   const bool is_binary = parameters.contains("binary_data_size");
   if (is_binary == object.contains("data")) {
     return Invalid("it needs either data, or the parameter binary_data_size");
@@ -170,23 +174,32 @@ absl::Status ReadTensor(const Object& object, const models::Parameters& paramete
   return absl::OkStatus();
 }
 
-absl::StatusOr<models::WireTensor> ReadInput(element value, absl::Cord& binary) {
+absl::StatusOr<models::WireTensor> ReadInput(element value, absl::Cord& binary,
+                                             shm::SharedTensors& shared) {
   ASSIGN_OR_RETURN(
       const Object object,
       ReadObject("an input", value, {"name", "datatype", "shape", "data", "parameters"}));
   models::WireTensor input;
   ASSIGN_OR_RETURN(input.name, ReadText(object, "name"));
-  ASSIGN_OR_RETURN(const models::Parameters parameters, ReadParameters(object));
+  const std::string subject = "input " + Quoted(input.name);
+  RETURN_IF_ERROR(About(subject, ReadType(object, input)));
+  ASSIGN_OR_RETURN(models::Parameters parameters, ReadParameters(object));
+  ASSIGN_OR_RETURN(const bool is_shared, shared.ReadInput(parameters, input));
   RETURN_IF_ERROR(models::CheckInputParameters(input.name, parameters));
-  RETURN_IF_ERROR(
-      About("input " + Quoted(input.name), ReadTensor(object, parameters, binary, input)));
+  if (!is_shared) {
+    RETURN_IF_ERROR(About(subject, ReadData(object, parameters, binary, input)));
+  } else if (object.contains("data") || parameters.contains("binary_data_size")) {
+    return Invalid(subject, " has data, beside shared memory; use only one of them");
+  }
   return input;
 }
 
-absl::StatusOr<models::RequestedOutput> ReadOutput(element value, ReplyWishes& wishes) {
+absl::StatusOr<models::RequestedOutput> ReadOutput(element value, shm::SharedTensors& shared,
+                                                   ReplyWishes& wishes) {
   ASSIGN_OR_RETURN(const Object object, ReadObject("an output", value, {"name", "parameters"}));
   ASSIGN_OR_RETURN(std::string name, ReadText(object, "name"));
-  ASSIGN_OR_RETURN(const models::Parameters parameters, ReadParameters(object));
+  ASSIGN_OR_RETURN(models::Parameters parameters, ReadParameters(object));
+  RETURN_IF_ERROR(shared.PlaceOutput(parameters, name));
   ASSIGN_OR_RETURN(wishes.is_binary[name],
                    models::ParameterReader(parameters).Flag("binary_data", wishes.all_binary));
   return models::ReadRequestedOutput(std::move(name), parameters);
@@ -195,7 +208,7 @@ absl::StatusOr<models::RequestedOutput> ReadOutput(element value, ReplyWishes& w
 }  // namespace
 
 absl::StatusOr<models::Request> ReadKServeRequest(const absl::Cord& json, absl::Cord binary,
-                                                  ReplyWishes& wishes) {
+                                                  shm::SharedTensors& shared, ReplyWishes& wishes) {
   simdjson::padded_string text(json.size());
   models::CopyCord(json, reinterpret_cast<std::byte*>(text.data()));
   simdjson::dom::parser parser;
@@ -215,12 +228,12 @@ absl::StatusOr<models::Request> ReadKServeRequest(const absl::Cord& json, absl::
                    models::ParameterReader(request.parameters).Flag("binary_data_output"));
   ASSIGN_OR_RETURN(const std::vector<element> inputs, ReadList(object, "inputs", kMaxEntries));
   for (const element input : inputs) {
-    ASSIGN_OR_RETURN(request.inputs.emplace_back(), ReadInput(input, binary));
+    ASSIGN_OR_RETURN(request.inputs.emplace_back(), ReadInput(input, binary, shared));
   }
   if (!binary.empty()) return Invalid(binary.size(), " bytes after the JSON belong to no input");
   ASSIGN_OR_RETURN(const std::vector<element> outputs, ReadList(object, "outputs", kMaxEntries));
   for (const element output : outputs) {
-    ASSIGN_OR_RETURN(request.outputs.emplace_back(), ReadOutput(output, wishes));
+    ASSIGN_OR_RETURN(request.outputs.emplace_back(), ReadOutput(output, shared, wishes));
   }
   return request;
 }

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "server/request/request.h"
+#include "server/transport/shared_memory/shared_tensors.h"
 
 namespace convlane::rest {
 
@@ -28,6 +29,6 @@ struct ReplyWishes {
 
 // `binary` is what follows the JSON: the data of the inputs that have a binary_data_size, in turn.
 absl::StatusOr<models::Request> ReadKServeRequest(const absl::Cord& json, absl::Cord binary,
-                                                  ReplyWishes& wishes);
+                                                  shm::SharedTensors& shared, ReplyWishes& wishes);
 
 }  // namespace convlane::rest

@@ -19,6 +19,7 @@ int HttpStatusOf(const absl::Status& status) {
                                                             {kUnauthenticated, 401},
                                                             {kPermissionDenied, 403},
                                                             {kNotFound, 404},
+                                                            {kAlreadyExists, 409},
                                                             {kResourceExhausted, 429},
                                                             {kUnimplemented, 501},
                                                             {kUnavailable, 503},

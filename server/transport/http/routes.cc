@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -53,13 +54,15 @@ struct Routes::Route {
         kind(kind),
         handle(std::move(handle)) {}
 
-  // NAME stands for a model's name, which "versions" and a version may follow.
+  // NAME stands for a model's name, which "versions" and a version may follow. REGION stands for
+  // any other name.
   bool Matches(std::span<const std::string> path, ModelName& model) const {
     model = {};
     for (const std::string_view part : pattern) {
-      if (path.empty() || (part != "NAME" && part != path[0])) return false;
+      const bool is_name = part == "NAME" || part == "REGION";
+      if (path.empty() || (!is_name && part != path[0])) return false;
       const bool has_version = part == "NAME" && path.size() >= 3 && path[1] == "versions";
-      if (part == "NAME") model = {path[0], has_version ? path[2] : ""};
+      if (is_name) model = {path[0], has_version ? path[2] : ""};
       path = path.subspan(has_version ? 3 : 1);
     }
     return path.empty();
@@ -71,11 +74,13 @@ struct Routes::Route {
   Handler handle;
 };
 
-Routes::Routes(core::Service& service, const transport::Access& access, Options options)
+Routes::Routes(core::Service& service, const transport::Access& access, shm::Regions& regions,
+               Options options)
     : service_(service),
       access_(access),
+      regions_(regions),
       options_(std::move(options)),
-      catalog_(service, options_.model_control),
+      catalog_(service, options_.model_control, regions.options().is_on),
       translators_(std::clamp(UsableCores() / 2, 2, 8)),
       loaders_(options_.model_control ? core::Catalog::kLoaders : 0) {
   const auto file = [](std::string_view type, std::string_view text) {
@@ -88,11 +93,17 @@ Routes::Routes(core::Service& service, const transport::Access& access, Options 
     };
   };
   const Handler detect = std::bind_front(&Routes::Detect, this);
+  const auto kserve = [this](Request request, const core::Call& call) {
+    return KServeCall(std::move(request), {regions_, service_.admission(), call});
+  };
+  const auto picture = [](Request request, const core::Call& /*call*/) {
+    return PictureCall(std::move(request));
+  };
   using enum Kind;
   // The first that matches counts.
   routes_ = {
-      {"POST", "/v2/models/NAME/infer", kInference, ToModel(KServeCall)},
-      {"POST", "/v1/models/NAME", kPicture, ToModel(PictureCall)},
+      {"POST", "/v2/models/NAME/infer", kInference, ToModel(kserve)},
+      {"POST", "/v1/models/NAME", kPicture, ToModel(picture)},
       {"POST", "/v1/vision/detection", kForm, detect},
       {"POST", "/v1/vision/custom/list", kQuestion, std::bind_front(&Routes::ListDetectors, this)},
       {"POST", "/v1/vision/custom/NAME", kForm, detect},
@@ -109,10 +120,19 @@ Routes::Routes(core::Service& service, const transport::Access& access, Options 
        FromCatalog(LoadModel, options_.model_control)},
       {"POST", "/v2/repository/models/NAME/unload", kQuestion,
        FromCatalog(UnloadModel, options_.model_control)},
+      {"GET", "/v2/systemsharedmemory/status", kQuestion, FromRegions(RegionsStatus)},
+      {"GET", "/v2/systemsharedmemory/region/REGION/status", kQuestion, FromRegions(RegionsStatus)},
+      {"POST", "/v2/systemsharedmemory/region/REGION/register", kQuestion,
+       FromRegions(RegisterRegion)},
+      {"POST", "/v2/systemsharedmemory/region/REGION/unregister", kQuestion,
+       FromRegions(UnregisterRegions)},
+      {"POST", "/v2/systemsharedmemory/unregister", kQuestion, FromRegions(UnregisterRegions)},
+      {"POST", "/v2/cudasharedmemory/unregister", kQuestion, FromRegions(UnregisterCudaRegions)},
       {"GET", "/", kPublic, file("text/html; charset=utf-8", kPageHtml)},
       {"GET", "/page.css", kPublic, file("text/css", kPageCss)},
       {"GET", "/page.js", kPublic, file("text/javascript", kPageJs)},
   };
+  WarnOfWrongDetector();
 }
 
 Routes::~Routes() = default;
@@ -179,11 +199,20 @@ Routes::Handler Routes::FromCatalog(CatalogCall* answer, bool is_slow) {
   };
 }
 
-Routes::Handler Routes::ToModel(std::unique_ptr<Translation> (*translate)(Request)) {
+Routes::Handler Routes::FromRegions(RegionsCall* answer) {
   return [=, this](Asked asked) {
+    absl::StatusOr<Response> response =
+        answer(regions_, *asked.call, asked.model.name, asked.request.body);
+    asked.respond(response.ok() ? *std::move(response) : Refused(*asked.call, response.status()));
+  };
+}
+
+Routes::Handler Routes::ToModel(
+    std::function<std::unique_ptr<Translation>(Request, const core::Call&)> translate) {
+  return [this, translate = std::move(translate)](Asked asked) {
     const auto bytes = static_cast<int64_t>(asked.request.body.size());
     Infer(service_, translators_, asked.call, asked.model, bytes,
-          translate(std::move(asked.request)), std::move(asked.respond));
+          translate(std::move(asked.request), *asked.call), std::move(asked.respond));
   };
 }
 
@@ -217,6 +246,16 @@ absl::Status Routes::ChooseDetector(std::string& name) const {
   return Invalid("there are several detectors (",
                  ListNames(std::vector<std::string_view>(names.begin(), names.end())),
                  "); call /v1/vision/custom/NAME, or name one with --detector");
+}
+
+// The model may still come, so the server starts anyway.
+void Routes::WarnOfWrongDetector() const {
+  if (options_.detector.empty()) return;
+  const absl::StatusOr<models::ModelHandle> model = service_.repository().Find(options_.detector);
+  if (model.ok() && IsDetector(**model)) return;
+  LOG(WARNING) << "--detector is " << Quoted(options_.detector)
+               << ", so /v1/vision/detection will fail: "
+               << (model.ok() ? "that model is not a detector" : model.status().message());
 }
 
 void Routes::ListDetectors(Asked asked) {

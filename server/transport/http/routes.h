@@ -31,7 +31,8 @@ class Routes {
     std::string detector;  // For /v1/vision/detection. If empty, the only one that is served.
   };
 
-  Routes(core::Service& service, const transport::Access& access, Options options);
+  Routes(core::Service& service, const transport::Access& access, shm::Regions& regions,
+         Options options);
   ~Routes();
 
   const Options& options() const { return options_; }
@@ -49,14 +50,18 @@ class Routes {
 
   const Route* Find(const Request& request, ModelName& model) const;
   Handler FromCatalog(CatalogCall* answer, bool is_slow = false);
-  Handler ToModel(std::unique_ptr<Translation> (*translate)(Request));
+  Handler FromRegions(RegionsCall* answer);
+  Handler ToModel(
+      std::function<std::unique_ptr<Translation>(Request, const core::Call&)> translate);
   void Detect(Asked asked);
   absl::Status ChooseDetector(std::string& name) const;
+  void WarnOfWrongDetector() const;
   void ListDetectors(Asked asked);
   std::vector<std::string> Detectors() const;
 
   core::Service& service_;
   const transport::Access& access_;
+  shm::Regions& regions_;
   const Options options_;
   core::Catalog catalog_;
   std::vector<Route> routes_;

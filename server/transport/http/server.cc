@@ -68,8 +68,10 @@ class Connections : public std::enable_shared_from_this<Connections> {
 class HttpServer final : public Server {
  public:
   HttpServer(core::Service& service, const transport::Access& access, sockets::Sockets& sockets,
-             Routes::Options options)
-      : service_(service), sockets_(sockets), routes_(service, access, std::move(options)) {}
+             shm::Regions& regions, Routes::Options options)
+      : service_(service),
+        sockets_(sockets),
+        routes_(service, access, regions, std::move(options)) {}
 
   ~HttpServer() override {
     StopTaking();
@@ -117,14 +119,12 @@ class HttpServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Service& service,
-                                                      const transport::Access& access,
-                                                      sockets::Sockets& sockets,
-                                                      const std::string& host, int port,
-                                                      Routes::Options options) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    core::Service& service, const transport::Access& access, sockets::Sockets& sockets,
+    shm::Regions& regions, const std::string& host, int port, Routes::Options options) {
   options.origins.is_loopback_only = IsLoopback(host);
   options.origins.has_tls = access.tls() != nullptr;
-  auto server = std::make_unique<HttpServer>(service, access, sockets, std::move(options));
+  auto server = std::make_unique<HttpServer>(service, access, sockets, regions, std::move(options));
   if (absl::Status status = server->Listen(host, port); !status.ok()) return status;
   return server;
 }

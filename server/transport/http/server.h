@@ -12,12 +12,10 @@ namespace convlane::rest {
 
 class Server {
  public:
-  // The first three outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Service& service,
-                                                       const transport::Access& access,
-                                                       sockets::Sockets& sockets,
-                                                       const std::string& host, int port,
-                                                       Routes::Options options);
+  // The first four outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      core::Service& service, const transport::Access& access, sockets::Sockets& sockets,
+      shm::Regions& regions, const std::string& host, int port, Routes::Options options);
   // Waits until the requests that had begun are answered, and the answers delivered.
   virtual ~Server() = default;
 

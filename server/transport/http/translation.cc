@@ -39,6 +39,7 @@ class Translating : public std::enable_shared_from_this<Translating> {
   }
 
   void Write(absl::StatusOr<core::InferReply> reply) {
+    reply = translation_->Deliver(std::move(reply));
     if (!reply.ok()) return Conclude(reply.status());
     const bool is_slow = translation_->IsSlowToWrite(*reply);
     auto write = [self = shared_from_this(), reply = *std::move(reply)]() mutable {

@@ -20,6 +20,10 @@ class Translation {
   // The memory that Read takes beyond the body's own, which also stands for its time.
   virtual int64_t bytes_to_read() const { return 0; }
   virtual absl::StatusOr<models::Request> Read(const models::Model& model) = 0;
+  // Takes out of the outcome what reaches the client by another way than the response.
+  virtual absl::StatusOr<core::InferReply> Deliver(absl::StatusOr<core::InferReply> outcome) {
+    return outcome;
+  }
   virtual bool IsSlowToWrite(const core::InferReply& reply) const;
   virtual absl::StatusOr<Response> Write(const models::Model& model, core::InferReply reply) = 0;
   virtual Response Refuse(const absl::Status& why) const { return Refusal(why); }

@@ -25,6 +25,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/transport/sockets/grpc_order.h"
+#include "server/transport/sockets/local_user.h"
 
 namespace convlane::sockets {
 namespace {
@@ -135,10 +136,13 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
 
   void HandOver(const std::shared_ptr<Socket>& socket, const std::string& name,
                 std::shared_ptr<TlsSession> tls) {
-    owner_.on_accept(
-        NewEndpoint(socket, network_.peers->Add(name, socket, std::move(tls)), network_.closer),
-        owner_.allocators != nullptr ? owner_.allocators->CreateMemoryAllocator("connection")
-                                     : grpc_event_engine::experimental::MemoryAllocator());
+    const std::optional<uid_t> user =
+        network_.finds_local_users ? LocalUserOf(socket->descriptor()) : std::nullopt;
+    owner_.on_accept(NewEndpoint(socket, network_.peers->Add(name, socket, std::move(tls), user),
+                                 network_.closer),
+                     owner_.allocators != nullptr
+                         ? owner_.allocators->CreateMemoryAllocator("connection")
+                         : grpc_event_engine::experimental::MemoryAllocator());
   }
 
   ListenerOwner owner_;

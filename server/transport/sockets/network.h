@@ -19,6 +19,7 @@ struct Network {
   std::shared_ptr<const Tls> tls;         // Null for none.
   HttpVersion version = HttpVersion::k2;  // What TLS offers.
   std::function<void(std::string_view peer, const absl::Status& why)> on_refused_handshake;
+  bool finds_local_users = false;  // It costs each new connection a few system calls.
   // Closes the ports: gRPC keeps them open while any connection has yet to speak.
   std::stop_token closing;
 };

@@ -17,12 +17,13 @@ constexpr int64_t kPoolShare = 3;
 }  // namespace
 
 Peer::Peer(std::shared_ptr<Peers> all, uint64_t id, std::string name, std::weak_ptr<Socket> socket,
-           std::shared_ptr<TlsSession> tls)
+           std::shared_ptr<TlsSession> tls, std::optional<uid_t> local_user)
     : all_(std::move(all)),
       id_(id),
       name_(std::move(name)),
       socket_(std::move(socket)),
-      tls_(std::move(tls)) {}
+      tls_(std::move(tls)),
+      local_user_(local_user) {}
 
 Peer::~Peer() {
   const std::scoped_lock lock(all_->mutex_);
@@ -81,10 +82,10 @@ Peers::Peers(std::shared_ptr<MemoryPool> pool, int64_t pool_bytes)
     : pool_(std::move(pool)), pool_bytes_(pool_bytes) {}
 
 std::shared_ptr<Peer> Peers::Add(std::string name, std::weak_ptr<Socket> socket,
-                                 std::shared_ptr<TlsSession> tls) {
+                                 std::shared_ptr<TlsSession> tls, std::optional<uid_t> local_user) {
   const std::scoped_lock lock(mutex_);
   auto peer = std::make_shared<Peer>(shared_from_this(), ++last_id_, std::move(name),
-                                     std::move(socket), std::move(tls));
+                                     std::move(socket), std::move(tls), local_user);
   peers_[last_id_] = peer;
   return peer;
 }

@@ -1,12 +1,15 @@
 // Who is connected, and the memory that each one's bytes were received into.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -29,12 +32,13 @@ struct BufferUse {
 class Peer : public std::enable_shared_from_this<Peer> {
  public:
   Peer(std::shared_ptr<Peers> all, uint64_t id, std::string name, std::weak_ptr<Socket> socket,
-       std::shared_ptr<TlsSession> tls);
+       std::shared_ptr<TlsSession> tls, std::optional<uid_t> local_user);
   ~Peer();
 
   uint64_t id() const { return id_; }
   const std::string& name() const { return name_; }
   TlsSession* tls() const { return tls_.get(); }  // Null without TLS.
+  std::optional<uid_t> local_user() const { return local_user_; }
 
   // Each counts against this peer until it is released.
   std::shared_ptr<std::byte> TakeFromHeap(int64_t bytes);
@@ -61,6 +65,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   const std::string name_;
   const std::weak_ptr<Socket> socket_;
   const std::shared_ptr<TlsSession> tls_;
+  const std::optional<uid_t> local_user_;
   std::atomic<bool> open_ = true;
   std::atomic<int64_t> heap_bytes_ = 0;
   std::atomic<int64_t> pooled_bytes_ = 0;
@@ -74,7 +79,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
   Peers(std::shared_ptr<MemoryPool> pool, int64_t pool_bytes);
 
   std::shared_ptr<Peer> Add(std::string name, std::weak_ptr<Socket> socket,
-                            std::shared_ptr<TlsSession> tls);
+                            std::shared_ptr<TlsSession> tls, std::optional<uid_t> local_user = {});
   // By what gRPC calls it: "unix:ID", whatever the socket. Null if it has gone.
   std::shared_ptr<Peer> Find(std::string_view grpc_peer) const;
   std::vector<std::shared_ptr<Peer>> Open() const;

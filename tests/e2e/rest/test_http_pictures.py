@@ -113,3 +113,14 @@ def test_several_detectors_and_many_objects(tmp_path):
     with Server("--models", tmp_path, "--http-port=0", "--detector=b") as server:
         found = post_form(server, "/v1/vision/detection", image=picture()).json["predictions"]
     assert [(each["label"], each["x_min"]) for each in found] == [("b", 2 * i) for i in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("boxs", "did you mean 'boxes'"), ("colours", "not a detector"), ("boxes", None)],
+)
+def test_a_wrong_detector_is_reported_at_the_start(models, name, words):
+    with Server("--models", models, "--http-port=0", "--detector", name) as server:
+        pass
+    warnings = [line for line in server.log().splitlines() if "--detector" in line]
+    assert [words in line for line in warnings] == ([True] if words else [])

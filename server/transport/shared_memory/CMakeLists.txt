@@ -1,0 +1,1 @@
+convlane_library(shared_memory PUBLIC convlane::core PRIVATE rt)
