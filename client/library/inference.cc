@@ -143,16 +143,22 @@ InferReply PartOf(const InferReply& reply, std::string_view prefix) {
   return part;
 }
 
-absl::StatusOr<Answers> SplitOutputs(const Outputs& outputs, int64_t frames) {
+// As each frame alone would have been answered: an image has no batch axis, and the network's own
+// outputs keep theirs.
+absl::StatusOr<Answers> SplitOutputs(const InferReply& reply, int64_t frames) {
+  const bool is_image = reply.task() == "image";
+  if (frames == 1 && !is_image) return Answers{reply.outputs};
   Answers answers(frames, Outputs());
-  for (const NamedTensor& output : outputs) {
+  for (const NamedTensor& output : reply.outputs) {
     const auto bytes = static_cast<int64_t>(output.raw.bytes().size());
-    if (output.shape.empty() || output.shape[0] != frames || bytes % frames != 0) {
+    if (output.shape.empty() || output.shape[0] % frames != 0 || bytes % frames != 0) {
       return WrongSize(output);
     }
     const Tensor rows = output.raw.Reshaped({frames, output.raw.type().elements() / frames});
+    Dims shape = output.shape;
+    shape[0] /= frames;
+    if (is_image) shape.erase(shape.begin());
     for (int64_t frame = 0; frame < frames; ++frame) {
-      const Dims shape(output.shape.begin() + 1, output.shape.end());
       std::get<Outputs>(answers[frame])
           .push_back({{output.name, output.datatype, shape}, Item(rows, frame)});
     }
@@ -175,7 +181,7 @@ absl::StatusOr<std::vector<int64_t>> AddSecondAnswers(const InferReply& reply,
                 [](const NamedTensor& one) { return one.name == "objects" || one.name == "cut"; });
   ASSIGN_OR_RETURN(Answers answers, ReadAnswers(part));
   if (answers.size() == 1 && std::holds_alternative<Outputs>(answers[0])) {
-    ASSIGN_OR_RETURN(answers, SplitOutputs(part.outputs, std::ssize(objects)));
+    ASSIGN_OR_RETURN(answers, SplitOutputs(part, std::ssize(objects)));
   }
   const auto is_object = [&](int64_t index) { return index >= 0 && index < std::ssize(all); };
   if (answers.size() != objects.size() || !std::ranges::all_of(objects, is_object)) {

@@ -45,7 +45,8 @@ def _second_answers(
     }
     objects = own.pop("objects").tolist()
     del own["cut"]
-    answers = dict(zip(objects, read_each(own, own_tasks), strict=True)) if objects else {}
+    each = read_each(own, own_tasks, len(objects)) if objects else []
+    answers = dict(zip(objects, each, strict=True))
     return [answers.get(i) for i in range(count)]
 
 
@@ -104,10 +105,6 @@ def _read_texts(outputs: Outputs, _: Tasks) -> list[Text]:
     return [Text(text, score) for text, score in pairs]
 
 
-def _own_outputs(outputs: Outputs, _: Tasks) -> list[dict[str, np.ndarray]]:
-    return [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
-
-
 # Without a row, an answer is its plain outputs.
 _KINDS: dict[str, Callable[[Outputs, Tasks], Sequence[Prediction]]] = {
     "detect": _detections,
@@ -122,11 +119,11 @@ _KINDS: dict[str, Callable[[Outputs, Tasks], Sequence[Prediction]]] = {
 }
 
 
-def read_each(outputs: Outputs, tasks: Tasks) -> list[Prediction]:
-    """For a reply about several regions or objects."""
-    return list(_KINDS.get(tasks.get("task", ""), _own_outputs)(outputs, tasks))
-
-
-def read_one(outputs: Outputs, tasks: Tasks) -> Prediction:
-    """For a reply about one frame."""
-    return read_each(outputs, tasks)[0] if tasks.get("task") in _KINDS else dict(outputs)
+def read_each(outputs: Outputs, tasks: Tasks, count: int) -> list[Prediction]:
+    """The answers of a reply about `count` frames, regions or objects."""
+    if read := _KINDS.get(tasks.get("task", "")):
+        return list(read(outputs, tasks))
+    if count == 1:  # The network's outputs need not have a batch axis.
+        return [dict(outputs)]
+    parts = (np.split(array, count) for array in outputs.values())
+    return [dict(zip(outputs, own, strict=True)) for own in zip(*parts, strict=True)]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _wire
-from ._answers import read_each, read_one
+from ._answers import read_each
 from ._operations import Operation, operand
 from ._results import Error, Model, Prediction, StreamReply
 
@@ -129,6 +129,8 @@ def _plain(value: Any) -> Any:
 
 
 def _regions_text(regions: Any) -> str:
+    if isinstance(regions, str):
+        return regions
     boxes = np.array(regions, float, ndmin=2)
     if boxes.size and boxes.shape[1:] != (4,):
         raise ValueError(f"regions has the shape {boxes.shape}; each must be (x1, y1, x2, y2)")
@@ -137,7 +139,7 @@ def _regions_text(regions: Any) -> str:
 
 def _parameter(name: str, value: Any) -> _wire.Message:
     value = _plain(value)
-    if name == "regions" and not isinstance(value, str):
+    if name == "regions":
         value = _regions_text(value)
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         # JSON tells class 60 from the label "60", and lets a label hold a comma.
@@ -189,7 +191,9 @@ class Predict:
 
     def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
         self._infer = Infer(model, version, parameters)
-        self._read = read_one if parameters.get("regions") is None else read_each
+        self.region_count: int | None = None
+        if (regions := parameters.get("regions")) is not None:
+            self.region_count = sum(1 for box in _regions_text(regions).split(";") if box)
 
     def encode(self, value: Frame) -> bytes:
         if isinstance(value, bytes | bytearray | memoryview):
@@ -217,4 +221,7 @@ class Predict:
 
     def _prediction(self, response: _wire.Message, payloads: list[memoryview]) -> Prediction:
         tasks = {name: value.string_param for name, value in response.parameters.items()}
-        return self._read(_outputs(response, payloads), tasks)
+        outputs = _outputs(response, payloads)
+        if self.region_count is None:
+            return read_each(outputs, tasks, 1)[0]
+        return read_each(outputs, tasks, self.region_count)

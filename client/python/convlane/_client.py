@@ -22,6 +22,9 @@ from ._watch import VideoReply, Watch
 
 T = TypeVar("T")
 
+# Of a list. Each frame is a call of its own, so that sizes may differ; the server joins them.
+_FRAMES_IN_FLIGHT = 16
+
 
 @dataclass(frozen=True)
 class Tls:
@@ -115,6 +118,14 @@ def _as_errors() -> Iterator[None]:
         raise Error(error.code(), error.details()) from None
 
 
+@contextmanager
+def _naming_frame(index: int) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(error.code, f"frame {index}: {error.message}") from None
+
+
 class Client(_Connection):
     """One connection, which threads may share."""
 
@@ -136,10 +147,21 @@ class Client(_Connection):
     def predict(self, model: str, frame: Frame, version: str = "", **parameters: Any) -> Prediction:
         """Runs a model on an array of pixels, a Pillow image, or a picture file's bytes.
 
+        A list of frames gives a list of answers, and so does regions=[(x1, y1, x2, y2), ...].
+
         Parameters: format ("bgr" for OpenCV's arrays), score_threshold, iou_threshold, classes,
-        top_k, backend, and the others of docs/models.md.
+        top_k, regions, tile, overlap, frame_size, backend, and the others of docs/models.md.
         """
-        return self._call(Predict(model, version, parameters), frame)
+        call = Predict(model, version, parameters)
+
+        def one(index: int) -> Prediction:
+            with _naming_frame(index):
+                return self._predict(call, frame[index])
+
+        if not isinstance(frame, list | tuple):
+            return self._predict(call, frame)
+        with ThreadPoolExecutor(_FRAMES_IN_FLIGHT) as callers:
+            return list(callers.map(one, range(len(frame))))
 
     def infer(
         self, model: str, inputs: Mapping[str, ArrayLike], version: str = "", **parameters: Any
@@ -180,6 +202,9 @@ class Client(_Connection):
         with closing(self._make_watch(model, video, version, parameters)) as watch:
             watch.start()
             yield from iter(watch.next, None)
+
+    def _predict(self, call: Predict, frame: Frame) -> Prediction:
+        return [] if call.region_count == 0 else self._call(call, frame)
 
     def _call(self, call: Call[T], value: Any) -> T:
         with _as_errors():
@@ -226,7 +251,22 @@ class AsyncClient(_Connection):
     async def predict(
         self, model: str, frame: Frame, version: str = "", **parameters: Any
     ) -> Prediction:
-        return await self._call(Predict(model, version, parameters), frame)
+        call = Predict(model, version, parameters)
+        room = asyncio.Semaphore(_FRAMES_IN_FLIGHT)
+
+        async def one(index: int) -> Prediction:
+            async with room:
+                with _naming_frame(index):
+                    return await self._predict(call, frame[index])
+
+        if not isinstance(frame, list | tuple):
+            return await self._predict(call, frame)
+        tasks = [asyncio.create_task(one(index)) for index in range(len(frame))]
+        try:
+            return list(await asyncio.gather(*tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
 
     async def infer(
         self, model: str, inputs: Mapping[str, ArrayLike], version: str = "", **parameters: Any
@@ -255,6 +295,9 @@ class AsyncClient(_Connection):
             watch.start()
             while reply := await asyncio.wrap_future(waiter.submit(watch.next)):
                 yield reply
+
+    async def _predict(self, call: Predict, frame: Frame) -> Prediction:
+        return [] if call.region_count == 0 else await self._call(call, frame)
 
     async def _call(self, call: Call[T], value: Any) -> T:
         with _as_errors():
