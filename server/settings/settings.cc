@@ -47,6 +47,15 @@ constexpr Preset kPresets[] = {
                 "         mean: [103.53, 116.28, 123.675] std: [57.375, 57.12, 58.395] }"
                 "detect { head: NANODET score_threshold: 0.4 iou_threshold: 0.3"
                 "         classes_per_anchor: 4 }"},
+    {"scrfd", "frames { fit: LETTERBOX_TOP_LEFT height_gain: true mean: 127.5 std: 128 }"
+              "detect { head: SCRFD score_threshold: 0.5 iou_threshold: 0.4 max_detections: 1024 }"},
+    {"detr", "frames { fit: SHORTER_SIDE interpolation: BILINEAR"
+             "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
+             "detect { head: DETR score_threshold: 0.5 }"},
+    {"rtdetr", "frames { interpolation: BILINEAR std: 255 }"
+               "detect { head: RTDETR score_threshold: 0.5 classes_per_anchor: 16 }"},
+    {"dfine", "frames { interpolation: BILINEAR std: 255 }"
+              "detect { head: RTDETR score_threshold: 0.4 classes_per_anchor: 16 }"},
     {"imagenet", "frames { fit: CENTRE_CROP crop_fraction: 0.875"
                  "         mean: [123.675, 116.28, 103.53] std: [58.395, 57.12, 57.375] }"
                  "classify {}"},
@@ -69,7 +78,8 @@ constexpr Synonym kPresetsOfOtherFamilies[] = {
     {"yolov7", "yolov5"},        {"yolo11", "yolov8"},   {"yolov11", "yolov8"},
     {"yolov10", "yolo26"},       {"resnet", "imagenet"}, {"timm", "imagenet"},
     {"torchvision", "imagenet"}, {"rtmpose", "mmpose"},  {"hrnet", "mmpose"},
-    {"paddleocr", "ppocr_det"}};
+    {"paddleocr", "ppocr_det"},  {"deim", "dfine"},      {"deimv2", "dfine"},
+    {"insightface", "scrfd"}};
 
 class Complaints : public protobuf::io::ErrorCollector {
  public:

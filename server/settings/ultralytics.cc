@@ -15,6 +15,8 @@
 namespace convlane::models {
 namespace {
 
+constexpr float kPadLevel = 114;
+
 // The metadata's values are Python literals.
 struct Metadata {
   std::string task;
@@ -25,6 +27,7 @@ struct Metadata {
   int channels = 3;
   bool end_to_end = false;
   bool dynamic = false;
+  bool is_rtdetr = false;
 };
 
 // The strings of {0: 'person', 1: "driver's seat"}, or of a list; none if one is malformed.
@@ -68,6 +71,10 @@ Metadata ReadMetadata(const onnx::Model& model) {
   if (const std::vector<int> channels = Integers(value("channels")); channels.size() == 1) {
     metadata.channels = channels.front();
   }
+  // Older exports name no head, and only their description tells.
+  metadata.is_rtdetr = value("head").empty()
+                           ? absl::StrContainsIgnoreCase(value("description"), "detr")
+                           : value("head") == "RTDETRDecoder";
   // An export that holds its own NMS gives the same rows.
   metadata.end_to_end |= absl::StrContains(value("args"), "'nms': True");
   // YOLOv10 is older than the end2end key. Ultralytics tells it by its shape too.
@@ -96,6 +103,54 @@ std::string ClientMetadata(const Metadata& metadata) {
   return literal + "}}";
 }
 
+void SetYoloHead(const Metadata& metadata, const onnx::Model& model, settings::Model& settings) {
+  settings.set_preset(metadata.end_to_end ? "yolo26" : "yolov8");
+  // Only a dynamic export can do with less padding.
+  settings.mutable_frames()->set_size_multiple(metadata.stride.front());
+  settings::Detect& detect = *settings.mutable_detect();
+  if (metadata.task == "pose" && metadata.keypoints.size() == 2) {
+    detect.set_keypoints(metadata.keypoints[0]);
+    detect.set_keypoint_values(metadata.keypoints[1]);
+  }
+  // With its channels also named as unused, `masks: false` gives the boxes alone.
+  if (metadata.task == "segment" && model.outputs().back().shape.size() == 4) {
+    detect.set_masks(true);
+    detect.set_unused_channels(static_cast<int>(model.outputs().back().shape[1]));
+  }
+  if (metadata.task == "obb") detect.set_oriented(true);
+}
+
+// False for a task that has no answer.
+bool SetTask(const Metadata& metadata, const onnx::Model& model, settings::Model& settings) {
+  using settings::Frames;
+  const std::string& task = metadata.task;
+  Frames frames;
+  frames.add_std(255);
+  frames.set_interpolation(Frames::OPENCV_LINEAR);
+  if (task == "classify") {
+    frames.set_fit(metadata.size[0] == metadata.size[1] ? Frames::CENTRE_CROP : Frames::STRETCH);
+    frames.clear_interpolation();
+    settings.mutable_classify();
+  } else if (task == "semantic") {
+    frames.set_fit(Frames::LETTERBOX_CENTRED);
+    frames.set_pad(kPadLevel);
+    frames.set_size_multiple(metadata.stride.front());
+    settings.mutable_segment();
+  } else if (task == "depth") {
+    settings.mutable_dense();
+  } else if (task == "detect" && metadata.is_rtdetr) {
+    settings.mutable_detect()->set_head(settings::Detect::RTDETR);
+    settings.mutable_detect()->set_clip_boxes(false);
+  } else if (task == "detect" || task == "pose" || task == "segment" || task == "obb") {
+    SetYoloHead(metadata, model, settings);
+    return true;
+  } else {
+    return false;
+  }
+  *settings.mutable_frames() = frames;
+  return true;
+}
+
 }  // namespace
 
 UltralyticsExport ReadUltralyticsExport(const onnx::Model& model) {
@@ -107,28 +162,7 @@ UltralyticsExport ReadUltralyticsExport(const onnx::Model& model) {
 
   settings::Model& settings = result.settings;
   (*settings.mutable_parameters())["metadata"].set_string_value(ClientMetadata(metadata));
-  if (metadata.task == "classify") {
-    const bool is_square = metadata.size[0] == metadata.size[1];
-    settings.mutable_frames()->set_fit(is_square ? settings::Frames::CENTRE_CROP
-                                                 : settings::Frames::STRETCH);
-    settings.mutable_frames()->add_std(255);
-    settings.mutable_classify();
-  } else if (metadata.task == "detect" || metadata.task == "pose" || metadata.task == "segment") {
-    settings.set_preset(metadata.end_to_end ? "yolo26" : "yolov8");
-    // Only a dynamic export can do with less padding.
-    settings.mutable_frames()->set_size_multiple(metadata.stride.front());
-    if (metadata.task == "pose" && metadata.keypoints.size() == 2) {
-      settings.mutable_detect()->set_keypoints(metadata.keypoints[0]);
-      settings.mutable_detect()->set_keypoint_values(metadata.keypoints[1]);
-    }
-    // The second output holds the masks' prototypes, and the head a coefficient for each.
-    if (metadata.task == "segment" && model.outputs().back().shape.size() == 4) {
-      settings.mutable_detect()->set_unused_channels(
-          static_cast<int>(model.outputs().back().shape[1]));
-    }
-  } else {
-    return result;
-  }
+  if (!SetTask(metadata, model, settings)) return result;
   settings.mutable_frames()->set_height(metadata.size[0]);
   settings.mutable_frames()->set_width(metadata.size[1]);
   return result;

@@ -1,27 +1,26 @@
 // Works out how to read a detector's outputs, and refuses a reading that they contradict.
 #pragma once
 
+#include <functional>
 #include <span>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/vision/detect.h"
 #include "kernels/ops/vision/prepare_frame.h"
 #include "server/answers/answerer.h"
 #include "server/graph/graph.h"
+#include "server/onnx/builder.h"
 
 namespace convlane::models {
 
 struct DetectorHead {
+  using Outputs = std::span<const graph::Value>;
+
   Detect op;
-  // The outputs, by index, that make up [N, anchors, channels]: the inner lists are joined along
-  // the channels, and then to one another along the anchors.
-  std::vector<std::vector<int>> parts;
-  bool channels_first = false;  // The outputs are [N, channels, anchors].
+  // Makes the head, FP32 [N, anchors, channels], from the outputs for an input of that size.
+  std::function<onnx::Result(onnx::Builder&, const PrepareFrame&, Outputs)> assemble;
 
   Detect OpFor(const PrepareFrame& input) const;  // With the grids of an input of that size.
-  absl::StatusOr<graph::Value> Assemble(graph::Graph& graph,
-                                        std::span<const graph::Value> outputs) const;
 };
 
 absl::StatusOr<DetectorHead> ReadDetectorHead(const Settings& settings, const Trial& trial);
