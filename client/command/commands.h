@@ -68,6 +68,8 @@ struct ModelOptions {
   std::optional<int64_t> tile;
   std::optional<double> overlap;
   bool frame_size = false;
+  bool track = false;
+  std::optional<double> max_fps;
   std::vector<std::string> parameters;  // KEY=VALUE
 };
 

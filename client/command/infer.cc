@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <deque>
 #include <future>
+#include <tuple>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/command/commands.h"
 #include "client/command/guarded_files.h"
+#include "client/command/infer_video.h"
 #include "client/command/json.h"
 #include "client/command/requests.h"
 #include "client/command/result.h"
@@ -16,6 +18,7 @@
 #include "client/files/inputs.h"
 #include "client/library/client.h"
 #include "client/results/json.h"
+#include "client/video/url.h"
 
 namespace convlane::command {
 namespace {
@@ -47,6 +50,12 @@ struct Target {
   client::InferRequest blank;
   client::ModelInfo info;
 };
+
+absl::Status CheckExists(const fs::path& path) {
+  std::error_code error;
+  std::ignore = fs::status(path, error);
+  return absl::ErrnoToStatus(error.value(), path.string());
+}
 
 // Its own, or with an ending that can be written added to it.
 fs::path ResultName(const fs::path& input, std::string_view task) {
@@ -141,6 +150,17 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
                    target.client.DescribeModel(options.model.name, options.model.version));
   OutputGuard guard;
   ProtectFiles(server, {}, guard);
+  const bool has_url = std::ranges::any_of(options.inputs, watch::IsUrl);
+  if (options.inputs.size() == 1 && (has_url || IsVideoFile(options.inputs[0]))) {
+    return InferVideo(server, options, target.blank, target.info, guard);
+  }
+  if (has_url) return absl::InvalidArgumentError("a camera must be the only input");
+  if (options.model.track || options.model.max_fps) {
+    if (options.inputs.size() == 1) {  // A wrong name is the likelier mistake.
+      RETURN_IF_ERROR(CheckExists(options.inputs[0]));
+    }
+    return absl::InvalidArgumentError("--track and --max-fps are for one video file or camera");
+  }
   std::error_code error;
   if (options.inputs.size() > 1 ||
       (options.inputs.size() == 1 && fs::is_directory(options.inputs[0], error))) {

@@ -8,10 +8,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/command/infer_video.h"
+#include "client/command/load_video.h"
 #include "client/command/requests.h"
 #include "client/files/files.h"
 #include "client/library/client.h"
 #include "client/load/samples.h"
+#include "client/video/url.h"
 
 namespace convlane::command {
 namespace {
@@ -66,13 +69,12 @@ absl::StatusOr<NamedTensor> InForm(const NamedTensor& frame, const std::string& 
   return NamedTensor::Frame(Tensor::FromBytes(type, jpeg).value());
 }
 
+bool IsOneVideo(Paths paths) { return paths.size() == 1 && IsVideoFile(paths[0]); }
+
 // The inputs of each request.
 absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOptions& options,
                                                                   const client::ModelInfo& model,
                                                                   Paths paths) {
-  if (options.dtype != LoadOptions().dtype) {
-    return absl::InvalidArgumentError("--dtype is for --op; a model's input has its own type");
-  }
   const bool as_frames = options.send == "pixels" || options.send == "jpeg";
   if (as_frames && model.task.empty()) {
     return absl::InvalidArgumentError(
@@ -80,9 +82,13 @@ absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOpti
                      ToString(model.inputs)));
   }
   std::vector<NamedTensor> samples;
-  for (const std::filesystem::path& path : paths) {
-    ASSIGN_OR_RETURN(NamedTensor input, ReadModelInput(path, model));
-    samples.push_back(std::move(input));
+  if (IsOneVideo(paths)) {
+    ASSIGN_OR_RETURN(samples, ReadFrames(paths[0]));
+  } else {
+    for (const std::filesystem::path& path : paths) {
+      ASSIGN_OR_RETURN(NamedTensor input, ReadModelInput(path, model));
+      samples.push_back(std::move(input));
+    }
   }
   if (paths.empty()) {
     if (model.task.empty() || options.send == "tensor" || !options.shapes.empty()) {
@@ -102,18 +108,33 @@ absl::StatusOr<std::vector<std::vector<NamedTensor>>> ModelInputs(const LoadOpti
 
 absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const LoadOptions& options,
                                          Paths paths) {
+  if (options.dtype != LoadOptions().dtype) {
+    return absl::InvalidArgumentError("--dtype is for --op; a model's input has its own type");
+  }
+  ASSIGN_OR_RETURN(client::InferRequest request, MakeInferRequest(server, options.model));
   const client::Client client(server.connection);
   ASSIGN_OR_RETURN(const client::ModelInfo model,
                    client.DescribeModel(options.model.name, options.model.version));
-  ASSIGN_OR_RETURN(client::InferRequest request, MakeInferRequest(server, options.model));
   if (!model.backend.empty()) request.parameters["timing"] = true;  // Only convlane knows it.
   if (options.newest_wins) request.parameters["newest_wins"] = true;
+  if (IsOneVideo(paths)) {
+    RETURN_IF_ERROR(CheckTakesVideo(model));
+    if (options.send == "auto") {
+      ASSIGN_OR_RETURN(auto packets, PreparePackets(server, options, request, paths[0]));
+      if (packets) return *std::move(packets);
+    }
+  }
+  if (options.model.max_fps) {
+    return absl::InvalidArgumentError("--max-fps is for H.264 and H.265 packets; lower --fps");
+  }
   ASSIGN_OR_RETURN(auto all_inputs, ModelInputs(options, model, paths));
   std::vector<client::InferRequest> requests(all_inputs.size(), request);
   for (size_t i = 0; i < requests.size(); ++i) requests[i].inputs = std::move(all_inputs[i]);
 
   // Replies with typed contents cannot be read, but they can be timed.
-  const absl::Status first = client.Infer(requests[0]).status();
+  const absl::Status first = request.parameters.contains("track")
+                                 ? TryOnStream(server.connection, requests[0])
+                                 : client.Infer(requests[0]).status();
   if (!absl::IsDataLoss(first)) {
     RETURN_IF_ERROR(first);
   }
@@ -154,6 +175,9 @@ absl::StatusOr<LoadSubject> PrepareOperations(const ServerOptions& server,
 
 absl::StatusOr<LoadSubject> PrepareLoad(const ServerOptions& server, const LoadOptions& options,
                                         Paths paths) {
+  if (std::ranges::any_of(options.inputs, watch::IsUrl)) {
+    return absl::InvalidArgumentError("--input takes a file; record a clip of the camera first");
+  }
   return options.model.name.empty() ? PrepareOperations(server, options, paths)
                                     : PrepareModel(server, options, paths);
 }

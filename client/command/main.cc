@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,14 +12,16 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/command/commands.h"
+#include "client/command/interrupt.h"
 #include "client/command/terminal.h"
 #include "client/files/files.h"
+#include "client/video/url.h"
 #include "text/quoted.h"
 
 namespace convlane::command {
 namespace {
 
-enum ExitCode : uint8_t { kSuccess, kFailure, kUsage, kObjectiveMissed };
+enum ExitCode : uint8_t { kSuccess, kFailure, kUsage, kObjectiveMissed, kSignalled = 128 };
 
 using Kind = OperationOptions::Kind;
 
@@ -281,30 +284,38 @@ void AddModelFlags(CLI::App& app, ModelOptions& model) {
   app.add_option("--overlap", model.overlap, "The share of a tile that its neighbour covers too");
   app.add_flag("--frame-size", model.frame_size,
                "Give class maps, masks and depth at the frame's size");
+  app.add_flag("--track", model.track, "Give each object an id that lasts from frame to frame");
+  app.add_option("--max-fps", model.max_fps, "Answer at most this many frames a second of video")
+      ->check(Within(0.001, 1e6));
   AddRepeated(app, "--param", model.parameters, "KEY=VALUE", "Any request parameter: format=bgr");
 }
 
 CLI::App& AddInferCommand(CLI::App& app, InferOptions& options) {
   CLI::App& infer =
-      *app.add_subcommand("infer", "Run a model on pictures or tensors")->group("Models");
+      *app.add_subcommand("infer", "Run a model on pictures, tensors, a video or a camera")
+           ->group("Models");
   infer.footer(R"(Examples:
   convlane infer yolox photo.jpg -o boxes.png
   convlane infer yolox photos/ --json --classes person > people.jsonl
   convlane infer yolox aerial.jpg --tile 640 --overlap 0.2 -o boxes.png
+  convlane infer yolox clip.mp4 --track -o tracked.mp4
+  convlane infer yolox rtsp://camera/stream --track --json
   convlane infer net tensor.npy -o result.npy)");
   infer.add_option("model", options.model.name, "As `convlane models` lists it")->required();
   CLI::Option* files =
       infer.add_option("files", options.inputs,
-                       "Pictures (JPEG, PNG, WebP, BMP, TIFF) or .npy files, or folders of them");
+                       "Pictures (JPEG, PNG, WebP, BMP, TIFF) or .npy files, or folders of them; "
+                       "or one video file, or a camera's rtsp:// URL");
   AddRepeated(infer, "--input", options.named_inputs, "NAME=FILE",
               "For a model with several inputs")
       ->excludes(files);
   infer
       .add_option("-o,--output", options.output,
-                  "A .png or .jpg to draw the result in, a .npy for its tensors, or a folder for "
-                  "the results of many files")
+                  "A .png or .jpg to draw the result in, a .npy for its tensors, a folder for "
+                  "the results of many files, or an .mp4 for a video")
       ->type_name("PATH");
-  infer.add_flag("--json", options.json, "Print JSON; for many files, a line for each");
+  infer.add_flag("--json", options.json,
+                 "Print JSON; for many files or a video, a line for each file or frame");
   infer.add_option("-j,--jobs", options.jobs, "Files in flight at once")
       ->check(Within(1, 256))
       ->capture_default_str();
@@ -319,7 +330,7 @@ void AddLoadInputFlags(CLI::App& load, LoadOptions& options) {
   load.option_defaults()->group("What to send");
   CLI::Option* inputs =
       AddRepeated(load, "-i,--input", options.inputs, "PATH",
-                  "A picture, .npy file or folder; by default a frame is made up");
+                  "A picture, .npy file, folder or video; by default a frame is made up");
   AddChoice(load, "--send", options.send, {"auto", "pixels", "jpeg", "tensor"},
             "To a model. auto sends files as they are; tensor makes up the network's own inputs");
   load.add_option("--size", options.size, "Of the made-up frame")
@@ -358,10 +369,8 @@ void AddLoadRateFlags(CLI::App& load, LoadOptions& options) {
       ->check(Within(0.001, 1e6))
       ->excludes(concurrency)
       ->capture_default_str();
-  CLI::Option* stream = load.add_flag("--stream", options.load.streaming,
-                                      "A stream for each client, not unary calls");
-  load.add_flag("--newest-wins", options.newest_wins, "Let the server drop stale frames")
-      ->needs(stream);
+  load.add_flag("--stream", options.load.streaming, "A stream for each client, not unary calls");
+  load.add_flag("--newest-wins", options.newest_wins, "Let the server drop stale frames");
   load.add_option("--connections", options.load.connections, "Each client has one, up to this many")
       ->check(Within(1, 100000))
       ->capture_default_str();
@@ -394,6 +403,7 @@ CLI::App& AddLoadCommand(CLI::App& app, LoadOptions& options) {
   convlane load yolox --concurrency 1,4,16 --svg latency.svg
   convlane load yolox --cameras 20 --stream --input photos/ --max-p99 33
   convlane load yolox --search --max-p99 33 --size 1920x1080 --send jpeg
+  convlane load yolox --search --max-p99 33 --input clip.mp4 --track
   convlane load --op "maxpool --kernel 5" --size 1920x1080)");
   CLI::Option* model =
       load.add_option("model", options.model.name, "On any Open Inference Protocol server");
@@ -407,8 +417,14 @@ CLI::App& AddLoadCommand(CLI::App& app, LoadOptions& options) {
     if (options.model.name.empty() && options.chain.operations.empty()) {
       throw CLI::RequiredError("A model or --op");
     }
-    if (options.cameras.empty() && !options.search && load.count("--fps") > 0) {
-      throw CLI::RequiresError("--fps", "--cameras or --search");
+    const bool video = options.inputs.size() == 1 && IsVideoFile(options.inputs[0]);
+    if (options.cameras.empty() && !options.search && (video || load.count("--fps") > 0)) {
+      throw CLI::RequiresError(video ? "A video" : "--fps", "--cameras or --search");
+    }
+    options.load.streaming |= video;
+    for (const char* flag : {"--newest-wins", "--track", "--max-fps"}) {
+      if (load.count(flag) > 0 && !options.load.streaming)
+        throw CLI::RequiresError(flag, "--stream");
     }
   });
   return load;
@@ -426,6 +442,11 @@ ExitCode Finish(const absl::Status& status) {
 
 ExitCode Main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // The write then fails like any other, and is undone.
+  for (const std::string_view word : std::span(argv, argc)) {
+    // Alone, or as in --input=URL.
+    const std::string_view url = word.starts_with('-') ? word.substr(word.find('=') + 1) : word;
+    if (watch::IsUrl(url)) ReplaceInNotes(std::string(url), watch::WithoutSecrets(url));
+  }
   CLI::App app("Sends frames to a convlane server.", "convlane");
   app.set_version_flag("--version", "convlane " CONVLANE_VERSION);
   app.require_subcommand(0, 1);
@@ -479,7 +500,12 @@ ExitCode Main(int argc, char** argv) {
     return kUsage;
   }
   if (models_command.parsed()) return Finish(ListModels(server, json));
-  if (infer_command.parsed()) return Finish(Infer(server, infer));
+  if (infer_command.parsed()) {
+    const ExitCode code = Finish(Infer(server, infer));
+    // A camera has no other end, but a file was left unfinished.
+    const bool cut_short = Interrupt() != 0 && !watch::IsUrl(infer.inputs[0]);
+    return cut_short ? static_cast<ExitCode>(kSignalled + Interrupt()) : code;
+  }
   if (!load_command.parsed()) return Finish(RunOperations(server, run));
   const absl::StatusOr<bool> met = RunLoad(server, load);
   return met.value_or(true) ? Finish(met.status()) : kObjectiveMissed;

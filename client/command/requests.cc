@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/files/files.h"
+#include "client/video/url.h"
 
 namespace convlane::command {
 namespace {
@@ -193,6 +194,9 @@ absl::StatusOr<Tensor> ReadOperand(const std::string& path, const v1::RunRequest
 
 absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& server,
                                                       const ModelOptions& model) {
+  if (watch::IsUrl(model.name)) {  // The server would log it.
+    return absl::InvalidArgumentError("the model's name comes first, and then the camera's URL");
+  }
   client::InferRequest request{.model = model.name, .version = model.version};
   client::Parameters& parameters = request.parameters;
   if (!server.backend.empty()) parameters["backend"] = server.backend;
@@ -204,6 +208,8 @@ absl::StatusOr<client::InferRequest> MakeInferRequest(const ServerOptions& serve
   if (model.tile) parameters["tile"] = *model.tile;
   if (model.overlap) parameters["overlap"] = *model.overlap;
   if (model.frame_size) parameters["frame_size"] = true;
+  if (model.track) parameters["track"] = true;
+  if (model.max_fps) parameters["max_fps"] = *model.max_fps;
   for (const std::string& assignment : model.parameters) {
     ASSIGN_OR_RETURN(const auto parameter, SplitAssignment(assignment));
     if (!parameters.emplace(parameter.first, parameter.second).second) {

@@ -4,15 +4,22 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/draw/text.h"
 
 namespace convlane::command {
 namespace {
+
+std::vector<std::pair<std::string, std::string>>& Replacements() {
+  static std::vector<std::pair<std::string, std::string>> replacements;
+  return replacements;
+}
 
 std::string PrintableLines(std::string_view text, std::string_view between) {
   return absl::StrJoin(
@@ -33,7 +40,12 @@ size_t Width(std::string_view cell) { return OneBytePerCharacter(Printable(cell)
 void Print(std::string_view text) { Write(stdout, PrintableLines(text, "\n")); }
 
 void Note(std::string_view message) {
-  Write(stderr, absl::StrCat("convlane: ", PrintableLines(message, "\n          "), "\n"));
+  const std::string shown = absl::StrReplaceAll(message, Replacements());
+  Write(stderr, absl::StrCat("convlane: ", PrintableLines(shown, "\n          "), "\n"));
+}
+
+void ReplaceInNotes(std::string secret, std::string shown) {
+  Replacements().emplace_back(std::move(secret), std::move(shown));
 }
 
 std::string Table(const std::vector<std::vector<std::string>>& rows) {

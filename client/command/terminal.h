@@ -12,6 +12,8 @@ namespace convlane::command {
 void Print(std::string_view text);  // To the standard output.
 // To the standard error, after "convlane: ". Further lines are indented.
 void Note(std::string_view message);
+// For text that must never be shown. Only before any thread starts.
+void ReplaceInNotes(std::string secret, std::string shown);
 
 // A line for each row, in columns as wide as their widest cell. Cells are made Printable.
 std::string Table(const std::vector<std::vector<std::string>>& rows);

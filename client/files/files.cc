@@ -1,11 +1,11 @@
 #include "client/files/files.h"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
@@ -30,6 +30,16 @@ absl::StatusOr<FileKind> KindOf(const fs::path& path, std::span<const std::byte>
   const std::string unknown =
       absl::StrCat("is not a ", kPictureFormats, " picture, nor a .npy file");
   return AboutFile(path, Invalid("it ", DescribeOtherFormat(start).value_or(unknown)));
+}
+
+absl::StatusOr<std::vector<std::byte>> ReadStart(const fs::path& path) {
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return LastError(path);
+  const absl::Cleanup close = [&] { std::fclose(file); };
+  std::vector<std::byte> start(kFormatBytes);
+  start.resize(std::fread(start.data(), 1, start.size(), file));
+  if (std::ferror(file) != 0) return LastError(path);
+  return start;
 }
 
 }  // namespace
@@ -66,13 +76,14 @@ absl::Status WriteFile(const fs::path& path, std::string_view text) {
 }
 
 absl::StatusOr<FileKind> KindOfFile(const fs::path& path) {
-  std::FILE* file = std::fopen(path.c_str(), "rb");
-  if (file == nullptr) return LastError(path);
-  const absl::Cleanup close = [&] { std::fclose(file); };
-  std::array<std::byte, kFormatBytes> start{};
-  const size_t size = std::fread(start.data(), 1, start.size(), file);
-  if (std::ferror(file) != 0) return LastError(path);
-  return KindOf(path, std::span(start).first(size));
+  ASSIGN_OR_RETURN(const std::vector<std::byte> start, ReadStart(path));
+  return KindOf(path, start);
+}
+
+bool IsVideoFile(const fs::path& path) {
+  if (std::error_code error; !fs::is_regular_file(path, error)) return false;
+  const absl::StatusOr<std::vector<std::byte>> start = ReadStart(path);
+  return start.ok() && !IsNpy(*start) && IsVideo(*start);
 }
 
 absl::StatusOr<Tensor> ParseTensor(const fs::path& path, const Tensor& file) {

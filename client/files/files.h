@@ -22,6 +22,8 @@ absl::Status WriteFile(const std::filesystem::path& path, std::string_view text)
 enum class FileKind : uint8_t { kPicture, kArray };
 // By its first bytes. The error for any other file says what it is.
 absl::StatusOr<FileKind> KindOfFile(const std::filesystem::path& path);
+// By its first bytes. A pipe is none, because a look at it would take them away.
+bool IsVideoFile(const std::filesystem::path& path);
 
 // A picture or a .npy file, told by its contents. `file` is what ReadFile gave for `path`.
 absl::StatusOr<Tensor> ParseTensor(const std::filesystem::path& path, const Tensor& file);

@@ -1,5 +1,6 @@
 #include "client/files/whole_file.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,17 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Parts = std::initializer_list<std::span<const std::byte>>;
+using Write = absl::FunctionRef<absl::Status(const fs::path&)>;
 
-// Closes the file. Gives the first failure's errno, or 0.
-int WriteAndClose(std::FILE* file, Parts parts, bool must_reach_disk) {
-  const auto write = [&](std::span<const std::byte> part) {
-    return part.empty() || std::fwrite(part.data(), 1, part.size(), file) == part.size();
-  };
-  const bool written = std::ranges::all_of(parts, write) && std::fflush(file) == 0 &&
-                       (!must_reach_disk || fsync(fileno(file)) == 0);
-  const int error = written ? 0 : errno;
-  return std::fclose(file) != 0 && written ? errno : error;
-}
+absl::Status LastError(const fs::path& path) { return absl::ErrnoToStatus(errno, path.string()); }
 
 bool IsStandardOutput(const struct stat& file) {
   struct stat output{};
@@ -35,21 +28,26 @@ bool IsStandardOutput(const struct stat& file) {
          output.st_ino == file.st_ino;
 }
 
-// Gives an errno, or 0. `old` is null if there is no file yet.
-int Replace(const fs::path& target, const struct stat* old, Parts parts) {
-  if (old != nullptr && access(target.c_str(), W_OK) != 0) return errno;
+// `old` is null if there is no file yet.
+absl::Status Replace(const fs::path& path, const struct stat* old, Write write) {
+  ASSIGN_OR_RETURN(const fs::path target, TargetOf(path));
+  if (old != nullptr && access(target.c_str(), W_OK) != 0) return LastError(path);
   const fs::path draft =
       target.parent_path() / absl::StrCat(".convlane-", getpid(), "-", std::random_device()());
-  std::FILE* file = std::fopen(draft.c_str(), "wbx");
-  if (file == nullptr) return errno;
-  if (old != nullptr) {  // As far as this user and the file system allow.
-    std::ignore = fchown(fileno(file), old->st_uid, old->st_gid);
-    fchmod(fileno(file), old->st_mode & ACCESSPERMS);
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+  if (file < 0) return LastError(path);
+  // As far as this user and the file system allow. `write` must be able to open it.
+  if (old != nullptr) fchmod(file, (old->st_mode & ACCESSPERMS) | S_IWUSR);
+  absl::Status status = write(draft);
+  if (status.ok() && old != nullptr) {
+    std::ignore = fchown(file, old->st_uid, old->st_gid);
+    fchmod(file, old->st_mode & ACCESSPERMS);
+    if (fsync(file) != 0) status = LastError(path);
   }
-  int error = WriteAndClose(file, parts, /*must_reach_disk=*/old != nullptr);
-  if (error == 0 && std::rename(draft.c_str(), target.c_str()) != 0) error = errno;
-  if (error != 0) unlink(draft.c_str());
-  return error;
+  close(file);
+  if (status.ok() && std::rename(draft.c_str(), target.c_str()) != 0) status = LastError(path);
+  if (!status.ok()) unlink(draft.c_str());
+  return status;
 }
 
 }  // namespace
@@ -66,18 +64,23 @@ absl::StatusOr<fs::path> TargetOf(const fs::path& path) {
   return target;
 }
 
-absl::Status WriteWholeFile(const fs::path& path, Parts parts) {
+absl::Status WriteWholeFile(const fs::path& path, Write write) {
   struct stat old{};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  int error = 0;
-  if (exists && (!S_ISREG(old.st_mode) || IsStandardOutput(old))) {
-    std::FILE* file = std::fopen(path.c_str(), "wb");
-    error = file == nullptr ? errno : WriteAndClose(file, parts, /*must_reach_disk=*/false);
-  } else {
-    ASSIGN_OR_RETURN(const fs::path target, TargetOf(path));
-    error = Replace(target, exists ? &old : nullptr, parts);
-  }
-  return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, path.string());
+  if (stat(path.c_str(), &old) != 0) return Replace(path, nullptr, write);
+  return S_ISREG(old.st_mode) && !IsStandardOutput(old) ? Replace(path, &old, write) : write(path);
+}
+
+absl::Status WriteWholeFile(const fs::path& path, Parts parts) {
+  return WriteWholeFile(path, [&](const fs::path& draft) {
+    std::FILE* file = std::fopen(draft.c_str(), "wb");
+    if (file == nullptr) return LastError(path);
+    const auto write = [&](std::span<const std::byte> part) {
+      return part.empty() || std::fwrite(part.data(), 1, part.size(), file) == part.size();
+    };
+    absl::Status status = std::ranges::all_of(parts, write) ? absl::OkStatus() : LastError(path);
+    if (std::fclose(file) != 0) status.Update(LastError(path));
+    return status;
+  });
 }
 
 }  // namespace convlane

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace convlane {
@@ -17,5 +18,8 @@ absl::StatusOr<std::filesystem::path> TargetOf(const std::filesystem::path& path
 // is replaced keeps its permissions. Devices, pipes and the standard output are written directly.
 absl::Status WriteWholeFile(const std::filesystem::path& path,
                             std::initializer_list<std::span<const std::byte>> parts);
+// The same, for a library that opens its own file. `write` gets the path to write to.
+absl::Status WriteWholeFile(const std::filesystem::path& path,
+                            absl::FunctionRef<absl::Status(const std::filesystem::path&)> write);
 
 }  // namespace convlane

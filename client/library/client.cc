@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/library/replies.h"
 #include "client/library/wire.h"
 #include "kernels/ops/pages.h"
 #include "proto/inference.pb.h"
@@ -60,17 +61,6 @@ absl::Status Call(const Connection& connection, const std::shared_ptr<grpc::Chan
   return absl::DataLossError(absl::StrCat("the reply is not a ", response.GetTypeName()));
 }
 
-// Takes over a parsed field's memory.
-absl::StatusOr<Tensor> Adopt(const TensorType& type, std::string& data) {
-  if (std::ssize(data) != type.bytes()) {
-    return absl::DataLossError(absl::StrCat("the reply has ", data.size(), " bytes; ",
-                                            convlane::ToString(type), " needs ", type.bytes()));
-  }
-  const auto owner = std::make_shared<std::string>(std::exchange(data, {}));
-  return Tensor(type,
-                std::shared_ptr<std::byte>(owner, reinterpret_cast<std::byte*>(owner->data())));
-}
-
 absl::StatusOr<RunReply> CallRun(const Connection& connection,
                                  const std::shared_ptr<grpc::Channel>& channel,
                                  const v1::RunRequest& request, const Tensor& data) {
@@ -84,19 +74,6 @@ absl::StatusOr<RunReply> CallRun(const Connection& connection,
 
 Slices Serialized(const google::protobuf::MessageLite& message) {
   return {grpc::Slice(message.SerializeAsString())};
-}
-
-template <class Message>
-TensorInfo InfoOf(const Message& tensor) {
-  return {tensor.name(), tensor.datatype(), Dims(tensor.shape().begin(), tensor.shape().end())};
-}
-
-Parameters::mapped_type ValueOf(const inference::InferParameter& parameter) {
-  if (parameter.has_bool_param()) return parameter.bool_param();
-  if (parameter.has_int64_param()) return parameter.int64_param();
-  if (parameter.has_uint64_param()) return static_cast<int64_t>(parameter.uint64_param());
-  if (parameter.has_double_param()) return parameter.double_param();
-  return parameter.string_param();
 }
 
 absl::Status TooShort(std::string_view buffer, size_t size, const TensorType& type) {
@@ -140,18 +117,7 @@ absl::StatusOr<InferReply> Client::Infer(const InferRequest& request) const {
   ASSIGN_OR_RETURN(const Slices slices, Encode(request));
   inference::ModelInferResponse response;
   RETURN_IF_ERROR(Call(connection_, channel_, kInferenceService, "ModelInfer", slices, response));
-  if (response.raw_output_contents_size() != response.outputs_size()) {
-    return absl::DataLossError("the server answered with typed contents, not raw ones");
-  }
-  InferReply reply;
-  for (int i = 0; i < response.outputs_size(); ++i) {
-    std::string& data = *response.mutable_raw_output_contents(i);
-    ASSIGN_OR_RETURN(const TensorType bytes, TensorType::Make(DType::kUint8, {std::ssize(data)}));
-    ASSIGN_OR_RETURN(Tensor raw, Adopt(bytes, data));
-    reply.outputs.push_back({InfoOf(response.outputs(i)), std::move(raw)});
-  }
-  for (const auto& [key, value] : response.parameters()) reply.parameters[key] = ValueOf(value);
-  return reply;
+  return ReplyOf(response);
 }
 
 absl::StatusOr<std::vector<ModelStatus>> Client::ListModels() const {

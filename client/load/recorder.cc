@@ -36,6 +36,7 @@ void Recorder::Sent(Clock::time_point due, Clock::time_point now) {
 }
 
 void Recorder::Finished(Clock::time_point due, Clock::time_point now, const Outcome& outcome) {
+  if (outcome.uncounted) return;
   const std::scoped_lock lock(mutex_);
   if (outcome.status.ok() && Measured(now)) ++arrived_;
   if (!Measured(due)) return;

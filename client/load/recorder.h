@@ -16,6 +16,7 @@ struct Outcome {
   absl::Status status;
   bool dropped = false;
   std::optional<StageTimes> server_us;
+  bool uncounted = false;  // A packet for which no answer was wanted.
 };
 
 // Any thread may call it.

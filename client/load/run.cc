@@ -38,7 +38,7 @@ class LoadTest {
  public:
   LoadTest(const client::Connection& connection, const Channels& channels, const Workload& workload,
            const Load& load)
-      : load_(load), newest_wins_(workload.newest_wins) {
+      : load_(load), newest_wins_(workload.newest_wins), video_(workload.video.has_value()) {
     for (int client = 0; client < load.clients; ++client) {
       senders_.push_back((load.streaming ? Sender::Streaming : Sender::Unary)(
           {.workload = &workload,
@@ -55,6 +55,7 @@ class LoadTest {
     Clock::time_point cpu_sampled = start_;
     const std::jthread starter([this] {
       load_.fps ? SendOnSchedule() : SendFirstFrames();
+      if (video_) std::ranges::for_each(senders_, &Sender::Flush);
       AddWork(-1);
     });
     for (bool finished = false; !finished;) {
@@ -127,6 +128,7 @@ class LoadTest {
 
   const Load load_;
   const bool newest_wins_;
+  const bool video_;
   const Clock::time_point start_ = Clock::now();
   Recorder recorder_{load_, start_};
   std::vector<std::unique_ptr<Sender>> senders_;

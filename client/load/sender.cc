@@ -103,16 +103,12 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
   void WriteNext() {
     if (writing_ || ended_ || (written_ == accepted_ && !closing_)) return;
     writing_ = true;
-    if (closing_) {
+    if (written_ == accepted_) {
       StartWritesDone();
       return;
     }
-    const Workload& workload = *options_.workload;
-    const auto& requests =
-        std::exchange(send_whole_, false) ? workload.requests : workload.later_on_stream;
-    client::Slices slices = requests[(options_.first_request + written_) % requests.size()];
-    const std::string id = std::to_string(written_++);
-    slices.emplace_back(client::FieldPrefix(workload.id_field, id.size()) + id);
+    const client::Slices slices = options_.workload->OnStream(options_.first_request, written_++,
+                                                              std::exchange(send_whole_, false));
     request_ = grpc::ByteBuffer(slices.data(), slices.size());
     StartWrite(&request_);
   }
@@ -138,9 +134,14 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
       const Reply reply = options_.workload->read_reply(reply_, true);
       // Some servers answer out of order, and some leave the id out of a failure.
       auto frame = std::ranges::find(unanswered_, reply.id, &Frame::id);
-      if (frame == unanswered_.end()) frame = unanswered_.begin();
-      due = frame->due;
+      const std::optional<Video>& video = options_.workload->video;
+      if (frame == unanswered_.end() || video) frame = unanswered_.begin();
+      // B-frames make any decoder wait for later packets. That delay is the camera's, so latency
+      // counts from the packet that lets the picture out. Only the stream's end frees the last few.
+      const size_t held = video ? video->reorder_depth : 0;
+      due = frame[static_cast<ptrdiff_t>(std::min(held, unanswered_.size() - 1))].due;
       outcome = reply.outcome;
+      outcome.uncounted |= closing_ && held >= unanswered_.size();
       // A full server may not have kept the operations.
       if (absl::IsResourceExhausted(outcome.status)) send_whole_ = true;
       unanswered_.erase(frame);
@@ -181,7 +182,10 @@ class Stream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::Byte
 class StreamingSender final : public Sender {
  public:
   explicit StreamingSender(Options options) : options_(std::move(options)) {}
-  ~StreamingSender() override {
+  ~StreamingSender() override { Flush(); }
+
+  void Flush() override {
+    const std::scoped_lock lock(mutex_);
     if (stream_) stream_->Close();
   }
 

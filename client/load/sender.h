@@ -29,6 +29,8 @@ class Sender {
   virtual ~Sender() = default;  // Only once every frame is done.
 
   virtual void Send(Clock::time_point due) = 0;  // Never waits.
+  // No more frames will come, so a decoder must give up those that it holds.
+  virtual void Flush() {}
   // gRPC has no deadline for a stream's messages: this breaks a stream whose frame is overdue.
   virtual void CheckTimeout(Clock::time_point /*now*/) {}
 };

@@ -4,10 +4,13 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "client/library/replies.h"
 #include "proto/inference.pb.h"
 #include "proto/wire_format.h"
 
@@ -92,11 +95,14 @@ Reply ReadModelReply(grpc::ByteBuffer& message, bool streamed) {
   auto& parameters = *reply.mutable_infer_response()->mutable_parameters();
   Outcome outcome;
   if (!reply.error_message().empty()) {
-    // Triton's streams give only a message.
-    const int64_t code = parameters["status_code"].int64_param();
-    outcome.status = {code == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(code),
-                      reply.error_message()};
+    outcome.status = client::StatusOf(reply);
     outcome.dropped = parameters["dropped"].bool_param();
+  } else if (parameters.contains("damaged")) {
+    outcome.status = absl::DataLossError("the picture is damaged");
+  } else if (parameters.contains("skipped")) {
+    outcome.status = absl::AbortedError("");
+    outcome.dropped = parameters["skipped"].string_param() == "overload";
+    outcome.uncounted = !outcome.dropped;
   } else if (parameters.contains("total_us")) {
     outcome.server_us.emplace();
     for (size_t i = 0; i < kStages.size(); ++i) {
@@ -136,6 +142,25 @@ absl::StatusOr<Workload> Workload::OfModel(std::span<const client::InferRequest>
   }
   workload.later_on_stream = workload.requests;
   return workload;
+}
+
+client::Slices Workload::OnStream(size_t client, size_t number, bool whole) const {
+  inference::ModelInferRequest stamp;
+  size_t request = (client + number) % requests.size();
+  if (video) {
+    // Real cameras do not send their key frames together, so each cuts its first pass short.
+    constexpr size_t kLongestFirstPass = 30;
+    const size_t first_pass = client % std::min(requests.size(), kLongestFirstPass);
+    const size_t place = number < first_pass ? number : requests.size() + number - first_pass;
+    request = place % requests.size();
+    const auto shown = static_cast<double>(place - request + video->display_order[request]);
+    (*stamp.mutable_parameters())["time_us"].set_int64_param(
+        std::llround(shown * 1e6 / video->frames_per_second));
+  }
+  client::Slices slices = (whole ? requests : later_on_stream)[request];
+  const std::string id = std::to_string(number);
+  slices.emplace_back(stamp.SerializeAsString() + client::FieldPrefix(id_field, id.size()) + id);
+  return slices;
 }
 
 }  // namespace convlane::load

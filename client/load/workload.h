@@ -3,6 +3,7 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,16 +19,28 @@ struct Reply {
   Outcome outcome;
 };
 
+// Says that the requests are a video's packets, the first of them a key frame.
+struct Video {
+  double frames_per_second = 0;
+  std::vector<int64_t> display_order;  // When each packet is shown, in frames from the first.
+  int reorder_depth = 0;               // How many packets a decoder holds back.
+};
+
 struct Workload {
   // Clients take the inputs or the requests in turn.
   static absl::StatusOr<Workload> OfOperations(v1::RunRequest request,
                                                std::span<const Tensor> inputs);
   static absl::StatusOr<Workload> OfModel(std::span<const client::InferRequest> requests);
 
+  // What a client sends as its stream's request of this number, from 0. `whole` asks for the parts
+  // that a stream needs only once.
+  client::Slices OnStream(size_t client, size_t number, bool whole) const;
+
   std::string unary_method;
   std::string stream_method;
   int id_field = 0;
   bool newest_wins = false;
+  std::optional<Video> video;
   std::vector<client::Slices> requests;
   std::vector<client::Slices> later_on_stream;  // The same, less what a stream needs only once.
   // Skips the reply's tensors, so that the tester spends no time on copying them.

@@ -42,7 +42,7 @@ constexpr auto kPictures = std::to_array<PictureSignature>({
 constexpr std::string_view kConvert = "convert it to JPEG or PNG";
 constexpr std::string_view kRender = "render it as JPEG or PNG";
 constexpr std::string_view kSplit =
-    "send its frames as pictures, which `ffmpeg -i FILE %06d.jpg` extracts";
+    "send its frames, as `convlane infer MODEL FILE` does with one video";
 constexpr std::string_view kUnpack = "unpack it first";
 constexpr std::string_view kDecode = "send the file's own bytes";
 
@@ -67,7 +67,15 @@ constexpr auto kOthers = std::to_array<OtherFormat>({
     {"\x30\x26\xb2\x75", "a WMV video", kSplit},
     {"YUV4MPEG2", "a Y4M video", kSplit},
     {"\0\0\1\xba"sv, "an MPEG video", kSplit},
+    {"\0\0\1\xb3"sv, "an MPEG video", kSplit},
     {"\0\0\0\1"sv, "an H.264 or H.265 video", kSplit},
+    {"....moov", "a QuickTime video", kSplit},
+    {"....wide", "a QuickTime video", kSplit},
+    {"....mdat", "a QuickTime video", kSplit},
+    {"DKIF", "an IVF video", kSplit},
+    {"DHAV", "a Dahua recorder's video", kSplit},
+    {"IMKH", "a Hikvision recorder's video", kSplit},
+    {"\x06\x0e\x2b\x34", "an MXF video", kSplit},
     {"\xff\x0a", "a JPEG XL picture", kConvert},
     {"....JXL ", "a JPEG XL picture", kConvert},
     {"....jP  ", "a JPEG 2000 picture", kConvert},
@@ -99,9 +107,14 @@ std::optional<OtherFormat> FindLooseFormat(std::string_view start) {
   if (start.size() > kPreambleBytes && start.substr(kPreambleBytes).starts_with("DICM")) {
     return OtherFormat{"", "a DICOM file", kConvert};
   }
-  if (start.size() > 2 * kPacketBytes && start[0] == 'G' && start[kPacketBytes] == 'G' &&
-      start[2 * kPacketBytes] == 'G') {
-    return OtherFormat{"", "an MPEG-TS video", kSplit};
+  for (const size_t stamp_bytes : {0, 4}) {  // Camcorders put a time stamp before each packet.
+    const auto has_packet = [&](size_t number) {
+      const size_t at = number * (kPacketBytes + stamp_bytes) + stamp_bytes;
+      return at < start.size() && start[at] == 'G';
+    };
+    if (has_packet(0) && has_packet(1) && has_packet(2)) {
+      return OtherFormat{"", "an MPEG-TS video", kSplit};
+    }
   }
   if (!absl::StripLeadingAsciiWhitespace(absl::StripPrefix(start, "\xEF\xBB\xBF"))
            .starts_with('<')) {
@@ -112,6 +125,13 @@ std::optional<OtherFormat> FindLooseFormat(std::string_view start) {
   }
   if (absl::StrContains(start, "<svg")) return OtherFormat{"", "an SVG drawing", kRender};
   return std::nullopt;
+}
+
+std::optional<OtherFormat> FindOtherFormat(std::span<const std::byte> file) {
+  const std::string_view start = StartOf(file);
+  const auto* fixed = std::ranges::find_if(
+      kOthers, [&](const OtherFormat& other) { return Matches(start, other.signature); });
+  return fixed != kOthers.end() ? *fixed : FindLooseFormat(start);
 }
 
 }  // namespace
@@ -128,11 +148,13 @@ std::optional<PictureFormat> DetectPictureFormat(std::span<const std::byte> file
   return std::nullopt;
 }
 
+bool IsVideo(std::span<const std::byte> file) {
+  const std::optional<OtherFormat> found = FindOtherFormat(file);
+  return found && found->next_step == kSplit && !DetectPictureFormat(file);
+}
+
 std::optional<std::string> DescribeOtherFormat(std::span<const std::byte> file) {
-  const std::string_view start = StartOf(file);
-  const auto* fixed = std::ranges::find_if(
-      kOthers, [&](const OtherFormat& other) { return Matches(start, other.signature); });
-  const std::optional<OtherFormat> found = fixed != kOthers.end() ? *fixed : FindLooseFormat(start);
+  const std::optional<OtherFormat> found = FindOtherFormat(file);
   if (!found) return std::nullopt;
   return absl::StrCat("is ", found->name, "; ", found->next_step);
 }

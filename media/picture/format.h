@@ -20,6 +20,8 @@ std::string_view ToString(PictureFormat format);
 
 std::optional<PictureFormat> DetectPictureFormat(std::span<const std::byte> file);
 
+bool IsVideo(std::span<const std::byte> file);
+
 // For a well-known format that is not read, what it is and what to do: "is a GIF; convert it
 // to...".
 std::optional<std::string> DescribeOtherFormat(std::span<const std::byte> file);

@@ -100,7 +100,7 @@ class Sender:
             if source.codec is None:
                 pixels = unit.pixels()
                 size = pixels.shape[1::-1]
-                request = self._encode(index, {"frame": pixels}, max_fps=None)
+                request = self._encode(index, {"frame": pixels}, time, max_fps=None)
             else:
                 request = self._encode_packet(index, unit, time, not started, left_out > 0)
             hidden = unit.hidden or index in self._answered
@@ -124,14 +124,17 @@ class Sender:
         return self._encode(
             index,
             {"packet": np.frombuffer(data, np.uint8)},
-            time_us=round(time * 1e6),
+            time,
             codec=source.codec if first else None,
             rotation=source.rotation or None,
             lost=lost or unit.corrupt or None,
             newest_wins=source.live or None,
         )
 
-    def _encode(self, index: int, inputs: Mapping[str, np.ndarray], **own: Any) -> bytes:
-        call = Infer(self._model, self._version, {**self._parameters, **own})
+    def _encode(
+        self, index: int, inputs: Mapping[str, np.ndarray], time: float, **own: Any
+    ) -> bytes:
+        parameters = {**self._parameters, "time_us": round(time * 1e6), **own}
+        call = Infer(self._model, self._version, parameters)
         named = _wire.MESSAGES["inference.ModelInferRequest"](id=str(index))
         return bytes(named.SerializeToString() + call.encode(inputs))

@@ -1,0 +1,1 @@
+convlane_library(watch PUBLIC convlane::client convlane::video)

@@ -1,0 +1,202 @@
+#include "client/video/source.h"
+
+extern "C" {
+#include <libavcodec/bsf.h>
+#include <libavformat/avformat.h>
+#include <libavutil/display.h>
+}
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "client/video/url.h"
+
+namespace convlane::watch {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr int kCameraTimeoutSeconds = 10;
+constexpr double kUsualRate = 25;
+
+// UDP loses packets. A long look at the stream would only make its first frames late.
+constexpr const char* kCameraOptions = "rtsp_transport=tcp:fpsprobesize=0:analyzeduration=1";
+// A playlist could otherwise name a URL.
+constexpr const char* kFileOptions = "protocol_whitelist=file";
+
+struct ServerCodec {
+  AVCodecID id;
+  const char* name;
+  const char* to_annex_b;
+};
+constexpr ServerCodec kServerCodecs[] = {{AV_CODEC_ID_H264, "h264", "h264_mp4toannexb"},
+                                         {AV_CODEC_ID_HEVC, "h265", "hevc_mp4toannexb"}};
+
+Tensor Joined(std::span<const uint8_t> first, std::span<const uint8_t> second = {}) {
+  Tensor bytes(TensorType::Make(DType::kUint8, {std::ssize(first) + std::ssize(second)}).value());
+  std::ranges::copy(second, std::ranges::copy(first, bytes.mutable_values<uint8_t>().begin()).out);
+  return bytes;
+}
+
+int RotationOf(const AVCodecParameters& video) {
+  const AVPacketSideData* matrix = FFMPEG(av_packet_side_data_get)(
+      video.coded_side_data, video.nb_coded_side_data, AV_PKT_DATA_DISPLAYMATRIX);
+  if (matrix == nullptr || matrix->size < 9 * sizeof(int32_t)) return 0;
+  const double anticlockwise =
+      FFMPEG(av_display_rotation_get)(reinterpret_cast<const int32_t*>(matrix->data));
+  return std::isnan(anticlockwise) ? 0
+                                   : static_cast<int>(4 - std::lround(anticlockwise / 90)) % 4 * 90;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Source>> Source::Open(Options options) {
+  const std::string& location = options.location;
+  if (IsUrl(location) && !location.starts_with("rtsp://") && !location.starts_with("rtsps://")) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(WithoutSecrets(location), ": a camera's URL starts with rtsp:// or rtsps://"));
+  }
+  RETURN_IF_ERROR(ffmpeg::LoadFormats());
+  std::unique_ptr<Source> source(new Source(std::move(options)));
+  RETURN_IF_ERROR(source->OpenContainer());
+  RETURN_IF_ERROR(source->ChooseStream());
+  return source;
+}
+
+Source::~Source() {
+  FFMPEG(av_bsf_free)(&to_annex_b_);
+  FFMPEG(avformat_close_input)(&container_);
+}
+
+absl::Status Source::OpenContainer() {
+  const bool live = IsUrl(options_.location);
+  packet_.reset(FFMPEG(av_packet_alloc)());
+  container_ = FFMPEG(avformat_alloc_context)();
+  const auto interrupted = [](void* opaque) -> int {
+    const Source& source = *static_cast<const Source*>(opaque);
+    return absl::Now() > source.deadline_ || (source.options_.abort && source.options_.abort());
+  };
+  if (live) container_->interrupt_callback = {interrupted, this};
+  deadline_ = absl::Now() + absl::Seconds(kCameraTimeoutSeconds);
+
+  AVDictionary* settings = nullptr;
+  FFMPEG(av_dict_parse_string)(&settings, live ? kCameraOptions : kFileOptions, "=", ":", 0);
+  const std::string url = absl::StrCat(live ? "" : "file:", options_.location);
+  int result = FFMPEG(avformat_open_input)(&container_, url.c_str(), nullptr, &settings);
+  FFMPEG(av_dict_free)(&settings);
+  if (result >= 0) result = FFMPEG(avformat_find_stream_info)(container_, nullptr);
+  return result < 0 ? Failure(result) : absl::OkStatus();
+}
+
+absl::Status Source::ChooseStream() {
+  const int best = FFMPEG(av_find_best_stream)(container_, AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0);
+  if (best < 0) return Failure("it has no video that FFmpeg can read");
+  stream_ = container_->streams[best];
+  const AVCodecParameters& video = *stream_->codecpar;
+  const AVRational rate = FFMPEG(av_guess_frame_rate)(container_, stream_, nullptr);
+  info_ = {.width = video.width,
+           .height = video.height,
+           .rotation = RotationOf(video),
+           .frames_per_second = rate.num > 0 && rate.den > 0 ? av_q2d(rate) : kUsualRate,
+           .reorder_depth = video.video_delay};
+  if (container_->duration > 0) {
+    info_.duration = static_cast<double>(container_->duration) / AV_TIME_BASE;
+  }
+
+  const auto* codec = std::ranges::find(kServerCodecs, video.codec_id, &ServerCodec::id);
+  if (codec == std::end(kServerCodecs) || options_.always_decode) {
+    absl::StatusOr<Decoder> decoder = Decoder::Open(video);
+    if (!decoder.ok()) return Failure(decoder.status().message());
+    decoder_ = *std::move(decoder);
+    return absl::OkStatus();
+  }
+  info_.codec = codec->name;
+  int result = FFMPEG(av_bsf_list_parse_str)(codec->to_annex_b, &to_annex_b_);
+  if (result >= 0) result = FFMPEG(avcodec_parameters_copy)(to_annex_b_->par_in, &video);
+  if (result >= 0) result = FFMPEG(av_bsf_init)(to_annex_b_);
+  return result < 0 ? Failure(result) : absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Unit>> Source::Read() {
+  return decoder_ ? ReadFrame() : ReadAccessUnit();
+}
+
+absl::StatusOr<bool> Source::ReadPacket() {
+  deadline_ = absl::Now() + absl::Seconds(kCameraTimeoutSeconds);
+  do {
+    FFMPEG(av_packet_unref)(packet_.get());
+    const int result = FFMPEG(av_read_frame)(container_, packet_.get());
+    if (result == AVERROR_EOF && !IsUrl(options_.location)) return false;
+    if (result < 0) return Failure(result);
+  } while (packet_->stream_index != stream_->index || packet_->size == 0);
+  return true;
+}
+
+absl::StatusOr<std::optional<Unit>> Source::ReadAccessUnit() {
+  ASSIGN_OR_RETURN(const bool more, ReadPacket());
+  if (!more) return std::nullopt;
+  Unit unit{.index = units_++,
+            .time = TimeOf(packet_->pts),
+            .key = (packet_->flags & AV_PKT_FLAG_KEY) != 0,
+            .corrupt = (packet_->flags & AV_PKT_FLAG_CORRUPT) != 0,
+            .hidden = (packet_->flags & AV_PKT_FLAG_DISCARD) != 0,
+            .packet = Joined(std::span(packet_->data, packet_->size))};
+  if (FFMPEG(av_bsf_send_packet)(to_annex_b_, packet_.get()) >= 0 &&
+      FFMPEG(av_bsf_receive_packet)(to_annex_b_, packet_.get()) >= 0) {
+    unit.packet = Joined(std::span(packet_->data, packet_->size));
+  } else {
+    unit.corrupt = true;  // It is still sent, so that the server knows of the loss.
+  }
+  return unit;
+}
+
+absl::StatusOr<std::optional<Unit>> Source::ReadFrame() {
+  for (;;) {
+    if (Frame frame = decoder_->Receive()) {
+      return Unit{.index = units_++,
+                  .time = TimeOf(frame->best_effort_timestamp),
+                  .corrupt = (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0,
+                  .frame = std::move(frame)};
+    }
+    if (drained_) return std::nullopt;
+    ASSIGN_OR_RETURN(const bool more, ReadPacket());
+    drained_ = !more;
+    decoder_->Send(more ? packet_.get() : nullptr);
+  }
+}
+
+Tensor Source::WithParameterSets(const Tensor& packet) const {
+  const std::span sets(stream_->codecpar->extradata, stream_->codecpar->extradata_size);
+  const std::string_view start(reinterpret_cast<const char*>(sets.data()), sets.size());
+  // From MP4's form, the filter itself puts them before each key frame.
+  const bool annex_b = start.starts_with("\0\0\1"sv) || start.starts_with("\0\0\0\1"sv);
+  return annex_b ? Joined(sets, packet.values<uint8_t>()) : packet;
+}
+
+absl::StatusOr<Decoder> Source::MakeDecoder() const { return Decoder::Open(*to_annex_b_->par_out); }
+
+std::optional<double> Source::TimeOf(int64_t stamp) const {
+  if (stamp == AV_NOPTS_VALUE) return std::nullopt;
+  const int64_t start = container_->start_time == AV_NOPTS_VALUE ? 0 : container_->start_time;
+  return static_cast<double>(stamp) * av_q2d(stream_->time_base) -
+         static_cast<double>(start) / AV_TIME_BASE;
+}
+
+absl::Status Source::Failure(std::string_view reason) const {
+  const bool live = IsUrl(options_.location);
+  return {live ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
+          absl::StrCat(WithoutSecrets(options_.location), ": ", reason)};
+}
+
+absl::Status Source::Failure(int result) const {
+  if (IsUrl(options_.location) && absl::Now() > deadline_) {
+    return Failure(absl::StrCat("nothing came for ", kCameraTimeoutSeconds, " s"));
+  }
+  return Failure(result == AVERROR_EOF ? "the stream ended" : ffmpeg::ErrorText(result));
+}
+
+}  // namespace convlane::watch

@@ -1,0 +1,15 @@
+// Cameras' URLs, which often hold a password.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace convlane::watch {
+
+bool IsUrl(std::string_view location);
+
+// Leaves out each place where cameras take a password: before an @, in a query, and as KEY=VALUE in
+// the path. Anything but a URL stays as it is.
+std::string WithoutSecrets(std::string_view location);
+
+}  // namespace convlane::watch
