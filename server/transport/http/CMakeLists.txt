@@ -2,9 +2,9 @@ find_package(Poco CONFIG REQUIRED COMPONENTS Net)
 find_package(simdjson CONFIG REQUIRED)
 
 # The page's files become string literals.
-foreach(kind html css js)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/page/page.${kind})
-  file(READ ${source} ${kind})
+foreach(name page.html page.css page.js answers.js drawing.js)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/page/${name})
+  file(READ ${source} ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
 endforeach()
 configure_file(page/files.cc.in ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc @ONLY)

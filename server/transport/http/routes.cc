@@ -131,6 +131,8 @@ Routes::Routes(core::Service& service, const transport::Access& access, shm::Reg
       {"GET", "/", kPublic, file("text/html; charset=utf-8", kPageHtml)},
       {"GET", "/page.css", kPublic, file("text/css", kPageCss)},
       {"GET", "/page.js", kPublic, file("text/javascript", kPageJs)},
+      {"GET", "/answers.js", kPublic, file("text/javascript", kAnswersJs)},
+      {"GET", "/drawing.js", kPublic, file("text/javascript", kDrawingJs)},
   };
   WarnOfWrongDetector();
 }

@@ -8,5 +8,7 @@ namespace convlane::rest {
 extern const std::string_view kPageHtml;
 extern const std::string_view kPageCss;
 extern const std::string_view kPageJs;
+extern const std::string_view kAnswersJs;
+extern const std::string_view kDrawingJs;
 
 }  // namespace convlane::rest

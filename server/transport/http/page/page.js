@@ -1,7 +1,10 @@
 // Names and labels are other people's text, so they only ever go into textContent or onto a canvas.
+import { readAnswers, readReply } from "./answers.js";
+import { colourOf, draw } from "./drawing.js";
+
 const $ = (id) => document.getElementById(id);
 const STAGES = ["queue", "decode", "prepare", "upload", "compute", "download", "total"];
-const ARRAYS = { FP32: Float32Array, INT32: Int32Array, UINT8: Uint8Array, BOOL: Uint8Array };
+const MOST_LINES = 60;
 const state = { model: null, picture: null, camera: null, busy: false, stale: false, listed: "" };
 
 function element(tag, text, properties = {}) {
@@ -26,15 +29,6 @@ async function call(path, options = {}) {
 
 const pathOf = (model) => `v2/models/${encodeURIComponent(model.name)}/versions/${model.version}`;
 
-function readStrings(buffer) {
-  const strings = [];
-  for (let at = 0; at < buffer.byteLength; ) {
-    const size = new DataView(buffer).getUint32(at, true);
-    strings.push(new TextDecoder().decode(buffer.slice(at + 4, (at += 4 + size))));
-  }
-  return strings;
-}
-
 async function infer(model, file, parameters) {
   const frame = { name: "frame", datatype: "UINT8", shape: [file.size] };
   const header = new Blob([
@@ -48,87 +42,21 @@ async function infer(model, file, parameters) {
     headers: { "Inference-Header-Content-Length": header.size },
     body: new Blob([header, file]),
   });
-  const body = await response.arrayBuffer();
-  let at = Number(response.headers.get("Inference-Header-Content-Length"));
-  const reply = JSON.parse(new TextDecoder().decode(body.slice(0, at)));
-  const outputs = {};
-  for (const { name, datatype, shape, parameters } of reply.outputs) {
-    const bytes = body.slice(at, (at += parameters.binary_data_size));
-    outputs[name] = { shape, data: datatype === "BYTES" ? readStrings(bytes) : new ARRAYS[datatype](bytes) };
-  }
-  return { outputs, times: reply.parameters };
+  return readReply(await response.arrayBuffer(), Number(response.headers.get("Inference-Header-Content-Length")));
 }
 
-// Drawing. Each kind of answer draws on the picture, and returns a line for each thing that it found.
+// The page
 
-const colourOf = (id) => `hsl(${(id * 137.5 + 200) % 360} 85% 65%)`;
-const scored = ({ labels, scores, classes }) =>
-  labels.data.map((label, i) => [`${label} ${scores.data[i].toFixed(2)}`, classes.data[i]]);
-
-function bitmapOf(width, height, rgbaOf) {
-  const pixels = new ImageData(width, height);
-  for (let i = 0; i < width * height; ++i) pixels.data.set(rgbaOf(i), 4 * i);
-  const canvas = new OffscreenCanvas(width, height);
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  return canvas;
-}
-
-function drawBoxes(pen, outputs) {
-  const unit = pen.canvas.width / pen.canvas.clientWidth;
-  const lines = scored(outputs);
-  pen.lineWidth = 2 * unit;
-  pen.font = `${13 * unit}px system-ui, sans-serif`;
-  // The best come last, and so lie on top.
-  for (let i = lines.length - 1; i >= 0; --i) {
-    const [text, id] = lines[i];
-    const [x1, y1, x2, y2] = outputs.boxes.data.subarray(4 * i);
-    pen.strokeStyle = pen.fillStyle = colourOf(id);
-    pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
-    const [, points = 0, values] = outputs.keypoints?.shape ?? [];
-    for (let point = 0; point < points; ++point) {
-      const [x, y, confidence] = outputs.keypoints.data.subarray((i * points + point) * values);
-      if (values === 2 || confidence > 0.5) pen.fillRect(x - 2 * unit, y - 2 * unit, 4 * unit, 4 * unit);
-    }
-    const width = pen.measureText(text).width + 8 * unit;
-    const [left, top] = [Math.min(x1 - unit, pen.canvas.width - width), Math.max(y1 - 18 * unit, 0)];
-    pen.fillRect(left, top, width, 18 * unit);
-    pen.fillStyle = "#000";
-    pen.fillText(text, left + 4 * unit, top + 13.5 * unit);
-  }
-  return lines;
-}
-
-function drawClassMap(pen, { class_map: map, region, labels }) {
-  const tints = new Map();
-  const swatch = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  for (const id of new Set(map.data)) {
-    swatch.fillStyle = colourOf(id);
-    swatch.fillRect(0, 0, 1, 1);
-    tints.set(id, [...swatch.getImageData(0, 0, 1, 1).data.slice(0, 3), id === 0 ? 0 : 140]);
-  }
-  const [x1, y1, x2, y2] = region.data;
-  pen.drawImage(bitmapOf(map.shape[1], map.shape[0], (i) => tints.get(map.data[i])), x1, y1, x2 - x1, y2 - y1);
-  return [...tints.keys()].filter((id) => id !== 0).map((id) => [labels?.data[id] ?? `class ${id}`, id]);
-}
-
-function drawImage(pen, { image: { shape, data } }) {
-  const [height, width, channels] = shape;
-  const level = (i, channel) => data[i * channels + (channel % channels)];
-  Object.assign(pen.canvas, { width, height });
-  pen.drawImage(bitmapOf(width, height, (i) => [level(i, 0), level(i, 1), level(i, 2), 255]), 0, 0);
-  return [];
-}
-
-const DRAW = { detect: drawBoxes, classify: (pen, outputs) => scored(outputs), segment: drawClassMap, image: drawImage };
-
-function show(bitmap, model, reply) {
+function show(bitmap, reply) {
   Object.assign($("canvas"), { width: bitmap.width, height: bitmap.height, hidden: false });
   $("hint").hidden = true;
   const pen = $("canvas").getContext("2d");
   pen.drawImage(bitmap, 0, 0);
-  const lines = reply ? DRAW[model.task](pen, reply.outputs) : [];
+  const { lines = [], notes = new Set() } = reply ? draw(pen, readAnswers(reply, 1)[0]) : {};
+  if (lines.length > MOST_LINES) notes.add(`The list shows ${MOST_LINES} of ${lines.length}.`);
+  Object.assign($("notes"), { textContent: [...notes].join(" "), hidden: notes.size === 0 });
   $("found").replaceChildren(
-    ...lines.slice(0, 40).map(([text, id]) => {
+    ...lines.slice(0, MOST_LINES).map(([text, id]) => {
       const chip = element("li", text);
       chip.style.background = colourOf(id);
       return chip;
@@ -137,21 +65,21 @@ function show(bitmap, model, reply) {
   $("times").replaceChildren(
     ...(reply ? STAGES : []).map((stage) => {
       const pair = element("div", "");
-      pair.append(element("dt", stage), element("dd", `${(reply.times[`${stage}_us`] / 1000).toFixed(2)} ms`));
+      pair.append(element("dt", stage), element("dd", `${(reply.parameters.get(`${stage}_us`) / 1000).toFixed(2)} ms`));
       return pair;
     }),
   );
 }
 
-// The page
+const detects = (model) => ["detect", "detect_text"].includes(model?.task);
 
 // Until the slider is moved, the model's own threshold holds.
 const parametersOf = (model) =>
-  model.task === "detect" && $("threshold-value").value ? { score_threshold: Number($("threshold").value) } : {};
+  detects(model) && $("threshold-value").value ? { score_threshold: Number($("threshold").value) } : {};
 
 function showCode() {
   const { model } = state;
-  $("threshold-label").hidden = model?.task !== "detect";
+  $("threshold-label").hidden = !detects(model);
   $("code").hidden = !model;
   if (!model) return;
   const query = new URLSearchParams(parametersOf(model)).toString();
@@ -192,7 +120,7 @@ async function run() {
       bitmap = await createImageBitmap(picture).catch(() => {
         throw new Error("This browser cannot show that file as a picture.");
       });
-      show(bitmap, model, model && (await infer(model, picture, parametersOf(model))));
+      show(bitmap, model && (await infer(model, picture, parametersOf(model))));
       report(null);
     } catch (error) {
       if (bitmap) show(bitmap);
@@ -229,7 +157,7 @@ function usePicture(file) {
 }
 
 function showModels(models) {
-  const usable = models.filter((model) => model.task in DRAW);
+  const usable = models.filter((model) => model.task);
   for (const model of usable) model.hasOtherVersions = usable.some((other) => other !== model && other.name === model.name);
   const same = (model) => model.name === state.model?.name && model.version === state.model.version;
   state.model = usable.find(same) ?? usable.find((model) => model.task === "detect") ?? usable[0] ?? null;
