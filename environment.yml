@@ -19,6 +19,8 @@ dependencies:
   - zstd
   - cli11=2.7
   - ffmpeg=9.0=lgpl*
+  - font-ttf-dejavu-sans-mono=2.37  # Despite its name, it holds DejaVu Sans.
+  - glib=2
   - hdrhistogram-c=0.11
   - libabseil=20260526
   - libboost-headers=1.91
@@ -31,6 +33,7 @@ dependencies:
   - libwebp-base=1.6
   - nlohmann_json=3.12
   - onednn=3.13
+  - pango=1.58
   - poco=1.15
   - prometheus-cpp=1.3
   - simdjson=4.6

@@ -1,6 +1,7 @@
 add_subdirectory(library)
 add_subdirectory(results)
 add_subdirectory(files)
+add_subdirectory(font)
 add_subdirectory(draw)
 add_subdirectory(video)
 add_subdirectory(load)

@@ -6,6 +6,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/convlane)
 set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/convlane)
 
 install(TARGETS convlane convlane-server COMPONENT programs)
+# Where it finds the font module.
+set_target_properties(convlane PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 
 # Everything that runs operations and ONNX networks inside the caller's process.
 add_library(convlane_kernels INTERFACE)
@@ -28,13 +30,14 @@ function(install_part part)
 endfunction()
 
 install_part(ops ops)
-install_part(client client inference_proto operations_proto)
+install_part(client client mask inference_proto operations_proto)
 if(CONVLANE_CUDA)
   set(gpu_libraries cuda cudnn)
 endif()
 install_part(kernels kernels backend cpu engine graph host onnx text ${gpu_libraries})
 
-foreach(folder client/library kernels/backend kernels/ops server/engine server/graph server/onnx)
+foreach(folder client/library kernels/backend kernels/ops media/mask
+    server/engine server/graph server/onnx)
   install(DIRECTORY ${folder}/ DESTINATION ${header_folder}/${folder} COMPONENT development
     FILES_MATCHING PATTERN *.h PATTERN operators EXCLUDE)
 endforeach()

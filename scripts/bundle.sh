@@ -36,9 +36,12 @@ for library in "${libraries[@]}"; do
   parts+=("$part")
 done
 
+cp "$build"/lib/*.ttf "$staging/lib"
+
 # These are compiled into the programs; the last only where there is CUDA.
 built_in=("$CONDA_PREFIX"/{include/{CLI/CLI,boost/beast,nlohmann/json}.hpp,targets/*/lib/libcudart_static*.a})
-python "$(dirname "$0")/licences.py" "$staging/licences" "${libraries[@]}" "${built_in[@]}"
+python "$(dirname "$0")/licences.py" "$staging/licences" "${libraries[@]}" "${built_in[@]}" \
+  "$CONDA_PREFIX/fonts/DejaVuSans.ttf"
 
 for binary in "${binaries[@]}"; do
   copy=$staging/${binary#"$build"/}

@@ -1,13 +1,20 @@
 #include "client/command/overlay.h"
 
+#include <algorithm>
 #include <array>
+#include <iterator>
+#include <ranges>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/command/map_overlay.h"
 #include "client/draw/canvas.h"
+#include "client/draw/labels.h"
 #include "media/picture/picture.h"
 
 namespace convlane::command {
@@ -33,74 +40,150 @@ constexpr auto kLimbs = std::to_array<std::array<int, 2>>({{0, 1},
                                                            {12, 14},
                                                            {14, 16}});
 
-void DrawKeypoints(const std::vector<std::vector<float>>& points, Colour colour, Canvas& canvas) {
-  const auto join = [&](size_t from, size_t to, float thickness, Colour ink) {
-    for (const size_t end : {from, to}) {
-      if (points[end].size() > 2 && points[end][2] < 0.5F) return;  // Not visible.
-    }
-    canvas.Line({points[from][0], points[from][1]}, {points[to][0], points[to][1]}, thickness, ink);
-  };
-  if (points.size() == kBodyKeypoints) {
-    for (const auto [from, to] : kLimbs) join(from, to, canvas.line_width(), colour);
-  }
-  for (size_t i = 0; i < points.size(); ++i) join(i, i, 3 * canvas.line_width(), ColourOfClass(i));
+constexpr float kLeastVisibleScore = 0.3F;  // Of a keypoint.
+
+// A second model's classes start further on in the palette, so that they differ from the first's.
+constexpr int kColoursPerDepth = 7;
+
+std::string Scored(std::string_view label, float score) {
+  return absl::StrFormat("%s %.2f", label, score);
 }
+
+// Its class and score, and what second models read or recognised in it.
+std::string Caption(const client::Finding& object) {
+  std::string own = object.label;
+  if (object.track_id) absl::StrAppend(&own, " #", *object.track_id);
+  std::vector<std::string> parts = {Scored(own, object.score)};
+  for (const client::SecondAnswer& second : object.then) {
+    const auto* text = std::get_if<client::Text>(&second.answer);
+    const auto* classes = std::get_if<client::Findings>(&second.answer);
+    if (text != nullptr && !text->text.empty()) {
+      if (own == "text") return text->text;  // A text detector's label would only be in the way.
+      parts.push_back(text->text);
+    } else if (classes != nullptr && !classes->list.empty() && !classes->list[0].box) {
+      parts.push_back(Scored(classes->list[0].label, classes->list[0].score));
+    }
+  }
+  return absl::StrJoin(parts, " · ");
+}
+
+// The corner of a turned object's upright box is empty, so its label starts at its highest corner.
+Rectangle LabelledArea(const client::Finding& object) {
+  Rectangle area = ToRectangle(*object.box);
+  if (!object.corners) return area;
+  const auto& corners = *object.corners;
+  const auto leftmost =
+      std::ranges::min(corners, {}, [](auto point) { return point[0] + point[1]; });
+  const auto highest = std::ranges::min(corners, {}, [](auto point) { return point[1]; });
+  const float gap = leftmost[0] - area.left + leftmost[1] - area.top;
+  if (gap > std::min(area.width(), area.height()) / 4) area.left = highest[0];
+  return area;
+}
+
+// What an answer is about: the frame, a region, or an object that an earlier model found.
+struct Subject {
+  Rectangle area;
+  Colour colour = {};
+  int depth = 0;  // The number of models before this one.
+};
+
+// Draws in three layers, so that no tint dulls a line and no line crosses a label.
+class Painter {
+ public:
+  explicit Painter(const Tensor& rgb) : canvas_(rgb) {}
+
+  absl::Status Paint(const client::Answers& answers, std::span<const client::Box> regions) {
+    for (size_t i = 0; i < answers.size(); ++i) {
+      Subject subject = {canvas_.whole(), DistinctColour(0)};
+      if (i < regions.size()) subject.area = ToRectangle(regions[i]);
+      RETURN_IF_ERROR(Add(answers[i], subject));
+    }
+    for (const client::Box& region : regions) canvas_.Box(ToRectangle(region), {255, 255, 255});
+    // The best last, and so on top.
+    for (const auto& [object, colour] : objects_ | std::views::reverse)
+      DrawOutline(*object, colour);
+    for (const auto& [keypoints, subject] : poses_) DrawKeypoints(*keypoints, subject);
+    return DrawLabels(labels_, canvas_);
+  }
+
+ private:
+  // Tints at once, and keeps the lines and the labels for later.
+  absl::Status Add(const client::Answer& answer, const Subject& subject) {
+    const bool is_first = subject.depth == 0;  // Otherwise the object's caption speaks for it.
+    if (const auto* findings = std::get_if<client::Findings>(&answer)) {
+      for (const client::Finding& finding : findings->list) {
+        if (finding.box) {
+          RETURN_IF_ERROR(AddObject(finding, subject.depth));
+        } else if (is_first) {
+          AddNote(Scored(finding.label, finding.score), DistinctColour(finding.class_id), subject);
+        }
+      }
+    } else if (const auto* classes = std::get_if<client::ClassMap>(&answer)) {
+      std::ranges::move(DrawClassMap(*classes, canvas_), std::back_inserter(labels_));
+    } else if (const auto* dense = std::get_if<client::DenseMap>(&answer)) {
+      std::ranges::move(DrawDenseMap(*dense, canvas_), std::back_inserter(labels_));
+    } else if (const auto* pose = std::get_if<client::Pose>(&answer)) {
+      poses_.emplace_back(&pose->keypoints, subject);
+    } else if (const auto* text = std::get_if<client::Text>(&answer); text && is_first) {
+      AddNote(Scored(text->text, text->score), subject.colour, subject);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddObject(const client::Finding& object, int depth) {
+    const Colour colour =
+        DistinctColour(object.track_id.value_or(object.class_id + kColoursPerDepth * depth));
+    const Subject subject = {ToRectangle(*object.box), colour, depth + 1};
+    if (object.mask) {
+      RETURN_IF_ERROR(DrawMask(*object.mask, colour, canvas_));
+    }
+    objects_.emplace_back(&object, colour);
+    poses_.emplace_back(&object.keypoints, subject);
+    labels_.push_back({Caption(object), colour, LabelledArea(object)});
+    for (const client::SecondAnswer& second : object.then) {
+      RETURN_IF_ERROR(Add(second.answer, subject));
+    }
+    return absl::OkStatus();
+  }
+
+  void AddNote(std::string text, Colour colour, const Subject& subject) {
+    labels_.push_back({std::move(text), colour, subject.area, Label::Place::kCorner});
+  }
+
+  void DrawOutline(const client::Finding& object, Colour colour) {
+    const Rectangle box = ToRectangle(*object.box);
+    if (!object.corners) return canvas_.Box(box, colour);
+    const client::Corners& corners = *object.corners;
+    for (size_t i = 0; i < corners.size(); ++i) {
+      const auto& [from, to] = std::pair(corners[i], corners[(i + 1) % corners.size()]);
+      canvas_.Line({from[0], from[1]}, {to[0], to[1]}, canvas_.LineWidth(box), colour);
+    }
+  }
+
+  void DrawKeypoints(const client::Keypoints& points, const Subject& subject) {
+    const float width = canvas_.LineWidth(subject.area);
+    const auto join = [&](size_t from, size_t to, float thickness, Colour ink) {
+      for (const size_t end : {from, to}) {
+        if (points[end].size() > 2 && points[end][2] < kLeastVisibleScore) return;
+      }
+      canvas_.Line({points[from][0], points[from][1]}, {points[to][0], points[to][1]}, thickness,
+                   ink);
+    };
+    if (points.size() == kBodyKeypoints) {
+      for (const auto [from, to] : kLimbs) join(from, to, width, subject.colour);
+    }
+    for (size_t i = 0; i < points.size(); ++i) join(i, i, 3 * width, DistinctColour(i + 1));
+  }
+
+  Canvas canvas_;
+  std::vector<std::pair<const client::Finding*, Colour>> objects_;
+  std::vector<std::pair<const client::Keypoints*, Subject>> poses_;
+  std::vector<Label> labels_;
+};
 
 absl::StatusOr<Tensor> NewRgb(int64_t height, int64_t width) {
   ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(DType::kUint8, {height, width, 3}));
   return Tensor(type);
-}
-
-// For each pixel of a side, the cell that holds its centre, or -1 outside `begin` to `end`.
-std::vector<int64_t> CellsAlong(int pixels, double begin, double end, int64_t cells) {
-  std::vector<int64_t> cell_of(pixels, -1);
-  for (int pixel = 0; pixel < pixels; ++pixel) {
-    const double cell = (pixel + 0.5 - begin) * static_cast<double>(cells) / (end - begin);
-    if (cell >= 0 && cell < static_cast<double>(cells)) cell_of[pixel] = static_cast<int64_t>(cell);
-  }
-  return cell_of;
-}
-
-void DrawFindings(std::span<const client::Finding> findings, const Tensor& rgb) {
-  Canvas canvas(rgb);
-  for (const client::Finding& finding : findings) {
-    const Colour colour = ColourOfClass(finding.class_id);
-    if (const auto& box = finding.box) {
-      canvas.Box({(*box)[0], (*box)[1]}, {(*box)[2], (*box)[3]}, colour);
-    }
-    DrawKeypoints(finding.keypoints, colour, canvas);
-  }
-  // The best label last, and so on top.
-  for (size_t i = findings.size(); i-- > 0;) {
-    const client::Finding& finding = findings[i];
-    const Point corner = finding.box ? Point{(*finding.box)[0] - canvas.line_width() / 2,
-                                             (*finding.box)[1] - canvas.label_height()}
-                                     : Point{0, i * canvas.label_height()};
-    canvas.Label(corner, absl::StrFormat("%s %.2f", finding.label, finding.score),
-                 ColourOfClass(finding.class_id));
-  }
-}
-
-void DrawClassMap(const client::ClassMap& map, const Tensor& rgb) {
-  const Dims& shape = map.classes.shape();
-  const int64_t columns = shape.back();
-  const auto [left, top, right, bottom] = map.region;
-  Canvas canvas(rgb);
-  const std::vector<int64_t> row_of =
-      CellsAlong(canvas.height(), top, bottom, shape[shape.size() - 2]);
-  const std::vector<int64_t> column_of = CellsAlong(canvas.width(), left, right, columns);
-  const std::vector<int64_t> classes = map.classes.ToInts();
-  int64_t coloured = 0;
-  Colour colour{};
-  for (int y = 0; y < canvas.height(); ++y) {
-    for (int x = 0; x < canvas.width(); ++x) {
-      if (row_of[y] < 0 || column_of[x] < 0) continue;
-      const int64_t class_id = classes[row_of[y] * columns + column_of[x]];
-      if (class_id == 0) continue;
-      if (std::exchange(coloured, class_id) != class_id) colour = ColourOfClass(class_id);
-      canvas.Blend(x, y, colour, 0.5F);
-    }
-  }
 }
 
 }  // namespace
@@ -138,12 +221,9 @@ absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
   return rgb;
 }
 
-absl::Status DrawAnswers(const client::Answers& answers, const Tensor& rgb) {
-  for (const client::Answer& answer : answers) {
-    if (const auto* found = std::get_if<client::Findings>(&answer)) DrawFindings(found->list, rgb);
-    if (const auto* map = std::get_if<client::ClassMap>(&answer)) DrawClassMap(*map, rgb);
-  }
-  return absl::OkStatus();
+absl::Status DrawAnswers(const client::Answers& answers, const Tensor& rgb,
+                         std::span<const client::Box> regions) {
+  return Painter(rgb).Paint(answers, regions);
 }
 
 }  // namespace convlane::command

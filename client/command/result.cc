@@ -6,9 +6,11 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/command/overlay.h"
 #include "client/command/terminal.h"
 #include "client/draw/text.h"
@@ -138,6 +140,20 @@ absl::Status SaveTensors(const Destination& destination, const client::InferRepl
   return absl::OkStatus();
 }
 
+// Those that the server has accepted.
+std::vector<client::Box> RegionsOf(const client::InferRequest& request) {
+  const auto found = request.parameters.find("regions");
+  if (found == request.parameters.end()) return {};
+  const auto* text = std::get_if<std::string>(&found->second);
+  std::vector<client::Box> regions;
+  size_t edges = 0;
+  for (const std::string_view number : absl::StrSplit(text ? *text : "", absl::ByAnyChar(",;"))) {
+    if (edges % 4 == 0) regions.emplace_back();
+    if (!absl::SimpleAtof(number, &regions.back()[edges++ % 4])) return {};
+  }
+  return regions;
+}
+
 // The one output that a map's .npy file holds, or nothing if all outputs are saved.
 std::string_view MapOutput(const client::Answer& answer) {
   if (std::holds_alternative<client::ClassMap>(answer)) return "class_map";
@@ -173,8 +189,12 @@ absl::Status Save(const Destination& destination, const client::InferRequest& re
     return SaveTensors(destination, reply);
   }
   if (picture) {
+    if (std::holds_alternative<client::Embedding>(answers[0])) {
+      return AboutFile(destination.path,
+                       absl::InvalidArgumentError("an embedding cannot be drawn; save it as .npy"));
+    }
     ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-    RETURN_IF_ERROR(DrawAnswers(answers, rgb));
+    RETURN_IF_ERROR(DrawAnswers(answers, rgb, RegionsOf(request)));
     return SaveTensor(destination, rgb);
   }
   const std::string_view map = MapOutput(answers[0]);

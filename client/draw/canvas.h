@@ -1,24 +1,30 @@
-// Smooth lines and labels on a picture.
+// Smooth lines on a picture.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <string_view>
 
+#include "client/draw/colours.h"
 #include "kernels/ops/tensor.h"
 
 namespace convlane {
-
-using Colour = std::array<uint8_t, 3>;  // RGB
 
 struct Point {
   float x = 0;  // The first pixel spans 0 to 1.
   float y = 0;
 };
 
-// Bright, and far from the colours of the neighbouring numbers.
-Colour ColourOfClass(int64_t class_id);
+struct Rectangle {
+  float left = 0;
+  float top = 0;
+  float right = 0;
+  float bottom = 0;
+
+  float width() const { return right - left; }
+  float height() const { return bottom - top; }
+  Point middle() const { return {(left + right) / 2, (top + bottom) / 2}; }
+};
 
 // Draws into pixels that it shares with the caller. Whatever lies outside them is clipped.
 class Canvas {
@@ -27,9 +33,15 @@ class Canvas {
 
   int height() const { return height_; }
   int width() const { return width_; }
-  // Sizes follow the picture's, so that labels are legible at any resolution.
-  float line_width() const;
-  float label_height() const;
+  Rectangle whole() const {
+    return {0, 0, static_cast<float>(width_), static_cast<float>(height_)};
+  }
+  Rectangle Clipped(const Rectangle& area) const;  // It is finite then.
+
+  // For marking `subject`, in pixels. They follow the picture's size, so that marks are legible at
+  // any resolution, but a small subject gets smaller ones.
+  int LetterSize(const Rectangle& subject) const;
+  float LineWidth(const Rectangle& subject) const { return LetterSize(subject) / 6.0F; }
 
   void Blend(int x, int y, Colour colour, float opacity) {
     const auto weight = static_cast<int>(256 * opacity);
@@ -40,13 +52,10 @@ class Canvas {
     const std::array blended = {mixed(0), mixed(1), mixed(2)};
     std::ranges::copy(blended, pixel);
   }
-  void Line(Point from, Point to, float thickness, Colour colour);       // With round ends.
-  void Box(Point top_left, Point bottom_right, Colour colour);           // Kept inside the picture.
-  void Label(Point top_left, std::string_view text, Colour background);  // Likewise.
+  void Line(Point from, Point to, float thickness, Colour colour);  // With round ends.
+  void Box(const Rectangle& box, Colour colour);                    // Kept inside the picture.
 
  private:
-  float FontUnit() const;
-
   Tensor rgb_;
   uint8_t* pixels_;
   int height_;

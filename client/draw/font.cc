@@ -1,43 +1,39 @@
 #include "client/draw/font.h"
 
-#include <array>
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "client/draw/text.h"
 
 namespace convlane {
 namespace {
 
-// clang-format off
-constexpr std::array<std::string_view, 95> kGlyphs = {
-    "", "2024 2626", "1012 3032", "1016 3036 0242 0444",                          // space ! " #
-    "413010010213334445361605 2027", "0640 0010110100 3545463635",                // $ %
-    "4612112031320405162644", "2022", "30121436", "10323416", "2125 0244 0442",   // & ' ( ) *
-    "2125 0343", "252617", "1333", "2626", "0640", "103041453616050110",          // + , - . / 0
-    "112026 1636", "01103041420646", "01103041423323 334445361605", "36300444",   // 1 2 3 4
-    "400002324345361605", "30200205163645443303", "004016",                       // 5 6 7
-    "13020110304142331304051636454433", "16264441301001021343", "2222 2626",      // 8 9 :
-    "2222 252617", "410345", "0242 0444", "014305", "01103041422324 2626",        // ; < = > ?
-    "4616050110304144242242", "062046 1434", "06003041423303 3344453606",         // @ A B
-    "4130100105163645", "06003041453606", "40000646 0333", "400006 0333",         // C D E F
-    "41301001051636454323", "0006 4046 0343", "2026 1030 1636", "4045361605",     // G H I J
-    "0006 4004 1346", "000646", "0600244046", "06004640", "103041453616050110",   // K L M N O
-    "06003041423303", "103041453616050110 2447", "06003041423303 2346",           // P Q R
-    "413010010213334445361605", "0040 2026", "000516364540", "002640",            // S T U V
-    "0016223640", "0046 4006", "002340 2326", "00400646", "30101737", "0046",     // W X Y Z [ \.
-    "10303717", "122032", "0747", "1021", "12324346 441405163645",                // ] ^ _ ` a
-    "0006 0312324345361605", "4332120305163645", "4046 4332120305163645",         // b c d
-    "044443321203051646", "40302126 1242", "42473818 4332120305163645",           // e f g
-    "0006 0312324346", "2226 2020", "32372818 3030", "0006 4204 2346",            // h i j k
-    "10202536", "0206 03122326 23324346", "0206 0312324346",                      // l m n
-    "123243453616050312", "0208 0312324345361605", "4248 4332120305163645",       // o p q
-    "1216 14233242", "4212031434453606", "10152636 0232", "0205163645 4246",      // r s t u
-    "022642", "0216233642", "0246 4206", "0226 42261808", "02420646",             // v w x y z
-    "30212213242536", "2027", "10212233242516", "04133443",                       // { | } ~
-};
-// clang-format on
+using Typesetter = decltype(&ConvlaneTypeset);
+
+constexpr size_t kMostBytes = 1024;  // More than any label shows.
+constexpr int kMostWidth = 1 << 16;  // Pango counts 1024ths of a pixel in an int.
+
+absl::StatusOr<Typesetter> LoadTypesetter() {
+  void* const module = dlopen("libconvlane_font.so", RTLD_NOW | RTLD_LOCAL);
+  void* const function = module == nullptr ? nullptr : dlsym(module, "ConvlaneTypeset");
+  if (function != nullptr) return reinterpret_cast<Typesetter>(function);
+  return absl::FailedPreconditionError(absl::StrCat("labels need the font library: ", dlerror()));
+}
 
 }  // namespace
 
-std::string_view GlyphStrokes(char character) {
-  return kGlyphs[(character >= ' ' && character <= '~' ? character : '?') - ' '];
+absl::StatusOr<Lettering> Typeset(std::string_view text, int size, int most_width) {
+  static const absl::StatusOr<Typesetter> typeset = LoadTypesetter();
+  RETURN_IF_ERROR(typeset.status());
+  Lettering lettering;
+  if ((*typeset)(Printable(text.substr(0, kMostBytes)), size, std::clamp(most_width, 1, kMostWidth),
+                 &lettering)) {
+    return lettering;
+  }
+  return absl::FailedPreconditionError("labels need DejaVuSans.ttf beside libconvlane_font.so");
 }
 
 }  // namespace convlane

@@ -1,15 +1,15 @@
-// A font of straight strokes, which scales to any picture and needs no font file.
+// Text as pixels. The font library is loaded at the first call.
 #pragma once
 
 #include <string_view>
 
+#include "absl/status/statusor.h"
+#include "client/font/typesetter.h"
+
 namespace convlane {
 
-// Glyphs lie on a grid: x from 0 to 4; y from 0 (capitals' top) through 6 (the baseline) to 8.
-inline constexpr int kGlyphAdvance = 6;
-inline constexpr int kGlyphHeight = 8;
-
-// Polylines, separated by spaces; a point is its two digits, x and y. Outside ASCII, a "?".
-std::string_view GlyphStrokes(char character);
+// One line of any bytes, made Printable, in letters of `size` pixels. If it is wider than
+// `most_width`, it ends in an ellipsis. Any thread may call it.
+absl::StatusOr<Lettering> Typeset(std::string_view text, int size, int most_width);
 
 }  // namespace convlane

@@ -1,2 +1,2 @@
 convlane_library(client
-  PUBLIC convlane::ops convlane::operations_proto convlane::inference_proto gRPC::grpc++)
+  PUBLIC convlane::mask convlane::ops convlane::operations_proto convlane::inference_proto gRPC::grpc++)

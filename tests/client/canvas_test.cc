@@ -43,7 +43,7 @@ TEST(Canvas, ALineCoversWhatIsNearIt) {
 
 TEST(Canvas, ABoxIsAnOutlineThatStaysInThePicture) {
   const Tensor rgb = Black(40, 60);
-  Canvas(rgb).Box({10.5, -1e30}, {1e30, 30.5}, kRed);
+  Canvas(rgb).Box({10.5, -1e30, 1e30, 30.5}, kRed);
   EXPECT_EQ(RedAt(rgb, 10, 20), 255);
   EXPECT_EQ(RedAt(rgb, 30, 30), 255);
   EXPECT_EQ(RedAt(rgb, 30, 0), 255);
@@ -56,16 +56,6 @@ TEST(Canvas, WhatIsNotFiniteDrawsNothing) {
   const Tensor rgb = Black(8, 8);
   Canvas(rgb).Line({NAN, 1}, {INFINITY, NAN}, 2, kRed);
   EXPECT_EQ(rgb.ToInts(), Black(8, 8).ToInts());
-}
-
-TEST(Canvas, ALabelHasAGlyphForEachCharacter) {
-  const auto drawn = [](std::string_view text) {
-    const Tensor rgb = Black(20, 40);
-    Canvas(rgb).Label({100, -100}, text, kRed);
-    return rgb.ToInts();
-  };
-  EXPECT_EQ(drawn("café and more than fits"), drawn("caf? and more than fits"));
-  for (char glyph = '!'; glyph <= '~'; ++glyph) EXPECT_NE(drawn({&glyph, 1}), drawn(" ")) << glyph;
 }
 
 }  // namespace
