@@ -52,6 +52,7 @@ dependencies:
   - gtest=1.18
   - clang-22=22.1.0
   - clang-tools=22.1.0
+  - mediamtx=1.17
   - mypy=1.20
   - ruff=0.16
   - shellcheck=0.11

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# demo.sh FOLDER [PICTURE]: starts a server on free ports and shows what the command can do.
+# demo.sh FOLDER [PICTURE or VIDEO]: starts a server on free ports and shows what the command can do.
 # shellcheck source=scripts/strict.sh
 source "$(dirname "${BASH_SOURCE[0]}")/strict.sh"
 folder=$(realpath --canonicalize-missing --relative-base=. "$1")
@@ -29,6 +29,21 @@ fi
 echo "$ready"
 export CONVLANE_SERVER=${BASH_REMATCH[1]}
 http=${BASH_REMATCH[2]}
+
+# FFmpeg reads a picture too, as the format image2 or NAME_pipe.
+format=$(ffprobe -v quiet -show_entries format=format_name -of csv=p=0 "file:$picture" || true)
+if [[ -n $format && $format != image2 && $format != *_pipe ]]; then
+  video=$picture
+  run convlane models
+  infer=(convlane infer sketch "$video" --json -o "$folder/sketch.mp4")
+  show "${infer[@]}"
+  "${infer[@]}" >"$folder/sketch.jsonl"
+  head -n 3 "$folder/sketch.jsonl"
+  printf '... and so on, for %d frames.\n' "$(wc -l <"$folder/sketch.jsonl")"
+  run convlane load sketch --input "$video" --cameras 1,2 --fps 5 --duration 2
+  printf '\nPlay %s. docs/cameras.md goes on to cameras and tracking.\n' "$folder/sketch.mp4"
+  exit
+fi
 
 run convlane chain "$picture" "filter --taps 1,2,1;2,4,2;1,2,1/16 --border reflect" \
   "maxpool --kernel 7" --steps -o "$folder/operations.png"

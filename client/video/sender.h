@@ -30,7 +30,7 @@ struct Sent {
 
 // Where a file goes on from: its last key frame that was answered, and the answers since.
 struct Restart {
-  void Note(const Sent& answered);
+  void Note(const Sent& sent);
 
   int64_t key_index = 0;
   std::set<int64_t> answered;
