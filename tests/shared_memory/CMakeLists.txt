@@ -1,0 +1,1 @@
+convlane_test(shared_memory convlane::shared_memory convlane::sockets)
