@@ -47,7 +47,7 @@ class SharedMemoryTest : public testing::Test {
     models::Parameters given = {{"shared_memory_region", "region"},
                                 {"shared_memory_byte_size", bytes}};
     models::WireTensor input{"x", std::move(datatype), std::move(shape)};
-    const absl::Status status = tensors_.ReadInput(given, input).status();
+    absl::Status status = tensors_.ReadInput(given, input).status();
     if (!status.ok()) return status;
     return input.data;
   }
