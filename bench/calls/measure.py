@@ -24,6 +24,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from triton_client import Call, identity_call
 
 Run = dict[str, Any]  # One run of `convlane load --json`.
 
@@ -48,8 +49,8 @@ class TritonPythonModel:
 """
 IDENTITY_CONFIG = """
 backend: "python"
-input { name: "x" data_type: TYPE_UINT8 dims: -1 }
-output { name: "y" data_type: TYPE_UINT8 dims: -1 }
+input { name: "x" data_type: TYPE_UINT8 dims: [-1, -1, 3] }
+output { name: "y" data_type: TYPE_UINT8 dims: [-1, -1, 3] }
 instance_group { kind: KIND_CPU }
 """
 
@@ -58,6 +59,7 @@ instance_group { kind: KIND_CPU }
 class Server:
     address: str
     pid: int
+    http_address: str = ""
 
     def load(self, seconds: float, flags: str, warmup: float = 0.3) -> Run:
         with tempfile.TemporaryDirectory() as folder:
@@ -102,10 +104,10 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str
 
 def when_ready(process: subprocess.Popen[str]) -> Server:
     assert process.stdout is not None
-    found = re.search(r"grpc=(\S+)", process.stdout.readline())
-    if found is None:
+    fields = dict(re.findall(r"(\w+)=(\S+)", process.stdout.readline()))
+    if "grpc" not in fields:
         sys.exit(f"{process.args!r} did not start")
-    return Server(found[1], process.pid)
+    return Server(fields["grpc"], process.pid, fields.get("http", ""))
 
 
 @contextlib.contextmanager
@@ -133,20 +135,21 @@ def triton(package: Path, scratch: Path) -> Iterator[Server]:
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     stub = home / "python_backend_stubs" / version / "triton_python_backend_stub"
     shutil.copy(stub, home / "backends/python")
-    port = free_port()
+    port, http_port = free_port(), free_port()
 
     command = [home / "bin/tritonserver", f"--model-repository={model.parent}"]
     command += [f"--backend-directory={home / 'backends'}", "--grpc-address=127.0.0.1"]
-    command += [f"--grpc-port={port}", "--allow-http=0", "--allow-metrics=0", "--log-info=0"]
+    command += [f"--grpc-port={port}", "--allow-metrics=0", "--log-info=0"]
+    command += ["--http-address=127.0.0.1", f"--http-port={http_port}"]
     libraries = f"{package / 'nvidia_pytriton.libs'}:{sys.base_prefix}/lib"
     env = os.environ | {"LD_LIBRARY_PATH": libraries, "PYTHONHOME": sys.base_prefix}
     with running(command, env=env) as process:
         while process.poll() is None:
             with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                if probe.connect_ex(("127.0.0.1", http_port)) == 0:  # It opens after gRPC's.
                     break
             time.sleep(0.1)
-        yield Server(f"127.0.0.1:{port}", process.pid)
+        yield Server(f"127.0.0.1:{port}", process.pid, f"127.0.0.1:{http_port}")
 
 
 def show(name: str, run: Run, note: str = "") -> None:
@@ -307,27 +310,54 @@ def show_cpu_time(name: str, server: Server, seconds: float, flags: str) -> None
     show(name, run, f"CPU {cpu_ms:.3f} ms a request ")
 
 
+def latencies_ms(call: Call, seconds: float) -> np.ndarray:
+    times = [time.perf_counter()]
+    while times[-1] < times[0] + seconds:
+        call()
+        times.append(time.perf_counter())
+    return np.diff(times) * 1e3
+
+
+def compare_through_tritonclient(sides: dict[str, Server], x: np.ndarray, seconds: float) -> None:
+    for protocol, shared in (("HTTP", False), ("HTTP", True), ("gRPC", True)):
+        for side, server in sides.items():
+            address = server.http_address if protocol == "HTTP" else server.address
+            with identity_call(protocol, address, x, shared) as call:
+                latencies_ms(call, 0.5)
+                before = server.cpu_seconds()
+                each = latencies_ms(call, seconds)
+                cpu_ms = (server.cpu_seconds() - before) * 1e3 / len(each)
+            name = f"{x.size} bytes, {protocol}{', shared' if shared else ''}: {side}"
+            p50, p99 = np.percentile(each, [50, 99])
+            print(
+                f"{name:<44} {len(each) / each.sum() * 1e3:8.0f}/s  p50 {p50:7.3f} ms  "
+                f"p99 {p99:7.3f} ms  CPU {cpu_ms:.3f} ms a request",
+                flush=True,
+            )
+
+
 def measure_triton(arguments: argparse.Namespace, scratch: Path) -> None:
     (scratch / "ours").mkdir()
-    graph = "identity (uint8[N] x) => (uint8[N] y) { y = Identity(x) }"
+    graph = "identity (uint8[H, W, 3] x) => (uint8[H, W, 3] y) { y = Identity(x) }"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
     onnx.save(model, scratch / "ours/identity.onnx")
     (scratch / "ours/identity.pbtxt").write_text("max_batch_size: 0")
     with (
-        convlane(scratch / "ours", "--backend=cpu") as ours,
+        convlane(scratch / "ours", "--backend=cpu", "--http-port=0", "--shared-memory") as ours,
         triton(arguments.package.resolve(), scratch) as theirs,
     ):
         for width, height in ((18, 18), (640, 640), (1920, 1080)):
             size = width * height * 3
-            x = np.arange(size).astype(np.uint8)
+            x = np.arange(size).astype(np.uint8).reshape(height, width, 3)
             for each in (theirs, ours):
                 np.testing.assert_array_equal(each.infer("identity", x)["y"], x)
-            flags = f"identity --send tensor --shape {size} --concurrency 1"
+            flags = f"identity --send tensor --shape {height},{width},3 --concurrency 1"
             show_cpu_time(f"{size} bytes: Triton", theirs, arguments.seconds, flags)
             show_cpu_time(f"{size} bytes: convlane", ours, arguments.seconds, flags)
             flags = f"--op focus --size {width}x{height} --dtype uint8 --concurrency 1"
             with serving("empty-server", size, "--our-sockets") as empty:
                 show_cpu_time(f"{size} bytes: empty call", empty, arguments.seconds, flags)
+            compare_through_tritonclient({"Triton": theirs, "convlane": ours}, x, arguments.seconds)
 
 
 def main() -> None:
