@@ -9,9 +9,11 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/command/map_overlay.h"
 #include "client/draw/canvas.h"
 #include "client/draw/labels.h"
@@ -219,6 +221,19 @@ absl::StatusOr<Tensor> FrameAsRgb(const client::InferRequest& request) {
     for (const int64_t channel : order) *target++ = source[pixel + channel];
   }
   return rgb;
+}
+
+std::vector<client::Box> RegionsOf(const client::InferRequest& request) {
+  const auto found = request.parameters.find("regions");
+  if (found == request.parameters.end()) return {};
+  const auto* text = std::get_if<std::string>(&found->second);
+  std::vector<client::Box> regions;
+  size_t edges = 0;
+  for (const std::string_view number : absl::StrSplit(text ? *text : "", absl::ByAnyChar(",;"))) {
+    if (edges % 4 == 0) regions.emplace_back();
+    if (!absl::SimpleAtof(number, &regions.back()[edges++ % 4])) return {};
+  }
+  return regions;
 }
 
 absl::Status DrawAnswers(const client::Answers& answers, const Tensor& rgb,

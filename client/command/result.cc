@@ -6,11 +6,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/command/overlay.h"
 #include "client/command/terminal.h"
 #include "client/draw/text.h"
@@ -120,19 +118,19 @@ absl::Status SaveTensor(const Destination& destination, const Tensor& tensor) {
 }
 
 // None is written unless all may be.
-absl::Status SaveTensors(const Destination& destination, const client::InferReply& reply) {
+absl::Status SaveTensors(const Destination& destination, const client::Outputs& outputs) {
   const fs::path& path = destination.path;
   std::set<std::string> names;
   std::vector<std::pair<fs::path, Tensor>> files;
-  for (const client::NamedTensor& output : reply.outputs) {
-    if (output.datatype == "BYTES") continue;  // Labels; their classes are saved.
+  for (const client::NamedTensor& output : outputs) {
+    if (output.datatype == "BYTES") continue;  // Labels, text and masks, which --json prints.
     ASSIGN_OR_RETURN(const Tensor tensor, output.ToTensor());
     // Exporters name outputs like "/head/Concat:0".
     std::string name = output.name;
     std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '-'; }, '_');
     while (!names.insert(name).second) name += '_';
     fs::path own = path;
-    if (reply.outputs.size() > 1) own.replace_extension(name + path.extension().string());
+    if (outputs.size() > 1) own.replace_extension(name + path.extension().string());
     RETURN_IF_ERROR(destination.guard->Claim(own, destination.owner));
     files.emplace_back(own, tensor);
   }
@@ -140,24 +138,17 @@ absl::Status SaveTensors(const Destination& destination, const client::InferRepl
   return absl::OkStatus();
 }
 
-// Those that the server has accepted.
-std::vector<client::Box> RegionsOf(const client::InferRequest& request) {
-  const auto found = request.parameters.find("regions");
-  if (found == request.parameters.end()) return {};
-  const auto* text = std::get_if<std::string>(&found->second);
-  std::vector<client::Box> regions;
-  size_t edges = 0;
-  for (const std::string_view number : absl::StrSplit(text ? *text : "", absl::ByAnyChar(",;"))) {
-    if (edges % 4 == 0) regions.emplace_back();
-    if (!absl::SimpleAtof(number, &regions.back()[edges++ % 4])) return {};
-  }
-  return regions;
+// The output that a map's or an image's file holds. Other answers save all their outputs.
+std::string_view MapOutput(std::string_view task) {
+  if (task == "segment") return "class_map";
+  if (task == "dense") return "values";
+  return task == "image" ? "image" : "";
 }
 
-// The one output that a map's .npy file holds, or nothing if all outputs are saved.
-std::string_view MapOutput(const client::Answer& answer) {
-  if (std::holds_alternative<client::ClassMap>(answer)) return "class_map";
-  return std::holds_alternative<client::DenseMap>(answer) ? "values" : "";
+absl::StatusOr<Tensor> MapOf(const client::Answer& answer) {
+  if (const auto* map = std::get_if<client::ClassMap>(&answer)) return map->classes;
+  if (const auto* map = std::get_if<client::DenseMap>(&answer)) return map->values;
+  return std::get<client::Outputs>(answer).front().ToTensor();
 }
 
 }  // namespace
@@ -185,22 +176,26 @@ void NoteOmissions(std::string_view input, const client::Answers& answers) {
 absl::Status Save(const Destination& destination, const client::InferRequest& request,
                   const client::InferReply& reply, const client::Answers& answers) {
   ASSIGN_OR_RETURN(const std::optional<PictureFormat> picture, FormatOfName(destination.path));
-  if (answers.empty() || std::holds_alternative<client::Outputs>(answers[0])) {
-    return SaveTensors(destination, reply);
-  }
-  if (picture) {
+  const std::vector<client::Box> regions = RegionsOf(request);
+  if (picture && !answers.empty() && !std::holds_alternative<client::Outputs>(answers[0])) {
     if (std::holds_alternative<client::Embedding>(answers[0])) {
       return AboutFile(destination.path,
                        absl::InvalidArgumentError("an embedding cannot be drawn; save it as .npy"));
     }
     ASSIGN_OR_RETURN(const Tensor rgb, FrameAsRgb(request));
-    RETURN_IF_ERROR(DrawAnswers(answers, rgb, RegionsOf(request)));
+    RETURN_IF_ERROR(DrawAnswers(answers, rgb, regions));
     return SaveTensor(destination, rgb);
   }
-  const std::string_view map = MapOutput(answers[0]);
-  if (map.empty()) return SaveTensors(destination, reply);
-  ASSIGN_OR_RETURN(const client::NamedTensor output, reply.Output(map));
-  return SaveTensors(destination, {.outputs = {output}});
+  const std::string_view map_name = MapOutput(reply.task());
+  if (map_name.empty()) return SaveTensors(destination, reply.outputs);
+  ASSIGN_OR_RETURN(const client::NamedTensor maps, reply.Output(map_name));
+  if (regions.empty()) return SaveTensors(destination, {maps});
+  client::Outputs numbered;  // Regions' maps may differ in size.
+  for (const client::Answer& answer : answers) {
+    ASSIGN_OR_RETURN(const Tensor map, MapOf(answer));
+    numbered.push_back(client::NamedTensor::Of(absl::StrCat(numbered.size()), map));
+  }
+  return SaveTensors(destination, numbered);
 }
 
 }  // namespace convlane::command

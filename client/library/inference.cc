@@ -49,9 +49,43 @@ Tensor Item(const Tensor& batch, int64_t index) {
   return {type, {owner, owner->mutable_bytes().data() + index * type.bytes()}};
 }
 
+Tensor TopLeft(const Tensor& map, int64_t rows, int64_t columns) {
+  Dims shape = map.shape();
+  const int64_t stride_bytes = map.type().bytes() / shape[0];
+  shape[0] = rows;
+  shape[1] = columns;
+  Tensor part(*TensorType::Make(map.dtype(), shape));
+  const int64_t row_bytes = part.type().bytes() / rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    std::copy_n(&map.bytes()[row * stride_bytes], row_bytes,
+                &part.mutable_bytes()[row * row_bytes]);
+  }
+  return part;
+}
+
 Box BoxAt(const Tensor& boxes, int64_t index) {
   const std::vector<float> edges = Item(boxes, index).ToFloats();
   return {edges[0], edges[1], edges[2], edges[3]};
+}
+
+// Each frame's map, with `rank` axes. Those of regions and objects are padded to one size on the
+// wire.
+absl::StatusOr<std::vector<Tensor>> ReadMaps(const InferReply& reply, std::string_view name,
+                                             int rank) {
+  ASSIGN_OR_RETURN(const Tensor batch, Shaped(reply, name, Dims(rank + 1, kAny)));
+  std::vector<Tensor> maps;
+  for (int64_t i = 0; i < batch.shape()[0]; ++i) maps.push_back(Item(batch, i));
+  if (!Has(reply, "map_sizes")) return maps;
+  ASSIGN_OR_RETURN(const Tensor sizes, Shaped(reply, "map_sizes", {std::ssize(maps), 2}));
+  for (int64_t i = 0; i < std::ssize(maps); ++i) {
+    const std::vector<int64_t> size = Item(sizes, i).ToInts();
+    const Dims& padded = maps[i].shape();
+    if (size[0] < 1 || size[0] > padded[0] || size[1] < 1 || size[1] > padded[1]) {
+      return WrongSize(*reply.Output(name));
+    }
+    if (size[0] < padded[0] || size[1] < padded[1]) maps[i] = TopLeft(maps[i], size[0], size[1]);
+  }
+  return maps;
 }
 
 absl::StatusOr<std::vector<Keypoints>> ReadKeypoints(const InferReply& reply, int64_t count) {
@@ -143,11 +177,9 @@ InferReply PartOf(const InferReply& reply, std::string_view prefix) {
   return part;
 }
 
-// As each frame alone would have been answered: an image has no batch axis, and the network's own
-// outputs keep theirs.
+// A network's own outputs keep their batch axis, as they do for one frame. They need not have one.
 absl::StatusOr<Answers> SplitOutputs(const InferReply& reply, int64_t frames) {
-  const bool is_image = reply.task() == "image";
-  if (frames == 1 && !is_image) return Answers{reply.outputs};
+  if (frames == 1) return Answers{reply.outputs};
   Answers answers(frames, Outputs());
   for (const NamedTensor& output : reply.outputs) {
     const auto bytes = static_cast<int64_t>(output.raw.bytes().size());
@@ -157,7 +189,6 @@ absl::StatusOr<Answers> SplitOutputs(const InferReply& reply, int64_t frames) {
     const Tensor rows = output.raw.Reshaped({frames, output.raw.type().elements() / frames});
     Dims shape = output.shape;
     shape[0] /= frames;
-    if (is_image) shape.erase(shape.begin());
     for (int64_t frame = 0; frame < frames; ++frame) {
       std::get<Outputs>(answers[frame])
           .push_back({{output.name, output.datatype, shape}, Item(rows, frame)});
@@ -179,10 +210,9 @@ absl::StatusOr<std::vector<int64_t>> AddSecondAnswers(const InferReply& reply,
   InferReply part = PartOf(reply, prefix);
   std::erase_if(part.outputs,
                 [](const NamedTensor& one) { return one.name == "objects" || one.name == "cut"; });
-  ASSIGN_OR_RETURN(Answers answers, ReadAnswers(part));
-  if (answers.size() == 1 && std::holds_alternative<Outputs>(answers[0])) {
-    ASSIGN_OR_RETURN(answers, SplitOutputs(part, std::ssize(objects)));
-  }
+  ASSIGN_OR_RETURN(Answers answers, part.task() == "outputs"
+                                        ? SplitOutputs(part, std::ssize(objects))
+                                        : ReadAnswers(part));
   const auto is_object = [&](int64_t index) { return index >= 0 && index < std::ssize(all); };
   if (answers.size() != objects.size() || !std::ranges::all_of(objects, is_object)) {
     return WrongSize(*reply.Output(prefix + "objects"));
@@ -253,25 +283,31 @@ absl::StatusOr<Answers> ReadFindingAnswers(const InferReply& reply) {
 
 absl::StatusOr<Answers> ReadClassMaps(const InferReply& reply) {
   ASSIGN_OR_RETURN(const ClassMap whole, ReadClassMap(reply));
-  ASSIGN_OR_RETURN(const Tensor maps, Shaped(reply, "class_map", {kAny, kAny, kAny}));
-  const int64_t frames = maps.shape()[0];
-  ASSIGN_OR_RETURN(const Tensor regions, Shaped(reply, "region", {frames, 4}));
+  ASSIGN_OR_RETURN(const std::vector<Tensor> maps, ReadMaps(reply, "class_map", 2));
+  ASSIGN_OR_RETURN(const Tensor regions, Shaped(reply, "region", {std::ssize(maps), 4}));
   Answers answers;
-  for (int64_t i = 0; i < frames; ++i) {
-    answers.emplace_back(ClassMap{Item(maps, i), BoxAt(regions, i), whole.labels});
+  for (int64_t i = 0; i < std::ssize(maps); ++i) {
+    answers.emplace_back(ClassMap{maps[i], BoxAt(regions, i), whole.labels});
   }
   return answers;
 }
 
 absl::StatusOr<Answers> ReadDenseMaps(const InferReply& reply) {
-  ASSIGN_OR_RETURN(const Tensor maps, Shaped(reply, "values", {kAny, kAny, kAny, kAny}));
-  if (maps.dtype() != DType::kFloat32) return WrongSize(*reply.Output("values"));
-  const int64_t frames = maps.shape()[0];
-  ASSIGN_OR_RETURN(const Tensor regions, Shaped(reply, "region", {frames, 4}));
+  ASSIGN_OR_RETURN(const std::vector<Tensor> maps, ReadMaps(reply, "values", 3));
+  ASSIGN_OR_RETURN(const Tensor regions, Shaped(reply, "region", {std::ssize(maps), 4}));
   Answers answers;
-  for (int64_t i = 0; i < frames; ++i) {
-    answers.emplace_back(DenseMap{Item(maps, i), BoxAt(regions, i)});
+  for (int64_t i = 0; i < std::ssize(maps); ++i) {
+    if (maps[i].dtype() != DType::kFloat32) return WrongSize(*reply.Output("values"));
+    answers.emplace_back(DenseMap{maps[i], BoxAt(regions, i)});
   }
+  return answers;
+}
+
+absl::StatusOr<Answers> ReadImages(const InferReply& reply) {
+  if (!Has(reply, "map_sizes")) return Answers{reply.outputs};
+  ASSIGN_OR_RETURN(const std::vector<Tensor> images, ReadMaps(reply, "image", 3));
+  Answers answers;
+  for (const Tensor& image : images) answers.emplace_back(Outputs{NamedTensor::Of("image", image)});
   return answers;
 }
 
@@ -308,10 +344,15 @@ struct AnswerKind {
 };
 
 constexpr AnswerKind kAnswerKinds[] = {
-    {"detect", ReadFindingAnswers},   {"detect_text", ReadFindingAnswers},
-    {"classify", ReadFindingAnswers}, {"segment", ReadClassMaps},
-    {"dense", ReadDenseMaps},         {"read_text", ReadTexts},
-    {"embed", ReadEmbeddings},        {"pose", ReadPoses},
+    {"detect", ReadFindingAnswers},
+    {"detect_text", ReadFindingAnswers},
+    {"classify", ReadFindingAnswers},
+    {"segment", ReadClassMaps},
+    {"dense", ReadDenseMaps},
+    {"read_text", ReadTexts},
+    {"embed", ReadEmbeddings},
+    {"pose", ReadPoses},
+    {"image", ReadImages},
 };
 
 }  // namespace

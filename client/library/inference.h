@@ -50,8 +50,8 @@ struct ModelInfo {
   std::string precision;
 };
 
-// What a reply says of each frame or region of its request. An image, and the network's own
-// outputs, are one answer for the whole request.
+// What a reply says of each frame or region of its request. The network's own outputs, and the
+// images of a batch of frames, stay together as one answer.
 absl::StatusOr<Answers> ReadAnswers(const InferReply& reply);
 
 // The same, from a detector's or classifier's reply.

@@ -31,6 +31,17 @@ def _frames(array: np.ndarray, rank: int) -> np.ndarray:
     return array[None] if array.ndim == rank else array
 
 
+def _maps(outputs: Outputs, name: str, rank: int) -> list[np.ndarray]:
+    """Those of regions and objects are padded to one size on the wire."""
+    maps = _frames(outputs[name], rank)
+    if "map_sizes" not in outputs:
+        return list(maps)
+    return [
+        one[:rows, :columns]
+        for one, (rows, columns) in zip(maps, outputs["map_sizes"], strict=True)
+    ]
+
+
 def _regions(outputs: Outputs) -> list[tuple[float, ...]]:
     return [tuple(region) for region in _frames(outputs["region"], 1).tolist()]
 
@@ -91,12 +102,12 @@ def _classes(outputs: Outputs, _: Tasks) -> list[Classes]:
 
 def _class_maps(outputs: Outputs, _: Tasks) -> list[ClassMap]:
     labels = _texts(outputs.get("labels", ()))
-    pairs = zip(_frames(outputs["class_map"], 2), _regions(outputs), strict=True)
+    pairs = zip(_maps(outputs, "class_map", 2), _regions(outputs), strict=True)
     return [ClassMap(classes, region, labels) for classes, region in pairs]
 
 
 def _dense_maps(outputs: Outputs, _: Tasks) -> list[DenseMap]:
-    pairs = zip(_frames(outputs["values"], 3), _regions(outputs), strict=True)
+    pairs = zip(_maps(outputs, "values", 3), _regions(outputs), strict=True)
     return [DenseMap(values, region) for values, region in pairs]
 
 
@@ -115,7 +126,7 @@ _KINDS: dict[str, Callable[[Outputs, Tasks], Sequence[Prediction]]] = {
     "read_text": _read_texts,
     "embed": lambda outputs, _: [Embedding(row) for row in _frames(outputs["embedding"], 1)],
     "pose": lambda outputs, _: [Pose(points) for points in _frames(outputs["keypoints"], 2)],
-    "image": lambda outputs, _: [Picture(pixels) for pixels in _frames(outputs["image"], 3)],
+    "image": lambda outputs, _: [Picture(pixels) for pixels in _maps(outputs, "image", 3)],
 }
 
 

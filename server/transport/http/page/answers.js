@@ -36,6 +36,19 @@ function points(output, index, count) {
   return Array.from({ length: values.length / width }, (_, i) => values.subarray(i * width, (i + 1) * width));
 }
 
+// The maps of objects are padded to one size.
+function unpadded(map, rank, sizes, index, count) {
+  const padded = share(map, index, count);
+  const [height, width, channels = 1] = map.shape.slice(-rank);
+  if (!sizes) return { shape: [height, width, channels], values: padded };
+  const [rows, columns] = share(sizes, index, count);
+  const values = new padded.constructor(rows * columns * channels);
+  for (let row = 0; row < rows; ++row) {
+    values.set(padded.subarray(row * width * channels, (row * width + columns) * channels), row * columns * channels);
+  }
+  return { shape: [rows, columns, channels], values };
+}
+
 function partOf({ outputs, parameters }, prefix) {
   const under = (map) =>
     new Map([...map].filter(([name]) => name.startsWith(prefix)).map(([name, value]) => [name.slice(prefix.length), value]));
@@ -85,14 +98,16 @@ const READERS = {
   classify: eachFrame(({ labels, classes, scores }, own) => ({
     classes: own(labels).map((label, i) => ({ label, id: own(classes)[i], score: own(scores)[i] })),
   })),
-  segment: eachFrame(({ class_map: map, region, labels }, own) => ({
-    shape: map.shape.slice(-2),
-    values: own(map),
+  segment: eachFrame(({ class_map, map_sizes, region, labels }, own, i, frames) => ({
+    ...unpadded(class_map, 2, map_sizes, i, frames),
     region: own(region),
     labels: labels?.data ?? [],
   })),
-  dense: eachFrame(({ values, region }, own) => ({ shape: values.shape.slice(-3), values: own(values), region: own(region) })),
-  image: eachFrame(({ image }, own) => ({ shape: image.shape.slice(-3), values: own(image) })),
+  dense: eachFrame(({ values, map_sizes, region }, own, i, frames) => ({
+    ...unpadded(values, 3, map_sizes, i, frames),
+    region: own(region),
+  })),
+  image: eachFrame(({ image, map_sizes }, _, i, frames) => unpadded(image, 3, map_sizes, i, frames)),
   read_text: eachFrame(({ text, scores }, own) => ({ text: own(text)[0], score: own(scores)[0] })),
   embed: eachFrame(({ embedding }, own) => ({ values: own(embedding) })),
   pose: eachFrame(({ keypoints }, _, i, frames) => ({ keypoints: points(keypoints, i, frames) })),
