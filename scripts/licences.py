@@ -6,11 +6,15 @@ import shutil
 import sys
 from pathlib import Path
 
+# Packages whose licence text only another one of their family holds.
+TEXT_HOLDERS = {"libfreetype6": "freetype"}
+
 
 def copy_licences(prefix: Path, files: list[str], folder: Path) -> None:
     wanted = {str(Path(file).resolve().relative_to(prefix.resolve())) for file in files}
-    for record in sorted(prefix.glob("conda-meta/*.json")):
-        package = json.loads(record.read_text())
+    records = [json.loads(path.read_text()) for path in sorted(prefix.glob("conda-meta/*.json"))]
+    packages = {record["name"]: record for record in records}
+    for package in records:
         if wanted.isdisjoint(package["files"]):
             continue
         wanted.difference_update(package["files"])
@@ -22,7 +26,8 @@ def copy_licences(prefix: Path, files: list[str], folder: Path) -> None:
         for name in installed:
             shutil.copy(prefix / name, target)
         if not installed:
-            texts = Path(package["extracted_package_dir"], "info/licenses")
+            holder = packages[TEXT_HOLDERS.get(package["name"], package["name"])]
+            texts = Path(holder["extracted_package_dir"], "info/licenses")
             shutil.copytree(texts, target, dirs_exist_ok=True)
     if wanted:
         sys.exit(f"No package holds {', '.join(sorted(wanted))}")

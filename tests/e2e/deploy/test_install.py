@@ -24,7 +24,7 @@ def test_the_archive_needs_nothing_from_the_environment(tmp_path, models, monkey
 
     Image.new("RGB", (64, 48), "blue").save(tmp_path / "frame.jpg")
     with Server("--models", models) as server:
-        infer = ["convlane", "infer", "colours", "frame.jpg", "--json", "--top=1"]
+        infer = ["convlane", "infer", "colours", "frame.jpg", "--json", "--top=1", "-o", "out.png"]
         assert '"blue"' in run(*infer, f"--server={server.address}", cwd=tmp_path)
 
 
