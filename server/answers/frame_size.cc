@@ -199,7 +199,7 @@ void PickClasses(const Shown& from, float threshold, Shown& to) {
 std::vector<int64_t> NearestCells(const Extent& pixels, const Extent& cells) {
   std::vector<int64_t> nearest(pixels.size);
   for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
-    const auto cell = static_cast<int64_t>(PositionOf(pixel, pixels, cells) + 0.5);
+    const int64_t cell = std::lround(PositionOf(pixel, pixels, cells));
     nearest[pixel] = std::clamp<int64_t>(cell, 0, cells.size - 1);
   }
   return nearest;
