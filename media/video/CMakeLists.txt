@@ -2,6 +2,6 @@
 find_path(FFMPEG_INCLUDE_DIR libavcodec/avcodec.h REQUIRED)
 
 convlane_library(video
-  PUBLIC absl::status absl::statusor absl::strings
-  PRIVATE absl::check absl::status_macros ${CMAKE_DL_LIBS})
+  PUBLIC convlane::ops absl::cord
+  PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(convlane_video SYSTEM PUBLIC ${FFMPEG_INCLUDE_DIR})
