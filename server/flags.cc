@@ -172,6 +172,7 @@ void AddLimits(CLI::App& app, Flags& flags) {
   message_bytes = static_cast<int>(std::min<int64_t>(message_bytes, memory / 16));
   admission.bytes = std::min(admission.bytes, memory / 4);
   admission.unsent_bytes = std::min(admission.unsent_bytes, memory / 8);
+  admission.decoder_bytes = std::min(admission.decoder_bytes, memory / 4);
   int64_t& shared_bytes = flags.shared_memory.max_bytes;
   shared_bytes = std::min(shared_bytes, memory / 4);
   app.option_defaults()->group("Limits (sizes as 64MiB or 2GB)");
@@ -188,6 +189,11 @@ void AddLimits(CLI::App& app, Flags& flags) {
           "Replies that wait to be read, shared among their connections");
   AddNumber(app, "--max-streams", flags.server.max_streams, 1, 1 << 20,
             "Calls at once on one connection");
+  AddNumber(app, "--max-decoders", admission.decoders, 0, 1 << 20,
+            "Streams of video at once; one connection may have half");
+  AddSize(app, "--max-decoder-memory", admission.decoder_bytes, kLargestSize, "Their decoders");
+  AddNumber(app, "--max-trackers", admission.trackers, 0, 1 << 20,
+            "Streams that are tracked at once; one connection may have half");
   AddSize(app, "--frame-pool", flags.server.frame_pool_bytes, kLargestSize,
           "Pinned memory that frames are received into; when it is full, they are copied");
   AddSize(app, "--max-shared-memory", shared_bytes, kLargestSize,

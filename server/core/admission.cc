@@ -65,6 +65,42 @@ void Admission::Ticket::HoldReply(int64_t bytes) {
   Hold({.unsent_bytes = bytes});
 }
 
+absl::Status Admission::Ticket::HoldDecoder(int64_t bytes) {
+  const std::scoped_lock lock(admission_.mutex_);
+  const Limits& limits = admission_.limits_;
+  const Usage& all = admission_.usage_;
+  const Usage& own = account_->usage_;
+  if (held_.decoders == 0 && own.decoders >= limits.decoders - all.decoders) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("no room for a video decoder: the server has ", all.decoders, ", ",
+                     own.decoders, " of this connection; --max-decoders is ", limits.decoders));
+  }
+  const int64_t others = all.decoder_bytes - held_.decoder_bytes;
+  const int64_t own_others = own.decoder_bytes - held_.decoder_bytes;
+  if (bytes > held_.decoder_bytes && bytes > limits.decoder_bytes - others - own_others) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("no room for a video decoder of ", bytes, " bytes: the server holds ", others,
+                     " for others, ", own_others, " of this connection; --max-decoder-memory is ",
+                     limits.decoder_bytes));
+  }
+  Hold({.decoders = 1, .decoder_bytes = bytes});
+  return absl::OkStatus();
+}
+
+absl::Status Admission::Ticket::AdmitTracker() {
+  const std::scoped_lock lock(admission_.mutex_);
+  const int64_t limit = admission_.limits_.trackers;
+  const int64_t all = admission_.usage_.trackers;
+  const int64_t own = account_->usage_.trackers;
+  if (own >= limit - all) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("no room for a tracker: the server has ", all, ", ", own,
+                     " of this connection; --max-trackers is ", limit));
+  }
+  Hold({.trackers = 1});
+  return absl::OkStatus();
+}
+
 absl::Status Admission::Ticket::CheckBytes(int64_t more_bytes) const {
   const int64_t limit = admission_.limits_.bytes;
   const int64_t own_others = account_->usage_.bytes - held_.bytes;
@@ -81,6 +117,9 @@ void Admission::Ticket::Hold(const Usage& usage) {
     total->requests += usage.requests - held_.requests;
     total->bytes += usage.bytes - held_.bytes;
     total->unsent_bytes += usage.unsent_bytes - held_.unsent_bytes;
+    total->decoders += usage.decoders - held_.decoders;
+    total->decoder_bytes += usage.decoder_bytes - held_.decoder_bytes;
+    total->trackers += usage.trackers - held_.trackers;
   }
   admission_.accounts_with_unsent_ += account_->usage_.unsent_bytes > 0;
   held_ = usage;

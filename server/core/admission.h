@@ -22,12 +22,19 @@ class Admission {
     int64_t bytes = int64_t{4} << 30;  // Requests, and the results that they will have.
     // Shared equally by the connections that have unsent replies, and by at least two.
     int64_t unsent_bytes = int64_t{1} << 30;
+    // What streams keep from one request to the next.
+    int64_t decoders = 1024;
+    int64_t decoder_bytes = int64_t{16} << 30;
+    int64_t trackers = 1024;
   };
 
   struct Usage {
     int64_t requests = 0;
     int64_t bytes = 0;
     int64_t unsent_bytes = 0;
+    int64_t decoders = 0;
+    int64_t decoder_bytes = 0;
+    int64_t trackers = 0;
   };
 
   // What one connection holds.
@@ -36,7 +43,7 @@ class Admission {
     Usage usage_;
   };
 
-  // One request's share, until it is destroyed.
+  // The share of one request, decoder or tracker, until it is destroyed.
   class Ticket {
    public:
     Ticket(Admission& admission, std::shared_ptr<Account> account);
@@ -50,6 +57,10 @@ class Admission {
     absl::Status Reserve(int64_t more_bytes);
     // Gives up the request's place, and holds that of its reply.
     void HoldReply(int64_t bytes);
+
+    // Likewise RESOURCE_EXHAUSTED. A decoder states its whole memory, each time that changes.
+    absl::Status HoldDecoder(int64_t bytes);
+    absl::Status AdmitTracker();
 
    private:
     absl::Status CheckBytes(int64_t more_bytes) const;

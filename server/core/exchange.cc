@@ -62,10 +62,11 @@ std::unique_ptr<Admission::Ticket> Exchange::Close(const absl::Status& outcome,
                outcome);
   }
   service_.metrics().Observe(names, {.code = outcome.code(),
+                                     .is_skipped = outcome.ok() && job_ == nullptr,
                                      .total_us = total_us(),
                                      .timing = job_ != nullptr ? job_->timing : device::Timing{},
                                      .batch = batch_,
-                                     .items = outcome.ok() ? job_->items() : 0,
+                                     .items = outcome.ok() && job_ != nullptr ? job_->items() : 0,
                                      .request_bytes = request_bytes_,
                                      .reply_bytes = reply_bytes});
   return std::move(ticket_);

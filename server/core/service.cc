@@ -119,6 +119,9 @@ metrics::Levels Service::levels() const {
                          .admitted_requests = admitted.requests,
                          .admitted_bytes = admitted.bytes,
                          .unsent_bytes = admitted.unsent_bytes,
+                         .decoders = admitted.decoders,
+                         .decoder_bytes = admitted.decoder_bytes,
+                         .trackers = admitted.trackers,
                          .gpu_memory = devices_->gpu_memory()};
   for (const models::Repository::Entry& entry : repository_->Index()) {
     levels.models.push_back({entry.name, std::to_string(entry.version), entry.ready, entry.failed});

@@ -126,6 +126,9 @@ void AppendLevels(const Levels& levels, std::vector<MetricFamily>& families) {
   add("convlane_admitted_bytes", "Bytes of those requests and of their results.",
       levels.admitted_bytes);
   add("convlane_unsent_bytes", "Bytes of replies that wait to be read.", levels.unsent_bytes);
+  add("convlane_video_decoders", "Streams that have a video decoder.", levels.decoders);
+  add("convlane_video_decoder_bytes", "Memory of those decoders.", levels.decoder_bytes);
+  add("convlane_trackers", "Trackers of open streams.", levels.trackers);
   const auto add_models = [&](const char* name, const char* help, bool Levels::Model::* field) {
     MetricFamily& family = families.emplace_back(name, help, MetricType::Gauge);
     for (const Levels::Model& model : levels.models) {
@@ -149,7 +152,7 @@ class PrometheusMetrics : public Metrics {
   void Observe(const Labels& labels, const Observation& observation) override {
     const std::scoped_lock lock(mutex_);
     ++answered_;
-    if (!labels.model.empty()) RecordOf(labels).Add(observation);
+    if (!labels.model.empty() && !observation.is_skipped) RecordOf(labels).Add(observation);
     auto found = series_.find(labels);
     if (found == series_.end()) found = series_.emplace(labels, MakeSeries(labels)).first;
     Series& series = found->second;
@@ -169,7 +172,8 @@ class PrometheusMetrics : public Metrics {
       series.batch_size.Observe(observation.batch.items);
       series.busy.Increment(timing.compute_us * kSecondsPerMicro);
     }
-    if (observation.code != absl::StatusCode::kOk) return;
+    // A skipped picture would make the model look fast.
+    if (observation.code != absl::StatusCode::kOk || observation.is_skipped) return;
     series.total.Observe(observation.total_us * kSecondsPerMicro);
     series.queue.Observe(timing.queue_us * kSecondsPerMicro);
     series.compute.Observe(timing.compute_us * kSecondsPerMicro);
@@ -191,6 +195,7 @@ class PrometheusMetrics : public Metrics {
   }
 
   Connections& connections() override { return connections_; }
+  Video& video() override { return video_; }
 
   int64_t answered() const override {
     const std::scoped_lock lock(mutex_);
@@ -312,6 +317,7 @@ class PrometheusMetrics : public Metrics {
   const IsServed is_served_;
   prometheus::Registry registry_;
   Connections connections_{registry_};
+  Video video_{registry_};
   prometheus::Family<Counter>& requests_ =
       Counters("convlane_requests_total", "Requests answered.");
   prometheus::Family<Counter>& received_ =

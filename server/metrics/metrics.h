@@ -14,6 +14,7 @@
 #include "server/device/work.h"
 #include "server/metrics/connections.h"
 #include "server/metrics/http_server.h"
+#include "server/metrics/video.h"
 
 namespace convlane::metrics {
 
@@ -30,6 +31,7 @@ struct Labels {
 // A request that has been answered.
 struct Observation {
   absl::StatusCode code = absl::StatusCode::kOk;
+  bool is_skipped = false;  // It succeeded with no job.
   double total_us = 0;
   device::Timing timing;
   device::BatchPlace batch;
@@ -67,6 +69,9 @@ struct Levels {
   int64_t admitted_requests = 0;
   int64_t admitted_bytes = 0;
   int64_t unsent_bytes = 0;
+  int64_t decoders = 0;
+  int64_t decoder_bytes = 0;
+  int64_t trackers = 0;
   std::optional<Device::MemoryUse> gpu_memory;
 };
 
@@ -85,6 +90,7 @@ class Metrics {
   virtual ModelTotals TotalsOf(const std::string& model, const std::string& version) const = 0;
   virtual int64_t answered() const = 0;  // Requests of any kind and outcome.
   virtual Connections& connections() = 0;
+  virtual Video& video() = 0;
 
   // Serves /metrics and the probes at HOST:PORT, until the result goes, which is before this does.
   virtual absl::StatusOr<std::unique_ptr<http::Server>> Serve(const std::string& address,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Signature {
   std::vector<TensorSpec> outputs;
   // ModelConfig's parameters.
   std::map<std::string, std::string> parameters;
+  std::optional<float> score_threshold;  // A detector's, for a request that names none.
 };
 
 // kNchw or kNhwc, if the shape is that of a batch of pictures.

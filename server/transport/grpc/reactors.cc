@@ -139,6 +139,7 @@ class Reactors::Bidi : public StreamReactor, Stream::Transport {
     stream_->Abandon(absl::CancelledError());
   }
   void OnDone() override {
+    stream_->Close(absl::CancelledError());
     {
       const std::scoped_lock lock(owner_.mutex_);
       owner_.streams_.erase(stream_);

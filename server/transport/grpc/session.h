@@ -1,7 +1,9 @@
 // What stands between gRPC and the core: it reads a call's messages, and writes its replies.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
@@ -23,6 +25,7 @@ struct Reply {
   absl::Status status;
   absl::Cord message;                               // On a stream, a failure has one too.
   std::unique_ptr<core::Admission::Ticket> ticket;  // Keep it until the message is sent.
+  std::optional<uint64_t> place;  // Among its stream's replies, if that may not be its request's.
 };
 
 using Respond = absl::AnyInvocable<void(Reply)>;
@@ -35,6 +38,9 @@ class Session {
   // Never waits. Called for one request at a time. `respond` is called once, on any thread, perhaps
   // before this returns or after the session is gone.
   virtual void Handle(const absl::Cord& request, Respond respond) = 0;
+  // No more requests will come, so none must be waited for. Never waits. Any thread may call it,
+  // and more than once; one last Handle may yet follow.
+  virtual void Finish() {}
 };
 
 std::unique_ptr<Session> NewOperationsSession(core::Service& service,

@@ -15,12 +15,13 @@ void Stream::OnRead(std::optional<absl::Cord> request) {
   std::unique_lock lock(mutex_);
   if (end_status_) return;
   const uint64_t number = first_number_ + slots_.size();
-  slots_.push_back({.bytes = static_cast<int64_t>(request->size())});
-  window_bytes_ += slots_.back().bytes;
+  const auto bytes = static_cast<int64_t>(request->size());
+  slots_.emplace_back();
+  window_bytes_ += bytes;
   lock.unlock();
 
-  session_->Handle(*request, [self = shared_from_this(), number](Reply reply) {
-    self->OnReply(number, std::move(reply));
+  session_->Handle(*request, [self = shared_from_this(), number, bytes](Reply reply) {
+    self->OnReply(number, bytes, std::move(reply));
   });
 
   lock.lock();
@@ -28,20 +29,19 @@ void Stream::OnRead(std::optional<absl::Cord> request) {
   Advance();
 }
 
-void Stream::OnReply(uint64_t number, Reply reply) {
+void Stream::OnReply(uint64_t number, int64_t request_bytes, Reply reply) {
   const std::scoped_lock lock(mutex_);
   if (ended_) return;
-  Slot& slot = slots_[number - first_number_];
-  const auto bytes = static_cast<int64_t>(reply.message.size());
-  window_bytes_ += bytes - std::exchange(slot.bytes, bytes);
-  slot.reply = std::move(reply);
+  window_bytes_ += static_cast<int64_t>(reply.message.size()) - request_bytes;
+  const uint64_t place = reply.place.value_or(number);
+  slots_[place - first_number_] = std::move(reply);
   Advance();
 }
 
 void Stream::OnWritten(bool ok) {
   const std::scoped_lock lock(mutex_);
   writing_ = false;
-  window_bytes_ -= slots_.front().bytes;
+  window_bytes_ -= static_cast<int64_t>(slots_.front()->message.size());
   slots_.pop_front();
   ++first_number_;
   if (!ok) {
@@ -52,22 +52,26 @@ void Stream::OnWritten(bool ok) {
 }
 
 void Stream::Close(const absl::Status& status) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!end_status_) end_status_ = status;
   Advance();
+  lock.unlock();
+  session_->Finish();
 }
 
 void Stream::Abandon(const absl::Status& status) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   abandoned_ = true;
   end_status_ = status;
   Advance();
+  lock.unlock();
+  session_->Finish();
 }
 
 void Stream::Advance() {
   if (ended_) return;
-  if (!writing_ && !abandoned_ && !slots_.empty() && slots_.front().reply) {
-    const Reply& reply = *slots_.front().reply;
+  if (!writing_ && !abandoned_ && !slots_.empty() && slots_.front()) {
+    const Reply& reply = *slots_.front();
     // A frame that was dropped at the client's wish has not failed.
     if (errors_end_it_ && !reply.status.ok() && !absl::IsAborted(reply.status)) {
       abandoned_ = true;

@@ -1,4 +1,4 @@
-// The rules of a stream: replies in order, a bounded window of requests, and when to end.
+// The rules of a stream: replies in their places, a bounded window of requests, and when to end.
 #pragma once
 
 #include <cstdint>
@@ -40,16 +40,11 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void OnWritten(bool ok);
   // Takes no more requests, answers those that it has, and ends with `status`.
   void Close(const absl::Status& status);
-  // Ends without answering them.
+  // Ends without answering them. It or Close must be called, even if the stream ended by itself.
   void Abandon(const absl::Status& status);
 
  private:
-  struct Slot {
-    int64_t bytes = 0;  // The request's, then the reply's.
-    std::optional<Reply> reply;
-  };
-
-  void OnReply(uint64_t number, Reply reply);
+  void OnReply(uint64_t number, int64_t request_bytes, Reply reply);
   void Advance();  // With the mutex held.
 
   Transport& transport_;
@@ -57,10 +52,10 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const bool errors_end_it_;
 
   std::mutex mutex_;
-  std::deque<Slot> slots_;
+  std::deque<std::optional<Reply>> slots_;
   uint64_t first_number_ = 0;  // Of the slot at the front.
-  int64_t window_bytes_ = 0;
-  bool reading_ = false;  // Until the session has taken the request.
+  int64_t window_bytes_ = 0;   // Of unanswered requests, and of unsent replies.
+  bool reading_ = false;       // Until the session has taken the request.
   bool writing_ = false;
   bool abandoned_ = false;
   bool ended_ = false;
