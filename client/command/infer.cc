@@ -152,6 +152,9 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
   ProtectFiles(server, {}, guard);
   const bool has_url = std::ranges::any_of(options.inputs, watch::IsUrl);
   if (options.inputs.size() == 1 && (has_url || IsVideoFile(options.inputs[0]))) {
+    if (server.connection.shared_memory) {
+      return absl::InvalidArgumentError("--shared-memory is for pictures and tensors, not video");
+    }
     return InferVideo(server, options, target.blank, target.info, guard);
   }
   if (has_url) return absl::InvalidArgumentError("a camera must be the only input");

@@ -120,6 +120,10 @@ absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const Load
   if (IsOneVideo(paths)) {
     RETURN_IF_ERROR(CheckTakesVideo(model));
     if (options.send == "auto") {
+      if (server.connection.shared_memory) {
+        return absl::InvalidArgumentError(
+            "--shared-memory is not for a video's packets; add --send pixels");
+      }
       ASSIGN_OR_RETURN(auto packets, PreparePackets(server, options, request, paths[0]));
       if (packets) return *std::move(packets);
     }
@@ -138,13 +142,18 @@ absl::StatusOr<LoadSubject> PrepareModel(const ServerOptions& server, const Load
   if (!absl::IsDataLoss(first)) {
     RETURN_IF_ERROR(first);
   }
-  ASSIGN_OR_RETURN(load::Workload workload, load::Workload::OfModel(requests));
+  const auto shared_memory =
+      server.connection.shared_memory ? std::make_shared<client::SharedMemory>(client) : nullptr;
+  ASSIGN_OR_RETURN(load::Workload workload, load::Workload::OfModel(requests, shared_memory));
   const std::vector<TensorInfo> sent(requests[0].inputs.begin(), requests[0].inputs.end());
   return LoadSubject{options.model.name, ToString(sent), std::move(workload)};
 }
 
 absl::StatusOr<LoadSubject> PrepareOperations(const ServerOptions& server,
                                               const LoadOptions& options, Paths paths) {
+  if (server.connection.shared_memory) {
+    return absl::InvalidArgumentError("--shared-memory is for a model's inputs, not for --op");
+  }
   ASSIGN_OR_RETURN(v1::RunRequest request, MakeRunRequest(server, options.chain));
   request.set_newest_wins(options.newest_wins);
   std::vector<Tensor> inputs;

@@ -158,6 +158,9 @@ void AddServerFlags(CLI::App& app, ServerOptions& server) {
   if (app.get_name() == "models") return;
   AddChoice(app, "--backend", server.backend, {"auto", "cuda", "cudnn", "cpu"},
             "In place of the server's default");
+  if (app.get_name() != "infer" && app.get_name() != "load") return;
+  app.add_flag("--shared-memory", server.connection.shared_memory,
+               "Pass a model's inputs in shared memory, to a server on this machine");
 }
 
 void AddWindowFlags(CLI::App& app, OperationOptions& options, const std::string& default_pads) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/library/replies.h"
+#include "client/library/shared_memory.h"
 #include "client/library/wire.h"
 #include "kernels/ops/pages.h"
 #include "proto/inference.pb.h"
@@ -85,7 +86,9 @@ absl::Status TooShort(std::string_view buffer, size_t size, const TensorType& ty
 }  // namespace
 
 Client::Client(Connection connection)
-    : connection_(std::move(connection)), channel_(OpenChannel(connection_)) {}
+    : connection_(std::move(connection)), channel_(OpenChannel(connection_)) {
+  if (connection_.shared_memory) shared_memory_ = std::make_shared<SharedMemory>(*this);
+}
 
 absl::StatusOr<RunReply> Client::Run(v1::RunRequest request, const Tensor& input) const {
   request.clear_input();
@@ -114,7 +117,14 @@ absl::StatusOr<v1::RunResponse> Client::RunInto(const v1::RunRequest& request,
 }
 
 absl::StatusOr<InferReply> Client::Infer(const InferRequest& request) const {
-  ASSIGN_OR_RETURN(const Slices slices, Encode(request));
+  absl::StatusOr<InferReply> reply = InferOnce(request);
+  if (shared_memory_ && shared_memory_->ForgetIfLost(reply.status())) return InferOnce(request);
+  return reply;
+}
+
+absl::StatusOr<InferReply> Client::InferOnce(const InferRequest& request) const {
+  ASSIGN_OR_RETURN(const Slices slices,
+                   shared_memory_ ? shared_memory_->Encode(request) : Encode(request));
   inference::ModelInferResponse response;
   RETURN_IF_ERROR(Call(connection_, channel_, kInferenceService, "ModelInfer", slices, response));
   return ReplyOf(response);
@@ -153,6 +163,25 @@ absl::StatusOr<ModelInfo> Client::DescribeModel(const std::string& name,
   info.backend = parameters["backend"].string_value();
   info.precision = parameters["precision"].string_value();
   return info;
+}
+
+absl::Status Client::RegisterRegion(const std::string& name, const std::string& key,
+                                    size_t bytes) const {
+  inference::SystemSharedMemoryRegisterRequest request;
+  request.set_name(name);
+  request.set_key(key);
+  request.set_byte_size(bytes);
+  inference::SystemSharedMemoryRegisterResponse response;
+  return Call(connection_, channel_, kInferenceService, "SystemSharedMemoryRegister",
+              Serialized(request), response);
+}
+
+absl::Status Client::UnregisterRegion(const std::string& name) const {
+  inference::SystemSharedMemoryUnregisterRequest request;
+  request.set_name(name);
+  inference::SystemSharedMemoryUnregisterResponse response;
+  return Call(connection_, channel_, kInferenceService, "SystemSharedMemoryUnregister",
+              Serialized(request), response);
 }
 
 }  // namespace convlane::client

@@ -23,6 +23,8 @@ class Channel;
 
 namespace convlane::client {
 
+class SharedMemory;
+
 struct RunReply {
   Tensor output;
   v1::RunResponse response;  // The back end, the timing and the steps; not the output's data.
@@ -51,9 +53,17 @@ class Client {
   absl::StatusOr<ModelInfo> DescribeModel(const std::string& name,
                                           const std::string& version = "") const;
 
+  // For a POSIX shared-memory object, of which `bytes` from its start become the region `name`.
+  // Connection::shared_memory calls these by itself.
+  absl::Status RegisterRegion(const std::string& name, const std::string& key, size_t bytes) const;
+  absl::Status UnregisterRegion(const std::string& name) const;
+
  private:
+  absl::StatusOr<InferReply> InferOnce(const InferRequest& request) const;
+
   Connection connection_;
   std::shared_ptr<grpc::Channel> channel_;
+  std::shared_ptr<SharedMemory> shared_memory_;  // If the connection asks for it.
 };
 
 }  // namespace convlane::client

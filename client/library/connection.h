@@ -20,6 +20,9 @@ struct Connection {
   absl::Duration timeout = absl::Seconds(60);  // For each call.
   std::optional<Tls> tls;
   std::string token;  // A bearer token. Without TLS it is sent only within this machine.
+  // Models' inputs reach a server on this machine through shared memory, for one copy. Streams and
+  // operations do without.
+  bool shared_memory = false;
 };
 
 }  // namespace convlane::client

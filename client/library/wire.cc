@@ -98,7 +98,7 @@ absl::StatusOr<Slices> Encode(const v1::RunRequest& request, const Tensor& data)
       {grpc::Slice(request.SerializeAsString() + input_prefix + data_prefix), Share(data)});
 }
 
-absl::StatusOr<Slices> Encode(const InferRequest& request) {
+inference::ModelInferRequest WithoutData(const InferRequest& request) {
   inference::ModelInferRequest message;
   message.set_model_name(request.model);
   message.set_model_version(request.version);
@@ -111,17 +111,22 @@ absl::StatusOr<Slices> Encode(const InferRequest& request) {
                value);
   }
   for (const std::string& name : request.outputs) message.add_outputs()->set_name(name);
-  Slices slices(1);
   for (const NamedTensor& input : request.inputs) {
     auto& described = *message.add_inputs();
     described.set_name(input.name);
     described.set_datatype(input.datatype);
     described.mutable_shape()->Assign(input.shape.begin(), input.shape.end());
+  }
+  return message;
+}
+
+absl::StatusOr<Slices> Encode(const InferRequest& request) {
+  Slices slices = {grpc::Slice(WithoutData(request).SerializeAsString())};
+  for (const NamedTensor& input : request.inputs) {
     slices.emplace_back(FieldPrefix(inference::ModelInferRequest::kRawInputContentsFieldNumber,
                                     input.raw.bytes().size()));
     slices.push_back(Share(input.raw));
   }
-  slices.front() = grpc::Slice(message.SerializeAsString());
   return WithinLimit(std::move(slices));
 }
 

@@ -16,6 +16,10 @@
 #include "client/library/inference.h"
 #include "client/library/operations.h"
 
+namespace inference {
+class ModelInferRequest;
+}  // namespace inference
+
 namespace convlane::client {
 
 inline constexpr std::string_view kOperationsService = "/convlane.v1.Operations/";
@@ -37,5 +41,6 @@ std::string FieldPrefix(int field, size_t size);
 // The request's input has the type and the shape; `data` gives only bytes.
 absl::StatusOr<Slices> Encode(const v1::RunRequest& request, const Tensor& data);
 absl::StatusOr<Slices> Encode(const InferRequest& request);
+inference::ModelInferRequest WithoutData(const InferRequest& request);
 
 }  // namespace convlane::client

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -131,15 +132,18 @@ absl::StatusOr<Workload> Workload::OfOperations(v1::RunRequest request,
   return workload;
 }
 
-absl::StatusOr<Workload> Workload::OfModel(std::span<const client::InferRequest> requests) {
+absl::StatusOr<Workload> Workload::OfModel(std::span<const client::InferRequest> requests,
+                                           std::shared_ptr<client::SharedMemory> shared_memory) {
   Workload workload{.unary_method = absl::StrCat(client::kInferenceService, "ModelInfer"),
                     .stream_method = absl::StrCat(client::kInferenceService, "ModelStreamInfer"),
                     .id_field = inference::ModelInferRequest::kIdFieldNumber,
                     .read_reply = ReadModelReply};
   for (const client::InferRequest& request : requests) {
-    ASSIGN_OR_RETURN(workload.requests.emplace_back(), client::Encode(request));
+    ASSIGN_OR_RETURN(workload.requests.emplace_back(),
+                     shared_memory ? shared_memory->Encode(request) : client::Encode(request));
     workload.newest_wins = request.parameters.contains("newest_wins");
   }
+  workload.shared_memory = std::move(shared_memory);
   workload.later_on_stream = workload.requests;
   return workload;
 }

@@ -3,12 +3,14 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/library/shared_memory.h"
 #include "client/library/wire.h"
 #include "client/load/recorder.h"
 
@@ -30,7 +32,10 @@ struct Workload {
   // Clients take the inputs or the requests in turn.
   static absl::StatusOr<Workload> OfOperations(v1::RunRequest request,
                                                std::span<const Tensor> inputs);
-  static absl::StatusOr<Workload> OfModel(std::span<const client::InferRequest> requests);
+  // With shared memory, the inputs are written there once, as a camera would write its frames.
+  static absl::StatusOr<Workload> OfModel(
+      std::span<const client::InferRequest> requests,
+      std::shared_ptr<client::SharedMemory> shared_memory = nullptr);
 
   // What a client sends as its stream's request of this number, from 0. `whole` asks for the parts
   // that a stream needs only once.
@@ -41,6 +46,7 @@ struct Workload {
   int id_field = 0;
   bool newest_wins = false;
   std::optional<Video> video;
+  std::shared_ptr<client::SharedMemory> shared_memory;
   std::vector<client::Slices> requests;
   std::vector<client::Slices> later_on_stream;  // The same, less what a stream needs only once.
   // Skips the reply's tensors, so that the tester spends no time on copying them.

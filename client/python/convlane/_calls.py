@@ -1,7 +1,7 @@
 """Each kind of call as bytes out and bytes in, for the blocking and the asyncio client alike."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import grpc
@@ -20,7 +20,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
-_INFERENCE = "/inference.GRPCInferenceService/"
+INFERENCE = "/inference.GRPCInferenceService/"
 
 
 class Call(Protocol[T_co]):
@@ -55,7 +55,7 @@ def _failure(index: int, code: int, message: str, dropped: bool) -> StreamReply[
 
 
 class ListModels:
-    method = _INFERENCE + "RepositoryIndex"
+    method = INFERENCE + "RepositoryIndex"
 
     def encode(self, value: None) -> bytes:
         return b""
@@ -149,10 +149,18 @@ def _parameter(name: str, value: Any) -> _wire.Message:
     return _wire.MESSAGES["inference.InferParameter"](**{kind: value})
 
 
+def with_contents(request: _wire.Message, payloads: Sequence[memoryview]) -> bytes:
+    return _wire.serialize(request, ["raw_input_contents"], payloads)
+
+
+# Serialises a model's request, given its inputs' bytes.
+Carrier = Callable[[_wire.Message, Sequence[memoryview]], bytes]
+
+
 class Infer:
     """On the network's own tensors."""
 
-    method = _INFERENCE + "ModelInfer"
+    method = INFERENCE + "ModelInfer"
 
     def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
         self._fields = {
@@ -161,15 +169,14 @@ class Infer:
             "parameters": {k: _parameter(k, v) for k, v in parameters.items() if v is not None},
         }
 
-    def encode(self, value: Mapping[str, ArrayLike]) -> bytes:
+    def encode(self, value: Mapping[str, ArrayLike], carry: Carrier = with_contents) -> bytes:
         arrays = {name: np.asarray(array) for name, array in value.items()}
         inputs = [
             {"name": name, "datatype": _wire.datatype_of(array), "shape": array.shape}
             for name, array in arrays.items()
         ]
         request = _wire.MESSAGES["inference.ModelInferRequest"](inputs=inputs, **self._fields)
-        payloads = [_wire.bytes_of(array) for array in arrays.values()]
-        return _wire.serialize(request, ["raw_input_contents"], payloads)
+        return carry(request, [_wire.bytes_of(array) for array in arrays.values()])
 
     def decode(self, data: bytes) -> dict[str, np.ndarray]:
         response = _wire.MESSAGES["inference.ModelInferResponse"]()
@@ -187,7 +194,7 @@ class Predict:
     """On one frame, or on its regions."""
 
     method = Infer.method
-    stream_method = _INFERENCE + "ModelStreamInfer"
+    stream_method = INFERENCE + "ModelStreamInfer"
 
     def __init__(self, model: str, version: str, parameters: Mapping[str, Any]) -> None:
         self._infer = Infer(model, version, parameters)
@@ -195,16 +202,16 @@ class Predict:
         if (regions := parameters.get("regions")) is not None:
             self.region_count = sum(1 for box in _regions_text(regions).split(";") if box)
 
-    def encode(self, value: Frame) -> bytes:
+    def encode(self, value: Frame, carry: Carrier = with_contents) -> bytes:
         if isinstance(value, bytes | bytearray | memoryview):
-            return self._infer.encode({"frame": np.frombuffer(value, np.uint8)})
+            return self._infer.encode({"frame": np.frombuffer(value, np.uint8)}, carry)
         pixels = _pixels(value)
         if pixels.ndim not in (1, 2, 3) or pixels.dtype.kind != "u":
             raise TypeError(
                 "a frame is a file's bytes, a Pillow image, or one uint8 or uint16 array of pixels;"
                 f" got {type(value).__name__} of {pixels.dtype} {pixels.shape}"
             )
-        return self._infer.encode({"frame": pixels})
+        return self._infer.encode({"frame": pixels}, carry)
 
     def decode(self, data: bytes) -> Prediction:
         response = _wire.MESSAGES["inference.ModelInferResponse"]()

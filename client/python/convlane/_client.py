@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from ._calls import Call, Frame, Infer, ListModels, Predict, Run, StreamCall
 from ._operations import Operation
 from ._results import Error, Model, Prediction, StreamReply
+from ._shared_memory import Loan, RegionLoan, Regions
 from ._video import Source
 from ._watch import VideoReply, Watch
 
@@ -50,11 +51,13 @@ class _Connection:
         timeout: float | None = 60,
         tls: Tls | None = None,
         token_file: str | Path | None = None,
+        shared_memory: bool = False,
     ) -> None:
         """The address is HOST:PORT or unix:PATH; by default $CONVLANE_SERVER, or localhost:8001.
 
         `timeout` is in seconds, for each call but streams. Without TLS, a bearer token is sent only
-        within this machine.
+        within this machine. With `shared_memory`, models' inputs reach a server on this machine
+        that way; see docs/shared-memory.md.
         """
         address = address or os.environ.get("CONVLANE_SERVER", "localhost:8001")
         self._timeout = timeout
@@ -80,6 +83,9 @@ class _Connection:
             self._credentials = grpc.ssl_channel_credentials(*pems)
         self._channel = self._connect(self._grpc)
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+        self._regions = None
+        if shared_memory:
+            self._regions = Regions(self._connect(grpc), timeout=timeout, metadata=self._metadata)
 
     def _connect(self, api: Any, *more_options: tuple[str, int]) -> Any:
         options = [*self._options, *more_options]
@@ -102,9 +108,14 @@ class _Connection:
         for watch in list(self._watches):
             watch.close()
 
-    def _start_call(self, call: Call[T], value: Any) -> Any:
+    def _loan(self, call: Call[T] | StreamCall[T]) -> Loan:
+        if self._regions and isinstance(call, Infer | Predict):
+            return RegionLoan(call, self._regions)
+        return Loan(call)
+
+    def _start_call(self, call: Call[T], request: bytes) -> Any:
         method = self._channel.unary_unary(call.method)
-        return method(call.encode(value), timeout=self._timeout, metadata=self._metadata)
+        return method(request, timeout=self._timeout, metadata=self._metadata)
 
     def _start_stream(self, call: StreamCall[T], requests: Any) -> Any:
         return self._channel.stream_stream(call.stream_method)(requests, metadata=self._metadata)
@@ -133,6 +144,8 @@ class Client(_Connection):
 
     def close(self) -> None:
         self._close_watches()
+        if self._regions:
+            self._regions.close()
         self._channel.close()
 
     def __enter__(self) -> "Client":
@@ -206,24 +219,33 @@ class Client(_Connection):
     def _predict(self, call: Predict, frame: Frame) -> Prediction:
         return [] if call.region_count == 0 else self._call(call, frame)
 
-    def _call(self, call: Call[T], value: Any) -> T:
-        with _as_errors():
-            return call.decode(self._start_call(call, value))
+    def _call(self, call: Call[T], value: Any, is_again: bool = False) -> T:
+        loan = self._loan(call)
+        try:
+            with loan, _as_errors():
+                return call.decode(self._start_call(call, loan.encode(value)))
+        except Error:
+            if is_again or not loan.lost_its_region:
+                raise
+        return self._call(call, value, is_again=True)
 
     def _stream(self, call: StreamCall[T], frames: Iterable[Frame]) -> Iterator[StreamReply[T]]:
         failures: list[Exception] = []
+        loan = self._loan(call)
 
         def requests() -> Iterator[bytes]:
             try:
-                yield from map(call.encode, frames)
+                yield from map(loan.encode, frames)
             except Exception as failure:  # grpcio would log it, and cancel the earlier frames.
                 failures.append(failure)
 
         replies = self._start_stream(call, requests())
         try:
-            with _as_errors():
+            with loan, _as_errors():
                 for index, data in enumerate(replies):
-                    yield call.decode_streamed(data, index)
+                    reply = call.decode_streamed(data, index)
+                    loan.settle(reply.error)
+                    yield reply
         finally:
             replies.cancel()
         if failures:
@@ -237,6 +259,8 @@ class AsyncClient(_Connection):
 
     async def close(self) -> None:
         self._close_watches()
+        if self._regions:
+            await asyncio.to_thread(self._regions.close)
         await self._channel.close()
 
     async def __aenter__(self) -> "AsyncClient":
@@ -299,28 +323,37 @@ class AsyncClient(_Connection):
     async def _predict(self, call: Predict, frame: Frame) -> Prediction:
         return [] if call.region_count == 0 else await self._call(call, frame)
 
-    async def _call(self, call: Call[T], value: Any) -> T:
-        with _as_errors():
-            return call.decode(await self._start_call(call, value))
+    async def _call(self, call: Call[T], value: Any, is_again: bool = False) -> T:
+        loan = self._loan(call)
+        try:
+            with loan, _as_errors():
+                return call.decode(await self._start_call(call, await loan.encode_async(value)))
+        except Error:
+            if is_again or not loan.lost_its_region:
+                raise
+        return await self._call(call, value, is_again=True)
 
     async def _stream(
         self, call: StreamCall[T], frames: AsyncIterable[Frame]
     ) -> AsyncIterator[StreamReply[T]]:
         failures: list[Exception] = []
+        loan = self._loan(call)
 
         async def requests() -> AsyncIterator[bytes]:
             try:
                 async for frame in frames:
-                    yield call.encode(frame)
+                    yield await loan.encode_async(frame)
             except Exception as failure:
                 failures.append(failure)
 
         replies = self._start_stream(call, requests())
         try:
-            with _as_errors():
+            with loan, _as_errors():
                 index = 0
                 async for data in replies:
-                    yield call.decode_streamed(data, index)
+                    reply = call.decode_streamed(data, index)
+                    loan.settle(reply.error)
+                    yield reply
                     index += 1
         finally:
             replies.cancel()
