@@ -19,16 +19,14 @@ namespace {
   if (frame.data == nullptr) return;
   const Taps rows = TapsAt(y, frame.placement.y, frame.format.height);
   if (rows.is_padding) return;
-  const bool blends_edges = op.interpolation == PrepareFrame::Interpolation::kLinearWarp;
+  const bool warps = op.interpolation == PrepareFrame::Interpolation::kLinearWarp;
   // The copy cannot alias the row, so it stays in registers.
-  VisitSampler(frame, blends_edges,
-               [&, op, blends_edges, unit = LevelUnit(frame.format)](const auto sample) {
-                 for (int x = across.begin; x < across.end; ++x) {
-                   const Pixel rgb = sample(columns[x], rows);
-                   row[x] = Normalised(
-                       op, blends_edges ? WithEdges(op, rgb, columns[x], rows, unit) : rgb, unit);
-                 }
-               });
+  VisitSampler(frame, warps, [&, op, warps, unit = LevelUnit(frame.format)](const auto sample) {
+    for (int x = across.begin; x < across.end; ++x) {
+      const Pixel rgb = warps ? Warped(op, frame, sample, x, y, unit) : sample(columns[x], rows);
+      row[x] = Normalised(op, rgb, unit);
+    }
+  });
 }
 
 // Writes a row of frame `n`'s result, or a column.

@@ -209,6 +209,8 @@ std::vector<Work> Executor::RunNextBatch(Station& unit, std::unique_lock<std::mu
   if (&unit == &StationOf(Unit::kCompute)) {
     for (Work& work : batch) {
       if (work.starting) work.starting();
+      // Dropping a job that is partly computed could leave none that ever ends.
+      work.newest_wins = false;
       work.place = {.items = items, .first = &work == &batch.front()};
     }
   }

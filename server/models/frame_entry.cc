@@ -66,10 +66,9 @@ class FrameEntry::Job : public NetworkJob {
  public:
   Job(const FrameEntry& entry, const Backend& backend, Frames frames, Question question,
       std::vector<int> outputs, const PrepareFrame& op)
-      : NetworkJob(
-            entry.shared_from_this(), entry.batchers_,
-            entry.BatcherFor(op, backend, question.ending),
-            entry.network_->model().batchable().ok() ? static_cast<int>(frames.list.size()) : 1),
+      : NetworkJob(entry.shared_from_this(), entry.batchers_,
+                   entry.BatcherFor(op, backend, question.ending),
+                   entry.is_batchable() ? static_cast<int>(frames.list.size()) : 1),
         decoders_(entry.decoders_),
         task_(entry.task_),
         frames_(std::move(frames.list)),
@@ -98,15 +97,11 @@ class FrameEntry::Job : public NetworkJob {
 
  private:
   absl::Status Upload(device::BatchInputs& inputs, int first_item) override {
-    const engine::Plan::Port& port = inputs.plan().inputs().front();
-    const int64_t row_bytes = port.view.shape[1] * SizeOf(port.view.dtype);
-    auto* to = reinterpret_cast<std::byte*>(&inputs.Table(port)[first_item * row_bytes]);
-    for (size_t i = 0; i < frames_.size(); ++i, to += row_bytes) {
+    for (int i = 0; i < std::ssize(frames_); ++i) {
       RETURN_IF_ERROR(frames_[i].MakeResident(inputs.transfer()));
       FrameRow row = seen_.frames[i];
       row.data = frames_[i].resident.get();
-      std::memcpy(to, &row, sizeof(row));
-      std::ranges::copy(std::as_bytes(std::span(question_.row_words)), to + sizeof(row));
+      WriteFrameRow(inputs, first_item + i, row, question_);
     }
     return absl::OkStatus();
   }
@@ -186,11 +181,10 @@ std::string FrameEntry::Describe() const {
 
 absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
                                                              const Backend& backend) const {
-  ASSIGN_OR_RETURN(std::vector<int> outputs, FindOutputs(request.outputs, signature_.outputs));
-  if (std::ranges::any_of(request.outputs, &RequestedOutput::classification)) {
-    return Invalid("classification is for the network's own outputs; with a frame, use top_k");
-  }
+  ASSIGN_OR_RETURN(std::vector<int> outputs, FindFrameOutputs(request.outputs, signature_.outputs));
   ParameterReader parameters(request.parameters);
+  // A request that has these goes to a pipeline, but a refusal should offer them.
+  for (const std::string_view name : {"regions", "tile"}) parameters.Find(name);
   ASSIGN_OR_RETURN(Question question, answerer_->Ask(parameters));
   ASSIGN_OR_RETURN(Frames frames, ReadFrames(request.inputs.front(), parameters, max_frames_));
   RETURN_IF_ERROR(RefuseOtherParameters(parameters));
@@ -215,7 +209,7 @@ std::shared_ptr<device::Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
                                                         const Backend& backend,
                                                         const Ending* ending) const {
   std::string key;
-  AppendToKey(key, op.width, op.height, reinterpret_cast<intptr_t>(ending));
+  AppendToKey(key, op.width, op.height, op.interpolation, reinterpret_cast<intptr_t>(ending));
   return batchers_.Get(backend, std::move(key), [&] {
     const auto make_graph = [network = network_, op, channels_last = fitting_.channels_last(),
                              task = task_, answerer = answerer_, ending](int items) {
@@ -230,11 +224,29 @@ std::shared_ptr<device::Batcher> FrameEntry::BatcherFor(const PrepareFrame& op,
     return device::Batcher::Spec{.backend = &backend,
                                  .build_plan = network_->PlanBuilder(
                                      make_graph, backend, kind, /*tune=*/fitting_.has_few_sizes()),
-                                 .max_batch = network_->model().batchable().ok() ? max_frames_ : 0,
+                                 .max_batch = is_batchable() ? max_frames_ : 0,
                                  .item_pixels = pixels,
                                  .keeps_first_plan = fitting_.has_few_sizes() &&
                                                      fitting_.IsTypical(op) && ending == nullptr};
   });
+}
+
+void WriteFrameRow(device::BatchInputs& inputs, int index, const FrameRow& row,
+                   const Question& question) {
+  const engine::Plan::Port& port = inputs.plan().inputs().front();
+  const int64_t row_bytes = port.view.shape[1] * SizeOf(port.view.dtype);
+  auto* to = reinterpret_cast<std::byte*>(&inputs.Table(port)[index * row_bytes]);
+  std::memcpy(to, &row, sizeof(row));
+  std::ranges::copy(std::as_bytes(std::span(question.row_words)), to + sizeof(row));
+}
+
+absl::StatusOr<std::vector<int>> FindFrameOutputs(std::span<const RequestedOutput> requested,
+                                                  std::span<const TensorSpec> specs) {
+  ASSIGN_OR_RETURN(std::vector<int> outputs, FindOutputs(requested, specs));
+  if (std::ranges::any_of(requested, &RequestedOutput::classification)) {
+    return Invalid("classification is for the network's own outputs; with a frame, use top_k");
+  }
+  return outputs;
 }
 
 }  // namespace convlane::models

@@ -59,6 +59,7 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(device::Con
 absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) {
   ignored_ = given.ignored;
   const Settings settings = WithMetadata(given, network_->model());
+  settings_ = settings.values;
   RETURN_IF_ERROR(
       CheckLabels(given.labels.empty() ? "the metadata" : "the settings", settings.labels));
   ASSIGN_OR_RETURN(Ports ports, MakePorts(network_->model(), settings));
@@ -69,7 +70,7 @@ absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) 
     RETURN_IF_ERROR(batcher ? batcher->Warm(1) : absl::OkStatus());
   }
 
-  if (const settings::Frames& frames = settings.values.frames();
+  if (const auto& frames = settings.values.frames();
       given.values.frames().crop_fraction() != 1 && frames.fit() != settings::Frames::CENTRE_CROP &&
       frames.fit() != settings::Frames::STRETCH_AND_CROP) {
     ignored_.emplace_back("crop_fraction: this fit does not crop");
@@ -112,20 +113,19 @@ void LoadedModel::AddSignatures() {
 
 absl::StatusOr<std::unique_ptr<InferJob>> LoadedModel::NewJob(Request request) const {
   const Backend* backend = request.backend != nullptr ? request.backend : backend_;
-  if (request.inputs.size() == 1 && request.inputs[0].name == kFrameInput) {
-    // The network's own input may have that name too.
-    const TensorSpec& own = tensor_signature_.inputs.front();
-    const bool is_own =
-        own.name == kFrameInput && (!frames_ || (own.datatype == request.inputs[0].datatype &&
-                                                 ShapesAgree(own.shape, request.inputs[0].shape)));
-    if (!is_own && frames_) return frames_->NewJob(std::move(request), *backend);
-    if (!is_own) {
-      return Invalid("model ", Quoted(name()), " takes only its own tensors (",
-                     ListNames(NamesOf(tensor_signature_.inputs)), "); ",
-                     why_tensors_only_.empty() ? kNeedsSettings : why_tensors_only_);
-    }
-  }
-  return tensors_->NewJob(std::move(request), *backend);
+  if (!HoldsFrame(request)) return tensors_->NewJob(std::move(request), *backend);
+  if (frames_) return frames_->NewJob(std::move(request), *backend);
+  return Invalid("model ", Quoted(name()), " takes only its own tensors (",
+                 ListNames(NamesOf(tensor_signature_.inputs)), "); ",
+                 why_tensors_only_.empty() ? kNeedsSettings : why_tensors_only_);
+}
+
+bool LoadedModel::HoldsFrame(const Request& request) const {
+  if (request.inputs.size() != 1 || request.inputs[0].name != kFrameInput) return false;
+  // The network's own input may have that name too.
+  const TensorSpec& own = tensor_signature_.inputs.front();
+  return own.name != kFrameInput || (frames_ && (own.datatype != request.inputs[0].datatype ||
+                                                 !ShapesAgree(own.shape, request.inputs[0].shape)));
 }
 
 bool LoadedModel::has_open_sizes() const {

@@ -34,6 +34,11 @@ class LoadedModel : public Model {
   const Signature* frames() const override { return frames_ ? &frame_signature_ : nullptr; }
   absl::StatusOr<std::unique_ptr<InferJob>> NewJob(Request request) const override;
 
+  bool TakesAsFrame(const Request& request) const { return frames_ && HoldsFrame(request); }
+  const FrameEntry* frame_entry() const { return frames_.get(); }  // Null if it takes none.
+  const Backend& backend() const { return *backend_; }
+  const settings::Model& settings() const { return settings_; }
+
   // "cuda, FP16; frames: BGR 416x416, ..."
   std::string Summary() const;
   // What the settings or the metadata say that has no effect.
@@ -48,8 +53,10 @@ class LoadedModel : public Model {
 
   absl::Status AddEntries(const Settings& given, Decoders& decoders);
   void AddSignatures();
+  bool HoldsFrame(const Request& request) const;
 
   Source source_;
+  settings::Model settings_;
   const Backend* backend_ = nullptr;
   std::shared_ptr<const Network> network_;
   std::shared_ptr<const TensorEntry> tensors_;

@@ -18,6 +18,9 @@ std::vector<ParameterUse> AllParameters() {
   for (const AnswerKind& kind : AnswerKinds()) {
     std::ranges::copy(kind.parameters, std::back_inserter(all));
   }
+  all.push_back({"regions", "a frame", {"region", "roi", "crop"}});
+  all.push_back({"tile", "a frame", {"slice_size", "slice_width"}});
+  all.push_back({"overlap", "a frame that is cut into tiles, as the parameter tile asks"});
   all.push_back({"classification", "a requested output, among whose parameters it belongs"});
   return all;
 }

@@ -1,1 +1,1 @@
-convlane_library(repository PUBLIC convlane::models PRIVATE absl::log)
+convlane_library(repository PUBLIC convlane::pipelines PRIVATE absl::log)

@@ -10,12 +10,10 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_replace.h"
 #include "kernels/backend/periodic.h"
 #include "server/models/loaded_model.h"
 #include "server/repository/errand.h"
+#include "server/repository/linker.h"
 #include "server/repository/not_found.h"
 #include "server/repository/served.h"
 #include "server/repository/snapshot.h"
@@ -63,13 +61,6 @@ struct Watched {
   }
 };
 
-// Paths and ONNX names may hold any bytes, and a reason is one line in a protobuf string.
-absl::Status AsText(const absl::Status& status) {
-  const std::string line = absl::StrReplaceAll(status.message(), {{"\n", "; "}});
-  const bool is_text = IsUtf8(line) && std::ranges::none_of(line, absl::ascii_iscntrl);
-  return {status.code(), is_text ? line : absl::CHexEscape(line)};
-}
-
 // Whether the fault is the system's, such as too many open files, and not that of the files.
 bool MayPass(const absl::Status& read) {
   return !read.ok() && !absl::IsInvalidArgument(read) && !absl::IsUnimplemented(read) &&
@@ -104,6 +95,7 @@ class FolderRepository : public Repository {
       Advance(name, entries);
     }
     for (const auto& [name, entries] : listing) Finish(name, entries, lock).IgnoreError();
+    linker_.Start();
     LOG_IF(WARNING, Index().empty() && !folder_.empty())
         << "no models in " << folder_
         << "; it should hold NAME.onnx or NAME/VERSION/model.onnx files";
@@ -129,16 +121,15 @@ class FolderRepository : public Repository {
     if (found == listing.end()) return UnknownModel(name, Index());
     watched_[found->first].is_wanted = true;
     Advance(found->first, found->second);
-    return Finish(found->first, found->second, lock);
+    RETURN_IF_ERROR(Finish(found->first, found->second, lock));
+    return linker_.Outcome(name);
   }
 
   absl::Status Unload(std::string_view name) override {
     const std::scoped_lock lock(loading_);
-    Served unloaded{.is_unloaded = true};
-    if (const std::shared_ptr<const Served> served = served_.Find(name)) {
-      unloaded.refused = served->refused;
-      for (const auto& [version, model] : served->ready) unloaded.refused[version] = {};
-    }
+    const Loaded loaded = linker_.Find(name);
+    Loaded unloaded{.refused = loaded.refused, .is_unloaded = true};
+    for (const auto& [version, model] : loaded.ready) unloaded.refused[version] = {};
     if (unloaded.refused.empty()) return UnknownModel(name, Index());
     for (auto& [version, why] : unloaded.refused) why = absl::UnavailableError("unloaded");
     Watched& watched = watched_[std::string(name)];
@@ -269,15 +260,15 @@ class FolderRepository : public Repository {
       watched.has_settings = bytes > 0;
     }
 
-    Served served;
+    Loaded served;
     int most_looks = 0;
     for (auto& [version, network] : snapshot.networks) {
       if (MayPass(network.status()) && snapshot.unfinished.empty()) {
         most_looks = std::max(most_looks, kMostLooksAfterReading);
       }
-      const absl::StatusOr<ModelHandle> model =
+      const absl::StatusOr<pipelines::LoadedHandle> model =
           network.ok() && watched.built.contains(version)
-              ? served_.Find(name)->ready.at(version)
+              ? linker_.Find(name).ready.at(version)
               : Build({name, version}, std::move(network), snapshot.settings);
       if (engine::IsOutOfMemory(model.status())) most_looks = kMostLooksAfterBuilding;
       if (model.ok()) {
@@ -293,8 +284,9 @@ class FolderRepository : public Repository {
     Replace(name, watched, std::move(served));
   }
 
-  absl::StatusOr<ModelHandle> Build(const LoadedModel::Source& source,
-                                    absl::StatusOr<onnx::Model> network, const Settings& settings) {
+  absl::StatusOr<pipelines::LoadedHandle> Build(const LoadedModel::Source& source,
+                                                absl::StatusOr<onnx::Model> network,
+                                                const Settings& settings) {
     RETURN_IF_ERROR(network.status());
     ASSIGN_OR_RETURN(std::shared_ptr<const LoadedModel> model,
                      LoadedModel::Load(context_, decoders_, source, *std::move(network), settings));
@@ -318,9 +310,8 @@ class FolderRepository : public Repository {
   }
 
   // Where a version was refused, what was serving goes on.
-  void Replace(const std::string& name, Watched& watched, Served served) {
-    const std::shared_ptr<const Served> found = served_.Find(name);
-    const Served old = found ? *found : Served{};
+  void Replace(const std::string& name, Watched& watched, Loaded served) {
+    const Loaded old = linker_.Find(name);
     const bool keeps_old = !served.refused.empty() && !old.ready.empty();
     if (keeps_old) {
       const bool has_new = !served.ready.empty();
@@ -332,7 +323,7 @@ class FolderRepository : public Repository {
     }
     watched.outcome = absl::OkStatus();
     for (const auto& [version, why] : served.refused) {
-      watched.outcome.Update(Invalid("model ", Quoted(name), " cannot load: ", why.message()));
+      watched.outcome.Update(CannotLoad(name, why));
       if (old.refused.contains(version) && old.refused.at(version) == why) continue;
       LOG(LEVEL(watched.unfinished.empty() ? absl::LogSeverity::kError
                                            : absl::LogSeverity::kWarning))
@@ -351,8 +342,8 @@ class FolderRepository : public Repository {
     Publish(name, {});
   }
 
-  void Publish(const std::string& name, Served served) {
-    served_.Publish(name, std::move(served));
+  void Publish(const std::string& name, Loaded served) {
+    linker_.Set(name, std::move(served));
     if (changed_) changed_();
   }
 
@@ -363,6 +354,7 @@ class FolderRepository : public Repository {
   ServedModels served_;
 
   std::mutex loading_;  // Guards what follows, and the changing of served_.
+  Linker linker_{served_};
   Errands errands_;
   std::map<std::string, Watched> watched_;
   std::function<void()> changed_;

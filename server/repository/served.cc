@@ -1,8 +1,12 @@
 #include "server/repository/served.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "server/repository/not_found.h"
 #include "text/quoted.h"
@@ -13,6 +17,16 @@ namespace {
 constexpr std::string_view kFramesSuffix = ".frames";
 
 }  // namespace
+
+absl::Status AsText(const absl::Status& status) {
+  const std::string line = absl::StrReplaceAll(status.message(), {{"\n", "; "}});
+  const bool is_text = IsUtf8(line) && std::ranges::none_of(line, absl::ascii_iscntrl);
+  return {status.code(), is_text ? line : absl::CHexEscape(line)};
+}
+
+absl::Status CannotLoad(std::string_view name, const absl::Status& why) {
+  return Invalid("model ", Quoted(name), " cannot load: ", why.message());
+}
 
 std::shared_ptr<const Served> ServedModels::Find(std::string_view name) const {
   const std::scoped_lock lock(mutex_);

@@ -13,12 +13,19 @@
 
 namespace convlane::models {
 
-// What is served under one name. It is replaced as a whole.
-struct Served {
-  std::map<int64_t, ModelHandle> ready;
+// What there is under one name. It is replaced as a whole.
+template <class Handle>
+struct Versions {
+  std::map<int64_t, Handle> ready;
   std::map<int64_t, absl::Status> refused;  // A version in both serves its older files.
   bool is_unloaded = false;
 };
+
+using Served = Versions<ModelHandle>;
+
+// Paths and ONNX names may hold any bytes, and a reason is one line in a protobuf string.
+absl::Status AsText(const absl::Status& status);
+absl::Status CannotLoad(std::string_view name, const absl::Status& why);
 
 // Thread-safe. Describe and Index are as Repository's.
 class ServedModels {

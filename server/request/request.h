@@ -35,14 +35,16 @@ struct RequestedOutput {
 
 class Tracking;
 
+// Admits memory that a job turns out to need.
+using Reserve = std::function<absl::Status(int64_t bytes)>;
+
 struct Request {
   std::vector<WireTensor> inputs;
   std::vector<RequestedOutput> outputs;  // None means all.
   Parameters parameters;
   const Backend* backend = nullptr;    // The one that the parameters name, if they name one.
   std::shared_ptr<Tracking> tracking;  // Of its stream, if it asks for that.
-  // Admits memory that the job turns out to need. If it is not set, there is no limit.
-  std::function<absl::Status(int64_t bytes)> reserve;
+  Reserve reserve = [](int64_t) { return absl::OkStatus(); };
 };
 
 }  // namespace convlane::models

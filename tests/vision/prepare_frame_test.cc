@@ -184,7 +184,8 @@ class PrepareFrameTest : public BackendTest {
       row.format = source.format;
       const ImageSize input = {op.width, op.height};
       row.placement = Place(source.format, {source.fit, input, source.crop_fraction}, input);
-      if (backend() != nullptr) row.data = uploads.emplace_back(Upload(source.bytes)).get();
+      if (backend() == nullptr) continue;
+      row.data = uploads.emplace_back(Upload(backend()->device(), source.bytes)).get();
     }
     Case test_case;
     test_case.Input(MakeTable(rows)).Then(op, {}, result);
@@ -201,15 +202,6 @@ class PrepareFrameTest : public BackendTest {
     for (size_t i = 0; i < source.bytes.size(); ++i) {
       source.bytes[i] = random_.Int(0, bits > 8 && i % 2 == 1 ? (1 << (bits - 8)) - 1 : 255);
     }
-  }
-
-  Memory Upload(const std::vector<uint8_t>& bytes) {
-    Memory memory = *backend()->device().Allocate(std::ssize(bytes));
-    const std::unique_ptr<Queue> queue = *backend()->device().NewQueue();
-    EXPECT_TRUE(
-        queue->Copy(memory.get(), std::as_bytes(std::span(bytes)).data(), std::ssize(bytes)).ok());
-    EXPECT_TRUE(queue->Wait().ok());
-    return memory;
   }
 
   static std::string Mismatch(const PrepareFrame& op, const std::vector<Source>& sources,

@@ -4,13 +4,26 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <set>
+#include <span>
 #include <vector>
 
+#include "absl/log/check.h"
+#include "kernels/backend/device.h"
 #include "kernels/ops/tensor.h"
 #include "kernels/ops/vision/box_filter.h"
 
 namespace convlane::test {
+
+// A frame's bytes, for a row to point to.
+inline Memory Upload(Device& device, const std::vector<uint8_t>& bytes) {
+  Memory memory = *device.Allocate(std::ssize(bytes));
+  const std::unique_ptr<Queue> queue = *device.NewQueue();
+  CHECK_OK(queue->Copy(memory.get(), std::as_bytes(std::span(bytes)).data(), std::ssize(bytes)));
+  CHECK_OK(queue->Wait());
+  return memory;
+}
 
 struct DetectRow {
   FrameRow frame;

@@ -14,7 +14,7 @@ using Params = PrepareFrameParams;
 constexpr int kRows = Params::kRowsPerThread;
 constexpr int kThreads = Params::kThreadsAcross * Params::kThreadsDown;
 
-template <bool kBlendsEdges>
+template <bool kWarps>
 __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant__ Params p) {
   AwaitInputs();
   const int x = static_cast<int>(blockIdx.x * Params::kThreadsAcross + threadIdx.x);
@@ -33,12 +33,12 @@ __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant_
   if (min(min(x + 1 - across.begin, across.end - x),
           min(top + kRows - down.begin, down.end - top)) > 0) {
     const float unit = LevelUnit(frame.format);
-    VisitSampler(frame, kBlendsEdges, [&](const auto& sample) {
+    VisitSampler(frame, kWarps, [&](const auto& sample) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const Taps rows = TapsAt(top + i, down, frame.format.height);
-        Pixel pixel = sample(columns, rows);
-        if constexpr (kBlendsEdges) pixel = WithEdges(p.op, pixel, columns, rows, unit);
+        Pixel pixel =
+            kWarps ? Warped(p.op, frame, sample, x, top + i, unit) : sample(columns, rows);
         pixel = Normalised(p.op, pixel, unit);
 #pragma unroll
         for (int c = 0; c < 3; ++c) pixels[i][c] = rows.is_padding ? pixels[i][c] : pixel[c];
@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(kThreads) PrepareFrames(const __grid_constant_
 
 }  // namespace
 
-PrepareFrameKernel GetPrepareFrameKernel(bool blends_edges) {
-  return blends_edges ? PrepareFrames<true> : PrepareFrames<false>;
+PrepareFrameKernel GetPrepareFrameKernel(bool warps) {
+  return warps ? PrepareFrames<true> : PrepareFrames<false>;
 }
 
 }  // namespace convlane::cuda

@@ -53,7 +53,7 @@ struct ResampleShared {
 
 using PrepareFrameKernel = void (*)(PrepareFrameParams);
 
-PrepareFrameKernel GetPrepareFrameKernel(bool blends_edges);
+PrepareFrameKernel GetPrepareFrameKernel(bool warps);
 PrepareFrameKernel GetResampleKernel();
 
 }  // namespace convlane::cuda

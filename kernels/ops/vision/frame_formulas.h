@@ -33,13 +33,18 @@ struct Taps {
   float coverage;  // Falls from 1 to 0 over the pixel beyond the frame's edge.
 };
 
-CONVLANE_HOST_DEVICE inline Taps TapsAt(int i, const AxisPlacement& axis, int frame_size) {
+CONVLANE_HOST_DEVICE inline Taps TapsAt(int i, const AxisPlacement& axis, int frame_size,
+                                        float first_sample) {
   const int last = frame_size - 1;
-  const float exact = fmaf(static_cast<float>(i - axis.begin), axis.step, axis.first_sample);
+  const float exact = fmaf(static_cast<float>(i - axis.begin), axis.step, first_sample);
   const float position = fminf(fmaxf(exact, 0), static_cast<float>(last));
   const int first = static_cast<int>(position);
   return {first, first < last ? first + 1 : last, position - static_cast<float>(first),
           i < axis.begin || i >= axis.end, fmaxf(1 - fabsf(exact - position), 0)};
+}
+
+CONVLANE_HOST_DEVICE inline Taps TapsAt(int i, const AxisPlacement& axis, int frame_size) {
+  return TapsAt(i, axis, frame_size, axis.first_sample);
 }
 
 CONVLANE_HOST_DEVICE inline float RoundLevel(float level) { return floorf(level + 0.5F); }
@@ -80,10 +85,14 @@ class Nv12Reader {
   CONVLANE_HOST_DEVICE explicit Nv12Reader(const FrameRow& frame)
       : data_(static_cast<const uint8_t*>(frame.data)),
         pitch_bytes_(frame.format.pitch_bytes),
-        height_(frame.format.height),
+        left_(frame.nv12_margins.left),
+        top_(frame.nv12_margins.top),
+        height_(top_ + frame.format.height + frame.nv12_margins.bottom),
         matrix_(MatrixOf(frame.format)) {}
 
   CONVLANE_HOST_DEVICE Levels operator()(int x, int y) const {
+    x += left_;
+    y += top_;
     const uint8_t* chroma = data_ + int64_t{height_ + y / 2} * pitch_bytes_ + (x & ~1);
     const int stored = data_[int64_t{y} * pitch_bytes_ + x];
     const int luma = (stored > matrix_.black ? stored - matrix_.black : 0) * matrix_.luma;
@@ -125,6 +134,8 @@ class Nv12Reader {
 
   const uint8_t* data_;
   int pitch_bytes_;
+  int left_;
+  int top_;
   int height_;
   Matrix matrix_;
 };
@@ -175,11 +186,19 @@ CONVLANE_HOST_DEVICE inline float LevelUnit(const FrameFormat& format) {
   return format.bits > 8 ? 255 / static_cast<float>((1 << format.bits) - 1) : 1;
 }
 
-// For kLinearWarp: a sampled pixel, blended with the padding at the frame's edges.
-CONVLANE_HOST_DEVICE inline Pixel WithEdges(const PrepareFrame& op, const Pixel& rgb, const Taps& x,
-                                            const Taps& y, float level_unit) {
+// For kLinearWarp: pixel x, y of the result, blended with the padding at the frame's edges.
+template <class Sampler>
+CONVLANE_HOST_DEVICE inline Pixel Warped(const PrepareFrame& op, const FrameRow& frame,
+                                         const Sampler& sample, int x, int y, float level_unit) {
+  const auto& [across, down, x_per_row, y_per_column] = frame.placement;
+  const float first_x = fmaf(static_cast<float>(y - down.begin), x_per_row, across.first_sample);
+  const float first_y = fmaf(static_cast<float>(x - across.begin), y_per_column, down.first_sample);
+  const Taps columns = TapsAt(x, across, frame.format.width, first_x);
+  const Taps rows = TapsAt(y, down, frame.format.height, first_y);
+  const Pixel rgb = sample(columns, rows);
   const float pad = op.pad_level / level_unit;
-  const auto channel = [&](int c) { return fmaf(rgb[c] - pad, x.coverage * y.coverage, pad); };
+  const float coverage = columns.coverage * rows.coverage;
+  const auto channel = [&](int c) { return fmaf(rgb[c] - pad, coverage, pad); };
   return {channel(0), channel(1), channel(2)};
 }
 

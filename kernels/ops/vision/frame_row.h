@@ -46,6 +46,17 @@ struct AxisPlacement {
 struct Placement {
   AxisPlacement x;
   AxisPlacement y;
+  // Only a warp turns the frame: each row after y.begin moves the samples' x by `x_per_row`, and
+  // each column after x.begin their y by `y_per_column`.
+  float x_per_row = 0;
+  float y_per_column = 0;
+};
+
+// What a crop leaves of a larger frame.
+struct CropMargins {
+  int left = 0;
+  int top = 0;
+  int bottom = 0;
 };
 
 // A row of zeros is a frame that is all padding and has no detections: it fills a batch. What the
@@ -54,6 +65,8 @@ struct FrameRow {
   const void* data = nullptr;  // In the device's memory, aligned for a sample.
   FrameFormat format;
   Placement placement;
+  // A crop of NV12 keeps the whole frame's address, since its chroma lies after all the luma.
+  CropMargins nv12_margins;
 };
 
 inline constexpr int kFrameRowWords = sizeof(FrameRow) / sizeof(int64_t);

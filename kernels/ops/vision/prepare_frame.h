@@ -16,7 +16,8 @@ struct PrepareFrame {
   enum class Colour : uint8_t { kRgb, kBgr, kGrey };
   enum class Interpolation : uint8_t {
     kLinear,      // OpenCV's resize: between the four nearest pixels, with no antialiasing.
-    kLinearWarp,  // OpenCV's warps: the same, but the frame's edges blend into the padding.
+    kLinearWarp,  // OpenCV's warps: the same, but the frame may turn, and its edges blend into the
+                  // padding.
     kBilinear,    // Pillow's two filters, which widen as they shrink.
     kBicubic,
   };

@@ -51,3 +51,18 @@ def convlane(tmp_path_factory):
 @pytest.fixture
 def pixels(rng):
     return rng.integers(0, 256, (37, 71, 3), np.uint8)
+
+
+@pytest.fixture
+def client_of(convlane):
+    clients = []
+    yield lambda server: clients.append(convlane.Client(server.address)) or clients[-1]
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture
+def predict(serving, client_of, backend):
+    """On the test module's own server, on each back end."""
+    client = client_of(serving)
+    return lambda *arguments, **more: client.predict(*arguments, backend=backend, **more)

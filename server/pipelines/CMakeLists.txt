@@ -1,0 +1,1 @@
+convlane_library(pipelines PUBLIC convlane::models PRIVATE convlane::mask)

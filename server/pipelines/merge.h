@@ -1,0 +1,15 @@
+// Makes one list of objects from those that a picture's tiles found, as SAHI does.
+#pragma once
+
+#include "server/pipelines/outputs.h"
+
+namespace convlane::pipelines {
+
+// `found` joins the tiles' answers, in the picture's pixels. Best first, each object takes in those
+// of its class that overlap it by half of the smaller box. It keeps its score and keypoints, and
+// its box, corners and mask grow to hold theirs.
+//
+// Under a very low `score_threshold` that would make huge boxes, so duplicates are only dropped.
+void MergeObjects(float score_threshold, Outputs& found);
+
+}  // namespace convlane::pipelines
