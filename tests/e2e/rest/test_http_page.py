@@ -1,7 +1,9 @@
 """The page at /, in a real browser."""
 
+import re
 import shutil
 
+import known_answers
 import pytest
 from harness import PATIENCE_SECONDS, Server, save_model
 from playwright.sync_api import expect, sync_playwright
@@ -48,7 +50,7 @@ def pixel(page, x, y):
     return tuple(page.evaluate(script))
 
 
-def test_every_kind_of_answer_is_shown(serving, visit):
+def test_boxes_classes_maps_and_pictures_are_shown(serving, visit):
     page = visit(serving)
     found = page.locator("#found li")
     expect(page.get_by_role("button", name="broken")).to_contain_text("ONNX")
@@ -73,6 +75,33 @@ def test_every_kind_of_answer_is_shown(serving, visit):
 
     page.set_input_files("#file", PHOTO | {"buffer": b"no picture"})
     expect(page.get_by_role("alert")).to_contain_text("cannot show")
+
+
+def test_masks_text_poses_and_second_models_are_shown(visit, tmp_path):
+    known_answers.write_all(tmp_path)
+    with Server("--backend=cpu", "--models", tmp_path, "--http-port=0") as server:
+        page = visit(server)
+        page.set_input_files("#file", PHOTO | {"buffer": picture((200, 0, 0), size=(320, 320))})
+
+        def drawn(model, lines, *points):
+            page.get_by_role("button", name=re.compile(f"^{model} ")).click()
+            expect(page.locator("#found li")).to_have_text(lines)
+            return [pixel(page, x, y) != (200, 0, 0) for x, y in points]
+
+        both = ["red 0.90", "blue 0.80"]
+        assert drawn("turned", both[:1], (210, 210), (260, 250)) == [True, False]
+        assert drawn("shapes", both, (80, 130), (80, 220), (240, 220)) == [True, False, True]
+        assert drawn("joints", [], (160, 80), (80, 240), (160, 160)) == [True, True, False]
+        assert drawn("depth", ["values from 66.67 to 66.67"], (9, 9)) == [True]
+        drawn("reader", ["“é<” 0.83"])
+        drawn("tint", ["an embedding of 3 values"])
+        drawn("raw", ["y FP32 [1, 3]"])
+        drawn("some", ["red 0.90 · é<", "blue 0.80 · red 0.92"])
+        expect(page.get_by_role("status").last).to_contain_text("reader had too many objects")
+        lines = [
+            re.compile(line) for line in ["red 0.90 · red .* · é<", "values", "blue", "values"]
+        ]
+        assert drawn("everything", lines, (110, 230), (140, 230), (270, 230)) == [True, False, True]
 
 
 def test_the_webcam(serving, visit):
