@@ -57,8 +57,9 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(device::Con
 }
 
 absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) {
-  ignored_ = given.ignored;
-  const Settings settings = WithMetadata(given, network_->model());
+  ASSIGN_OR_RETURN(const Settings settings, WithMetadata(given, version(), network_->model()));
+  ignored_ = settings.ignored;
+  why_tensors_only_ = settings.why_no_frames;
   settings_ = settings.values;
   RETURN_IF_ERROR(
       CheckLabels(given.labels.empty() ? "the metadata" : "the settings", settings.labels));
@@ -71,8 +72,7 @@ absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) 
   }
 
   if (const auto& frames = settings.values.frames();
-      given.values.frames().crop_fraction() != 1 && frames.fit() != settings::Frames::CENTRE_CROP &&
-      frames.fit() != settings::Frames::STRETCH_AND_CROP) {
+      given.values.frames().crop_fraction() != 1 && !Crops(static_cast<Fit>(frames.fit()))) {
     ignored_.emplace_back("crop_fraction: this fit does not crop");
   }
   if (!settings.has_task() && !settings.values.has_frames()) {

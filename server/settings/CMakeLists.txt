@@ -1,3 +1,5 @@
+find_package(simdjson CONFIG REQUIRED)
+
 convlane_library(settings
   PUBLIC convlane::onnx convlane::settings_proto convlane::text
-  PRIVATE convlane::engine utf8_range::utf8_validity)
+  PRIVATE convlane::engine simdjson::simdjson utf8_range::utf8_validity)

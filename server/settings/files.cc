@@ -19,7 +19,6 @@ namespace {
 
 constexpr int64_t kMaxTextBytes = 16 << 20;
 constexpr int64_t kMaxLabelBytes = 256;
-constexpr int64_t kMaxLabels = 1 << 18;
 
 int64_t Nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
 

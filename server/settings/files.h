@@ -12,6 +12,8 @@
 
 namespace convlane::models {
 
+inline constexpr int64_t kMaxLabels = 1 << 18;
+
 // How some files looked at one time, through any symlinks. A missing file is noted as missing.
 class FileStamps {
  public:

@@ -20,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kTritonSettings = "config.pbtxt";
+// Where a repository of the Hugging Face Hub keeps its exports.
+constexpr std::string_view kHubExports = "onnx";
 
 absl::StatusOr<std::vector<fs::directory_entry>> Children(const fs::path& folder) {
   std::vector<fs::directory_entry> children;
@@ -63,6 +65,29 @@ Location FlatLocation(const fs::path& file) {
   return {.settings = fs::path(file).replace_extension(".pbtxt"), .versions = {{1, file}}};
 }
 
+// The model's own folder, if `folder` is one of its versions or holds its exports.
+fs::path ModelFolderOf(const fs::path& folder) {
+  return VersionOf(folder) || folder.filename() == kHubExports ? folder.parent_path() : folder;
+}
+
+fs::path FolderOf(const fs::path& file) {
+  std::error_code ignored;
+  return fs::absolute(file, ignored).lexically_normal().parent_path();
+}
+
+// Exporters write model.onnx, and beside it the likes of model_fp16.onnx.
+bool SharesItsFolder(const fs::path& file) {
+  const std::string stem = file.stem();
+  if (stem == "model" || stem.starts_with("model_")) return false;
+  std::error_code error;
+  for (fs::directory_iterator it(FolderOf(file), error); !error && it != fs::directory_iterator();
+       it.increment(error)) {
+    const fs::path name = it->path().filename();
+    if (IsOnnx(name) && name != file.filename() && !name.string().starts_with('.')) return true;
+  }
+  return false;
+}
+
 std::optional<Location> TritonLocation(const fs::path& folder) {
   Location location{.settings = folder / kTritonSettings, .is_triton = true};
   const auto children = Children(folder);
@@ -74,10 +99,12 @@ std::optional<Location> TritonLocation(const fs::path& folder) {
     if (TypeOf(child) == fs::file_type::directory) location.versions[*version] = child;
     location.problem.Update(CheckReachable(child));
   }
-  const fs::path bare = folder / "model.onnx";
-  if (location.versions.empty() &&
-      (TypeOf(bare) == fs::file_type::regular || !CheckLink(bare).ok())) {
-    location.versions[1] = folder;
+  for (const fs::path& place : {folder, folder / kHubExports}) {
+    const fs::path bare = place / "model.onnx";
+    if (location.versions.empty() &&
+        (TypeOf(bare) == fs::file_type::regular || !CheckLink(bare).ok())) {
+      location.versions[1] = place;
+    }
   }
   if (location.versions.empty() && location.problem.ok() &&
       TypeOf(location.settings) == fs::file_type::not_found)
@@ -131,15 +158,23 @@ std::optional<Location> Locate(const std::string& name, const std::vector<fs::pa
 
 Location LocationOfFile(const fs::path& file) {
   Location location = FlatLocation(file);
-  std::error_code ignored;
-  const fs::path folder = fs::absolute(file, ignored).lexically_normal().parent_path();
-  const fs::path config = (VersionOf(folder) ? folder.parent_path() : folder) / kTritonSettings;
+  const fs::path config = ModelFolderOf(FolderOf(file)) / kTritonSettings;
   if (TypeOf(location.settings) == fs::file_type::not_found &&
       TypeOf(config) != fs::file_type::not_found) {
     location.settings = config;
     location.is_triton = true;
   }
   return location;
+}
+
+std::vector<fs::path> FoldersOfHubFiles(const fs::path& network) {
+  const bool is_folder = TypeOf(network) == fs::file_type::directory;
+  if (!is_folder && SharesItsFolder(network)) return {};
+  std::vector folders = {is_folder ? network : FolderOf(network)};
+  if (fs::path above = ModelFolderOf(folders[0]); above != folders[0]) {
+    folders.push_back(std::move(above));
+  }
+  return folders;
 }
 
 }  // namespace convlane::models

@@ -37,4 +37,8 @@ std::optional<Location> Locate(const std::string& name,
 // The settings that `file` would be served with, in either layout.
 Location LocationOfFile(const std::filesystem::path& file);
 
+// Where a network's config.json may be, nearest first. `network` is one of a Location's versions.
+// None if it shares its folder with networks that are not just other forms of it.
+std::vector<std::filesystem::path> FoldersOfHubFiles(const std::filesystem::path& network);
+
 }  // namespace convlane::models

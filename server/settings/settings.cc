@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -232,11 +233,37 @@ absl::Status ReadLabelFiles(const fs::path& folder, Settings& settings, FileStam
   return absl::OkStatus();
 }
 
+// The values that `config` adds to the user's own. Notes in `settings` what it leaves out.
+absl::StatusOr<settings::Model> ValuesOf(const HubConfig& config, Settings& settings) {
+  // A preset says all there is to say of frames, even where it is silent.
+  if (settings.values.has_preset()) {
+    if (config.settings.has_frames()) {
+      settings.ignored.emplace_back("the preparation in its JSON files: the preset replaces it");
+    }
+    return settings::Model();
+  }
+  if (!settings.values.has_frames() && !config.damage.ok()) return config.damage;
+  if (!config.obstacles.empty() && !settings.has_task() && !settings.values.has_frames()) {
+    settings.why_no_frames =
+        absl::StrCat(config.obstacles.front(), ". For frames it needs settings with frames { }");
+    return settings::Model();
+  }
+  std::ranges::copy(config.obstacles, std::back_inserter(settings.ignored));
+  std::ranges::copy(config.ignored, std::back_inserter(settings.ignored));
+  settings::Model values = config.settings;
+  RETURN_IF_ERROR(ExpandPreset(values));
+  if (config.settings.has_frames()) *values.mutable_frames() = config.settings.frames();
+  return values;
+}
+
 }  // namespace
 
 absl::StatusOr<Settings> ReadSettings(const Location& location, FileStamps& files) {
   files.Note(location.settings);
   Settings settings;
+  for (const auto& [version, network] : location.versions) {
+    settings.hub_configs[version] = ReadHubConfig(network, files);
+  }
   // A broken link is not a missing file: the model would be served without its settings.
   std::error_code ignored;
   if (fs::symlink_status(location.settings, ignored).type() == fs::file_type::not_found) {
@@ -287,11 +314,18 @@ absl::StatusOr<std::map<int64_t, fs::path>> SelectVersions(const Location& locat
   return selected;
 }
 
-Settings WithMetadata(Settings settings, const onnx::Model& model) {
+absl::StatusOr<Settings> WithMetadata(Settings settings, int64_t version,
+                                      const onnx::Model& model) {
   const UltralyticsExport exported = ReadUltralyticsExport(model);
   if (settings.labels.empty()) settings.labels = exported.names;
   settings::Model merged = exported.settings;
   CHECK_OK(ExpandPreset(merged));
+  const HubConfig config = FittedTo(std::move(settings.hub_configs[version]), model);
+  settings.hub_configs.clear();
+  if (!merged.has_frames() && exported.names.empty()) {
+    ASSIGN_OR_RETURN(merged, ValuesOf(config, settings));
+    if (settings.labels.empty()) settings.labels = config.labels;
+  }
   Overlay(settings.values, merged);
   settings.values = std::move(merged);
   return settings;

@@ -1,4 +1,4 @@
-// Reads a model's settings, and fills them in from its preset and its ONNX metadata.
+// Reads a model's settings, and fills them in from its preset and from what its exporter left.
 #pragma once
 
 #include <filesystem>
@@ -13,6 +13,7 @@
 #include "server/onnx/model.h"
 #include "server/settings/files.h"
 #include "server/settings/folder.h"
+#include "server/settings/hub_config.h"
 
 namespace convlane::models {
 
@@ -24,6 +25,8 @@ struct Settings {
   Labels labels;
   std::map<std::string, Labels> output_labels;  // From Triton's label_filename, by output.
   std::vector<std::string> ignored;             // What the file says that has no effect here.
+  std::map<int64_t, HubConfig> hub_configs;     // By version, until WithMetadata has applied one.
+  std::string why_no_frames;                    // Though its exporter's files describe them.
 
   bool has_task() const { return values.task_case() != settings::Model::TASK_NOT_SET; }
 };
@@ -36,8 +39,8 @@ absl::StatusOr<Settings> ReadSettings(const Location& location, FileStamps& file
 absl::StatusOr<std::map<int64_t, std::filesystem::path>> SelectVersions(const Location& location,
                                                                         const Settings& settings);
 
-// `settings`, over what an Ultralytics export says of itself.
-Settings WithMetadata(Settings settings, const onnx::Model& model);
+// `settings`, over what an Ultralytics export says of itself, or the JSON files beside a version.
+absl::StatusOr<Settings> WithMetadata(Settings settings, int64_t version, const onnx::Model& model);
 
 // One value for each channel, from a setting that may give none or one for all.
 absl::StatusOr<std::vector<float>> PerChannel(std::string_view field, std::span<const float> values,
