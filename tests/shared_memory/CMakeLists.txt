@@ -1,1 +1,2 @@
-convlane_test(shared_memory convlane::shared_memory convlane::sockets)
+convlane_test(shared_memory
+  convlane::client convlane::inference_grpc convlane::shared_memory convlane::sockets)

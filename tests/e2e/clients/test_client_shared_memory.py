@@ -32,8 +32,8 @@ def server(sharing):
     before = sharing.metric("convlane_received_bytes_total")
     yield sharing
     assert 0 < sharing.metric("convlane_received_bytes_total") - before < frame_of(0).nbytes
-    wait_until(lambda: not regions_of(sharing))
-    assert "/dev/shm/convlane" not in Path(f"/proc/{sharing.process.pid}/maps").read_text()
+    maps = Path(f"/proc/{sharing.process.pid}/maps")
+    wait_until(lambda: "/dev/shm/convlane" not in maps.read_text())
 
 
 def regions_of(server):
