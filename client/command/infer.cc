@@ -57,6 +57,10 @@ absl::Status CheckExists(const fs::path& path) {
   return absl::ErrnoToStatus(error.value(), path.string());
 }
 
+std::string TextOf(const Answers& answers, const InferOptions& options) {
+  return ToText(answers, options.model.regions.empty() ? "frame" : "region");
+}
+
 // Its own, or with an ending that can be written added to it.
 fs::path ResultName(const fs::path& input, std::string_view task) {
   fs::path name = input.filename();
@@ -115,7 +119,7 @@ absl::Status InferMany(const Target& target, const InferOptions& options, Output
       continue;
     }
     if (!options.json)
-      Print(absl::StrCat(done == 0 ? "" : "\n", Printable(name), "\n", ToText(*result)));
+      Print(absl::StrCat(done == 0 ? "" : "\n", Printable(name), "\n", TextOf(*result, options)));
     NoteOmissions(name, *result);
   }
   if (failures == 0) return absl::OkStatus();
@@ -170,7 +174,7 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
     return InferMany(target, options, guard);
   }
   ASSIGN_OR_RETURN(const Answers result, InferOne(target, options, guard));
-  Print(options.json ? results::ToJson(result) : ToText(result));
+  Print(options.json ? results::ToJson(result) : TextOf(result, options));
   NoteOmissions(options.model.name, result);
   return absl::OkStatus();
 }

@@ -42,7 +42,8 @@ constexpr auto kLimbs = std::to_array<std::array<int, 2>>({{0, 1},
                                                            {12, 14},
                                                            {14, 16}});
 
-constexpr float kLeastVisibleScore = 0.3F;  // Of a keypoint.
+constexpr Colour kRegionColour = {170, 170, 170};  // It shows on black and on white.
+constexpr float kLeastVisibleScore = 0.3F;         // Of a keypoint.
 
 // A second model's classes start further on in the palette, so that they differ from the first's.
 constexpr int kColoursPerDepth = 7;
@@ -100,7 +101,7 @@ class Painter {
       if (i < regions.size()) subject.area = ToRectangle(regions[i]);
       RETURN_IF_ERROR(Add(answers[i], subject));
     }
-    for (const client::Box& region : regions) canvas_.Box(ToRectangle(region), {255, 255, 255});
+    for (const client::Box& region : regions) canvas_.Box(ToRectangle(region), kRegionColour);
     // The best last, and so on top.
     for (const auto& [object, colour] : objects_ | std::views::reverse)
       DrawOutline(*object, colour);
@@ -117,7 +118,8 @@ class Painter {
         if (finding.box) {
           RETURN_IF_ERROR(AddObject(finding, subject.depth));
         } else if (is_first) {
-          AddNote(Scored(finding.label, finding.score), DistinctColour(finding.class_id), subject);
+          labels_.push_back({Scored(finding.label, finding.score), DistinctColour(finding.class_id),
+                             subject.area, Label::Place::kCorner});
         }
       }
     } else if (const auto* classes = std::get_if<client::ClassMap>(&answer)) {
@@ -127,7 +129,7 @@ class Painter {
     } else if (const auto* pose = std::get_if<client::Pose>(&answer)) {
       poses_.emplace_back(&pose->keypoints, subject);
     } else if (const auto* text = std::get_if<client::Text>(&answer); text && is_first) {
-      AddNote(Scored(text->text, text->score), subject.colour, subject);
+      labels_.push_back({Scored(text->text, text->score), subject.colour, subject.area});
     }
     return absl::OkStatus();
   }
@@ -146,10 +148,6 @@ class Painter {
       RETURN_IF_ERROR(Add(second.answer, subject));
     }
     return absl::OkStatus();
-  }
-
-  void AddNote(std::string text, Colour colour, const Subject& subject) {
-    labels_.push_back({std::move(text), colour, subject.area, Label::Place::kCorner});
   }
 
   void DrawOutline(const client::Finding& object, Colour colour) {

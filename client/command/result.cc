@@ -153,10 +153,10 @@ absl::StatusOr<Tensor> MapOf(const client::Answer& answer) {
 
 }  // namespace
 
-std::string ToText(const client::Answers& answers) {
+std::string ToText(const client::Answers& answers, std::string_view subject) {
   Rows rows;
   for (size_t frame = 0; frame < answers.size(); ++frame) {
-    if (answers.size() > 1) rows.push_back({absl::StrCat("frame ", frame, ":")});
+    if (answers.size() > 1) rows.push_back({absl::StrCat(subject, " ", frame, ":")});
     std::ranges::move(AnswerRows(answers[frame]), std::back_inserter(rows));
   }
   return Table(rows);

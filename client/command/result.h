@@ -11,7 +11,8 @@
 
 namespace convlane::command {
 
-std::string ToText(const client::Answers& answers);
+// Several answers are numbered, each after the word `subject`.
+std::string ToText(const client::Answers& answers, std::string_view subject = "frame");
 
 // Says on the standard error if the model's limits left objects out of `input`'s answers.
 void NoteOmissions(std::string_view input, const client::Answers& answers);

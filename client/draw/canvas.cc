@@ -25,10 +25,10 @@ Rectangle Canvas::Clipped(const Rectangle& area) const {
 
 int Canvas::LetterSize(const Rectangle& subject) const {
   constexpr float kLeastLegible = 12;
-  const float usual = std::max(kLeastLegible + 2, (height() + width()) / 110.0F);
+  const float usual = std::max(kLeastLegible + 2, (height() + width()) / 130.0F);
   const float least = std::max(kLeastLegible, usual / 3);
-  return static_cast<int>(least +
-                          Clamped((subject.width() + subject.height()) / 8 - least, usual - least));
+  return static_cast<int>(
+      least + Clamped((subject.width() + subject.height()) / 14 - least, usual - least));
 }
 
 void Canvas::Line(Point from, Point to, float thickness, Colour colour) {

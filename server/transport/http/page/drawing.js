@@ -57,6 +57,13 @@ function captionOf({ label, score, second }) {
   return [scored(label, score), ...more.filter(Boolean)].join(" · ");
 }
 
+// The corner of a turned object's upright box is empty, so its label starts at its highest corner.
+function labelledBox({ box: [x1, y1, x2, y2], corners = [[x1, y1]] }) {
+  const gap = Math.min(...corners.map(([x, y]) => x - x1 + y - y1));
+  const [highest] = corners.reduce((a, b) => (b[1] < a[1] ? b : a));
+  return [gap > Math.min(x2 - x1, y2 - y1) / 4 ? highest : x1, y1, x2, y2];
+}
+
 // Each kind tints the picture at once, and adds to the scene's shapes, labels and lines of text.
 
 function addObjects(scene, { objects, truncated, cut }, { depth }) {
@@ -67,7 +74,7 @@ function addObjects(scene, { objects, truncated, cut }, { depth }) {
     const id = object.id + COLOURS_PER_DEPTH * depth;
     if (object.mask) drawMask(scene.pen, object.mask, id);
     scene.shapes.push({ id, outline: object.corners ?? [[x1, y1], [x2, y1], [x2, y2], [x1, y2]], keypoints: object.keypoints });
-    scene.labels.push({ id, text: captionOf(object), box: object.box });
+    scene.labels.push({ id, text: captionOf(object), box: labelledBox(object) });
     scene.lines.push([captionOf(object), id]);
     for (const answer of object.second) add(scene, answer, { id, depth: depth + 1 });
   }
@@ -139,12 +146,16 @@ function drawShape(pen, unit, { id, outline = [], keypoints = [] }) {
   pen.stroke();
   keypoints.forEach((point, i) => {
     if (!visible(point)) return;
-    pen.fillStyle = colourOf(i + 1);
+    Object.assign(pen, { fillStyle: colourOf(i + 1), strokeStyle: "#000", lineWidth: unit / 2 });
     pen.beginPath();
-    pen.arc(point[0], point[1], 2.5 * unit, 0, 2 * Math.PI);
+    pen.arc(point[0], point[1], 3 * unit, 0, 2 * Math.PI);
     pen.fill();
+    pen.stroke();
   });
 }
+
+const shared = (begin, end, otherBegin, otherEnd) => Math.max(0, Math.min(end, otherEnd) - Math.max(begin, otherBegin));
+const areaOf = ([x1, y1, x2, y2]) => (x2 - x1) * (y2 - y1);
 
 // Earlier labels get the better places. One with no room at its box is only in the list below.
 function drawLabels(pen, unit, labels) {
@@ -156,7 +167,10 @@ function drawLabels(pen, unit, labels) {
     const inside = ([x, y]) => [Math.max(0, Math.min(x, pen.canvas.width - width)), Math.max(0, Math.min(y, pen.canvas.height - height))];
     const isFree = ([x, y]) => taken.every(([left, top, right]) => x >= right || x + width <= left || Math.abs(y - top) > 0.99 * height);
     const spots = [[x1 - unit, y1 - height], [x1, y1], [x2 - width, y1 - height], [x1 - unit, y2], [x2, y1], [x1 - width, y1], [x1, y2 - height]];
-    const spot = spots.map(inside).find(isFree);
+    const hidesNothing = ([x, y]) =>
+      labels.every(({ box }) => shared(x, x + width, box[0], box[2]) * shared(y, y + height, box[1], box[3]) <= areaOf(box) / 4);
+    const free = spots.map(inside).filter(isFree);
+    const spot = free.find(hidesNothing) ?? free[0];
     if (!spot) continue;
     const [left, top] = spot;
     taken.push([left, top, left + width]);
