@@ -88,6 +88,10 @@ absl::Status LoadedModel::AddEntries(const Settings& given, Decoders& decoders) 
       FrameEntry::Make(network_, decoders, settings, *tensors_, *backend_);
   if (frames.ok()) {
     frames_ = *std::move(frames);
+    frame_signature_ = frames_->signature();
+    if (settings.values.has_detect()) {
+      frame_signature_.score_threshold = settings.values.detect().score_threshold();
+    }
   } else if (!given.has_task() && !given.values.has_frames() &&
              absl::IsInvalidArgument(frames.status())) {
     // Nobody asked for frames, so the tensors are still served.
@@ -106,7 +110,6 @@ void LoadedModel::AddSignatures() {
   parameters["precision"] = PrecisionName(*network_);
   if (!why_tensors_only_.empty()) parameters["tensors_only"] = why_tensors_only_;
   if (!frames_) return;
-  frame_signature_ = frames_->signature();
   parameters["task"] = frame_signature_.parameters.at("task");
   frame_signature_.parameters = parameters;
 }
