@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "proto/inference.pb.h"
 #include "server/core/inference.h"
+#include "server/streams/directions.h"
+#include "server/streams/inference_stream.h"
 #include "server/transport/grpc/infer_request.h"
 #include "server/transport/grpc/session.h"
 #include "server/transport/grpc/wire.h"
@@ -109,18 +111,31 @@ class InferenceSession : public Session {
  public:
   InferenceSession(const shm::Regions& regions, core::Service& service,
                    std::shared_ptr<const core::Call> call)
-      : regions_(regions), service_(service), call_(std::move(call)) {}
+      : regions_(regions), service_(service), call_(std::move(call)) {
+    if (call_->streaming) stream_ = std::make_shared<streams::InferenceStream>(service_, call_);
+  }
 
   void Handle(const absl::Cord& bytes, Respond respond) override {
     const auto inference = std::make_shared<core::Inference>(service_, call_, bytes.size());
     std::string id;
     shm::SharedTensors shared(regions_, service_.admission(), *call_);
     absl::StatusOr<models::Request> request = Decode(bytes, *inference, shared, id);
-    if (!request.ok()) return respond(Conclude(*inference, id, request.status()));
-    inference->Run(*std::move(request), [inference, id = std::move(id), shared = std::move(shared),
-                                         respond = std::move(respond)](auto outcome) mutable {
-      respond(Conclude(*inference, id, shared.Deliver(std::move(outcome))));
-    });
+    auto answer = [inference, id = std::move(id), shared = std::move(shared),
+                   respond = std::move(respond)](absl::StatusOr<core::InferReply> outcome,
+                                                 std::optional<uint64_t> place = {}) mutable {
+      Reply reply = Conclude(*inference, id, shared.Deliver(std::move(outcome)));
+      reply.place = place;
+      respond(std::move(reply));
+    };
+    if (stream_ != nullptr) return stream_->Take(inference, std::move(request), std::move(answer));
+    const absl::Status allowed =
+        request.ok() ? streams::RefuseDirections(*inference->model(), *request) : request.status();
+    if (!allowed.ok()) return answer(allowed);
+    inference->Run(*std::move(request), std::move(answer));
+  }
+
+  void Finish() override {
+    if (stream_ != nullptr) stream_->Finish();
   }
 
  private:
@@ -149,6 +164,7 @@ class InferenceSession : public Session {
   const shm::Regions& regions_;
   core::Service& service_;
   std::shared_ptr<const core::Call> call_;
+  std::shared_ptr<streams::InferenceStream> stream_;  // Null for a unary call.
 };
 
 }  // namespace

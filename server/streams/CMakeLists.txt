@@ -1,0 +1,1 @@
+convlane_library(streams PUBLIC convlane::core convlane::video)

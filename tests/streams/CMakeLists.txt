@@ -1,0 +1,1 @@
+convlane_test(streams convlane::streams)
