@@ -125,7 +125,7 @@ class BatchBuilder {
         continue;
       }
       Dims shape = single_.type(x).shape();
-      shape.insert(shape.begin(), result.rank() - shape.size(), 1);
+      while (std::ssize(shape) < result.rank()) shape.insert(shape.begin(), 1);
       ASSIGN_OR_RETURN(inputs.emplace_back(), InForm(x, form, shape));
     }
 

@@ -37,13 +37,16 @@ absl::StatusOr<graph::Graph> MakeGraph(const onnx::Model& model,
                                         : graph.AddInput(model.inputs()[i].name, type));
   }
   std::vector<onnx::Check> checks;
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, values, &checks));
+  std::vector<onnx::OutputSize> sizes;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
+                   model.AddTo(graph, values, &checks, &sizes));
   for (size_t i = 0; i < outputs.size(); ++i) {
     ASSIGN_OR_RETURN(const graph::Value output,
                      graph.Converted(outputs[i], model.outputs()[i].dtype));
     graph.AddOutput(model.outputs()[i].name, output);
   }
   onnx::AddCheckOutputs(graph, checks);
+  RETURN_IF_ERROR(onnx::AddSizeOutputs(graph, sizes));
   return graph;
 }
 
@@ -99,11 +102,12 @@ class TensorEntry::Job : public NetworkJob {
 
   Answer MakeAnswer(std::span<const Tensor> results) override {
     const Signature& signature = entry_.signature();
+    const std::vector<Tensor> outputs = onnx::TrimToSizes(entry_.network_->model(), results);
     std::vector<WireTensor> answer;
     for (const auto& [index, classification] : outputs_) {
       const TensorSpec& spec = signature.outputs[index];
       const Ports::Link& link = entry_.ports_.outputs[index];
-      Tensor result = results[link.index];
+      Tensor result = outputs[link.index];
       if (link.reshape) {
         if (!ShapesAgree(result.shape(), *link.reshape)) {
           return Invalid("output ", Quoted(spec.name), " came out as ", ToString(result.shape()),

@@ -6,10 +6,10 @@
 namespace convlane::onnx {
 
 std::string_view AdviceOn(std::string_view op) {
-  if (op == "NonMaxSuppression" || absl::StrContains(op, "NMS")) {
+  if (absl::StrContains(op, "NMS")) {
     return "export the detector without its NMS (nms=False), and let the server decode its boxes";
   }
-  if (IsOneOf(op, "Compress NonZero Unique")) {
+  if (IsOneOf(op, "Compress Unique")) {
     return "its result's size depends on values, so export the model without its filtering, or "
            "with "
            "Where or TopK in its place";

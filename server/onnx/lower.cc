@@ -11,6 +11,7 @@
 #include "server/onnx/advice.h"
 #include "server/onnx/limits.h"
 #include "server/onnx/operator.h"
+#include "server/onnx/sizes/run_time_sizes.h"
 #include "server/onnx/stand_ins.h"
 
 namespace convlane::onnx {
@@ -139,10 +140,12 @@ class Lowering {
         opset_(opset),
         first_value_(graph.value_count()),
         guards_(graph),
-        stand_ins_(graph, tables_, guards_) {}
+        stand_ins_(graph, tables_, guards_),
+        sizes_(graph, tables_, guards_) {}
 
   Guards& guards() { return guards_; }
   StandIns& stand_ins() { return stand_ins_; }
+  RunTimeSizes& sizes() { return sizes_; }
   void Define(const std::string& name, Operand operand) { values_[name] = std::move(operand); }
 
   absl::StatusOr<Operands> Add(const Body& body) {
@@ -169,17 +172,18 @@ class Lowering {
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (node.inputs[index].empty()) continue;
       inputs[index] = values_.at(node.inputs[index]);
-      if (const absl::Status fits = CheckRole(RoleOf(row, index), inputs[index]->value);
-          !fits.ok()) {
-        return {fits.code(), absl::StrCat("input ", index, ", ", Quoted(node.inputs[index]), ", ",
-                                          fits.message())};
-      }
+      if (MustBeKnown(RoleOf(row, index))) inputs[index] = sizes_.Settled(*inputs[index]);
     }
 
     graph_.SetNodeName(node.name);
     const auto as_is = [&](const Operands& operands) { return AddAsIs(row, node, operands); };
-    ASSIGN_OR_RETURN(const Operands outputs, &row == &kIf ? AddBranch(CallOf(node, inputs))
-                                                          : stand_ins_.Lower(node, inputs, as_is));
+    const auto at_stored_sizes = [&](const Operands& operands) -> absl::StatusOr<Operands> {
+      RETURN_IF_ERROR(CheckRoles(row, node, operands));
+      if (&row == &kIf) return AddBranch(CallOf(node, operands));
+      return stand_ins_.Lower(node, operands, as_is);
+    };
+    ASSIGN_OR_RETURN(const Operands outputs,
+                     sizes_.Lower(node, CallOf(node, inputs), inputs, at_stored_sizes));
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       if (node.outputs[index].empty()) continue;
       if (index >= outputs.size() || !outputs[index]) return Invalid("it has no output ", index);
@@ -205,7 +209,19 @@ class Lowering {
       if (!call.wants(index)) continue;
       ASSIGN_OR_RETURN(outputs[index].emplace().value, call.outputs()[index]);
     }
+    if (outputs[0]) outputs[0]->counted = call.counted_axis();
     return outputs;
+  }
+
+  absl::Status CheckRoles(const Operator& row, const Node& node, const Operands& inputs) const {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (!inputs[index]) continue;
+      const absl::Status fits = CheckRole(RoleOf(row, index), inputs[index]->value);
+      if (fits.ok()) continue;
+      return {fits.code(), absl::StrCat("input ", index, ", ", Quoted(node.inputs[index]), ", ",
+                                        fits.message())};
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckRole(char role, Value input) const {
@@ -243,6 +259,7 @@ class Lowering {
   TableBudget tables_;
   Guards guards_;
   StandIns stand_ins_;
+  RunTimeSizes sizes_;
   std::unordered_map<std::string, Operand> values_;
 };
 
@@ -276,8 +293,8 @@ std::set<std::string> NeededConstants(const Source& source) {
 }
 
 absl::StatusOr<std::vector<Value>> Lower(const Source& source, graph::Graph& graph,
-                                         std::span<const Value> inputs,
-                                         std::vector<Check>* checks) {
+                                         std::span<const Value> inputs, std::vector<Check>* checks,
+                                         std::vector<OutputSize>* sizes) {
   Lowering lowering(graph, source.opset);
   for (size_t index = 0; index < inputs.size(); ++index) {
     const TensorType type = graph.type(inputs[index]);
@@ -289,6 +306,18 @@ absl::StatusOr<std::vector<Value>> Lower(const Source& source, graph::Graph& gra
   for (const std::optional<Operand>& operand : operands) {
     // An output whose type the file does not state may be a DOUBLE.
     ASSIGN_OR_RETURN(const Operand plain, lowering.stand_ins().Rounded(*operand));
+    if (operand->counted) {
+      const auto index = static_cast<int>(outputs.size());
+      const std::string subject = absl::StrCat("the output ", Quoted(source.outputs[index].name));
+      if (sizes == nullptr) {
+        return Invalid("the size of ", subject, " depends on values, so it is served only as a ",
+                       "tensor; for frames, export the model without its NMS, or pad its outputs");
+      }
+      lowering.guards().SetSubject(subject);
+      lowering.sizes().RequireWhole(*operand->counted);
+      OutputSize& size = sizes->emplace_back(index, operand->counted->axis);
+      ASSIGN_OR_RETURN(size.count, graph.Reshaped(operand->counted->count, {1, 1}));
+    }
     outputs.push_back(plain.value);
   }
   if (checks != nullptr) {

@@ -20,9 +20,10 @@ absl::Status CheckSupport(const Source& source);
 std::set<std::string> NeededConstants(const Source& source);
 
 // Adds the nodes to `graph`, for one value for each of source.inputs, and returns the outputs.
-// Without `checks`, it adds none.
+// Without `checks`, it adds none. Without `sizes`, it refuses outputs that have any.
 absl::StatusOr<std::vector<graph::Value>> Lower(const Source& source, graph::Graph& graph,
                                                 std::span<const graph::Value> inputs,
-                                                std::vector<Check>* checks);
+                                                std::vector<Check>* checks,
+                                                std::vector<OutputSize>* sizes);
 
 }  // namespace convlane::onnx

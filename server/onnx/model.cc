@@ -30,19 +30,21 @@ std::string Describe(const Port& port) {
 
 // The model alone, in a graph of its own. Any `checks` are its last outputs.
 absl::StatusOr<Graph> Alone(const Source& source, std::span<const TensorType> types,
-                            std::vector<Check>* checks = nullptr) {
+                            std::vector<Check>* checks = nullptr,
+                            std::vector<OutputSize>* sizes = nullptr) {
   Graph graph;
   std::vector<Value> inputs;
   for (size_t i = 0; i < types.size(); ++i) {
     inputs.push_back(graph.AddInput(source.inputs[i].name, types[i]));
   }
-  ASSIGN_OR_RETURN(const std::vector<Value> outputs, Lower(source, graph, inputs, checks));
+  ASSIGN_OR_RETURN(const std::vector<Value> outputs, Lower(source, graph, inputs, checks, sizes));
   for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(source.outputs[i].name, outputs[i]);
   if (checks != nullptr) AddCheckOutputs(graph, *checks);
   return graph;
 }
 
-absl::StatusOr<Graph> Trial(const Source& source, int64_t frames, int64_t side) {
+absl::StatusOr<Graph> Trial(const Source& source, int64_t frames, int64_t side,
+                            std::vector<OutputSize>& sizes) {
   std::vector<TensorType> types;
   for (const Port& port : source.inputs) {
     Dims shape = port.shape;
@@ -54,7 +56,8 @@ absl::StatusOr<Graph> Trial(const Source& source, int64_t frames, int64_t side) 
     ASSIGN_OR_RETURN(const TensorType type, TensorType::Make(port.dtype, shape));
     types.push_back(type);
   }
-  return Alone(source, types);
+  sizes.clear();
+  return Alone(source, types, nullptr, &sizes);
 }
 
 // Opens each size of `outputs` that differs in `other`. Where there is no other to go by, those
@@ -152,10 +155,11 @@ absl::Status Model::Probe() {
   const bool open_frames = std::ranges::any_of(inputs_, open_batch);
 
   absl::StatusOr<Graph> single;
+  std::vector<OutputSize> sizes;
   int64_t side = 0;
   for (const int64_t each : kTrialSides) {
     side = each;
-    single = Trial(*source_, 1, side);
+    single = Trial(*source_, 1, side, sizes);
     if (single.ok() || !open_sides) break;
   }
   if (!single.ok()) {
@@ -170,13 +174,15 @@ absl::Status Model::Probe() {
     outputs_[i].dtype = type.dtype();
     outputs_[i].shape = type.shape();
   }
-  if (open_sides) OpenSizesThatVary(*source_, Trial(*source_, 1, 2 * side), outputs_);
-  batchable_ = CheckBatchAxis(inputs_);
+  batchable_ =
+      sizes.empty() ? CheckBatchAxis(inputs_) : Invalid("an output's size depends on values");
+  for (const OutputSize& size : sizes) outputs_[size.output].shape[size.axis] = kDynamic;
+  if (open_sides) OpenSizesThatVary(*source_, Trial(*source_, 1, 2 * side, sizes), outputs_);
   if (batchable_.ok()) batchable_ = TryBatching(*single);
   if (!open_frames) return absl::OkStatus();
   for (const int64_t frames : kTrialBatches) {
     // This fails where the axis is declared open, but the nodes take only one frame.
-    const absl::StatusOr<Graph> batch = Trial(*source_, frames, side);
+    const absl::StatusOr<Graph> batch = Trial(*source_, frames, side, sizes);
     if (batch.ok() || frames == kTrialBatches[0]) OpenSizesThatVary(*source_, batch, outputs_);
     if (batch.ok() && batchable_.ok()) batchable_ = CheckFramesApart(*single, *batch, frames);
   }
@@ -212,9 +218,10 @@ absl::StatusOr<int64_t> Model::CheckInputs(const Graph& graph,
 }
 
 absl::StatusOr<std::vector<Value>> Model::AddTo(Graph& graph, std::span<const Value> inputs,
-                                                std::vector<Check>* checks) const {
+                                                std::vector<Check>* checks,
+                                                std::vector<OutputSize>* sizes) const {
   ASSIGN_OR_RETURN(const int64_t frames, CheckInputs(graph, inputs));
-  if (frames == 1) return Lower(*source_, graph, inputs, checks);
+  if (frames == 1) return Lower(*source_, graph, inputs, checks, sizes);
   if (frames == 0) return Invalid("the batch is empty");
   std::vector<TensorType> types;
   std::vector<TensorType> single_types;

@@ -44,6 +44,14 @@ void AddCheckOutputs(graph::Graph& graph, std::span<const Check> checks);
 // For any output of such a graph, or some frames of it: an error if it is a check that failed.
 absl::Status OutcomeOfCheck(std::string_view output_name, const Tensor& result);
 
+// The size of an output's axis, where it depends on values. The graph's output has the most that it
+// can be. A model with such an output is not batchable.
+struct OutputSize {
+  int output = 0;
+  int axis = 0;
+  graph::Value count{};  // INT64 [1, 1].
+};
+
 // Is told of each external-data file once, before it is opened, and also if it is missing.
 using FileObserver = std::function<void(const std::filesystem::path&)>;
 
@@ -73,9 +81,11 @@ class Model {
   // Adds the network to `graph` and returns its outputs, both in the ports' order. Inputs have
   // their ports' shapes and types, except that FP32 and FP16 may stand for each other. After an
   // error, `graph` may hold part of the network. Without `checks`, nothing tells of their faults.
+  // Without `sizes`, a model that has any is refused.
   absl::StatusOr<std::vector<graph::Value>> AddTo(graph::Graph& graph,
                                                   std::span<const graph::Value> inputs,
-                                                  std::vector<Check>* checks = nullptr) const;
+                                                  std::vector<Check>* checks = nullptr,
+                                                  std::vector<OutputSize>* sizes = nullptr) const;
 
  private:
   Model() = default;
@@ -89,6 +99,11 @@ class Model {
   std::vector<Port> outputs_;
   absl::Status batchable_;
 };
+
+// Call it once the graph has the model's outputs, as its first, and no others but its checks.
+absl::Status AddSizeOutputs(graph::Graph& graph, std::span<const OutputSize> sizes);
+// The model's outputs at their sizes, from the results of such a graph whose checks have passed.
+std::vector<Tensor> TrimToSizes(const Model& model, std::span<const Tensor> results);
 
 // A file that holds one TensorProto, as the inputs and outputs of ONNX's backend tests do.
 absl::StatusOr<Tensor> LoadTensor(const std::filesystem::path& path);

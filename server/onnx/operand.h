@@ -29,6 +29,28 @@ struct Rounding {
   std::vector<Value> quotient_of;  // Two INT64s, if it is just their quotient.
 };
 
+// An axis whose size depends on values. The tensor is stored at the most that it can be, and its
+// elements from `count` on are arbitrary.
+struct CountedAxis {
+  int axis = 0;
+  Value count{};           // An INT64 scalar.
+  int64_t when_empty = 0;  // The count if nothing at all is selected.
+  // A BOOL scalar: whether a limit has dropped elements that would follow the counted ones.
+  std::optional<Value> is_cut;
+};
+
+inline constexpr std::string_view kTooManyBoxes =
+    "NonMaxSuppression has over 4096 boxes of a class above its score threshold, or would keep "
+    "over "
+    "1024 of them; export the model with a higher threshold";
+
+// For a value that follows from counts alone: constants for what it is if nothing is selected, and
+// if all is.
+struct Extremes {
+  Value when_empty{};
+  Value when_full{};
+};
+
 struct Operand {
   enum class Form : uint8_t {
     kItself,
@@ -41,6 +63,8 @@ struct Operand {
   Value value{};
   Form form = Form::kItself;
   Rounding rounding;
+  std::optional<CountedAxis> counted;
+  std::optional<Extremes> extremes;
 
   bool is_double() const { return form >= Form::kKnownDouble; }
 };

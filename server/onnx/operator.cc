@@ -74,7 +74,7 @@ std::vector<const Operator*> AllOperators() {
        {ArithmeticOperators(), AttentionOperators(), ConvolutionOperators(), FusedOperators(),
         IndexingOperators(), MatrixOperators(), NormalizationOperators(), RecurrentOperators(),
         ReductionOperators(), ResizeOperators(), SamplingOperators(), ScatterOperators(),
-        ShapeOperators()}) {
+        SelectionOperators(), ShapeOperators()}) {
     for (const Operator& row : table) rows.push_back(&row);
   }
   return rows;

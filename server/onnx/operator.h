@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "server/onnx/builder.h"
 #include "server/onnx/checks/guards.h"
+#include "server/onnx/operand.h"
 #include "server/onnx/source.h"
 
 namespace convlane::onnx {
@@ -63,6 +64,8 @@ class Call : public Builder {
   bool wants(int index) const { return index < output_count() && !node_.outputs[index].empty(); }
   void SetOutput(int index, const Result& value);
   const std::vector<Result>& outputs() const { return outputs_; }
+  void SetCountedAxis(const CountedAxis& counted) { counted_ = counted; }  // Of output 0.
+  const std::optional<CountedAxis>& counted_axis() const { return counted_; }
 
  private:
   template <class T>
@@ -76,6 +79,7 @@ class Call : public Builder {
   int opset_;
   std::vector<std::optional<Value>> inputs_;
   std::vector<Result> outputs_;
+  std::optional<CountedAxis> counted_;
 };
 
 // Count negative axes from the end, and refuse those out of range or repeated.
@@ -110,6 +114,7 @@ std::span<const Operator> ReductionOperators();
 std::span<const Operator> ResizeOperators();
 std::span<const Operator> SamplingOperators();
 std::span<const Operator> ScatterOperators();
+std::span<const Operator> SelectionOperators();
 std::span<const Operator> ShapeOperators();
 std::vector<const Operator*> AllOperators();
 const Operator* FindOperator(std::string_view name);  // Null if there is none.

@@ -38,9 +38,12 @@ absl::StatusOr<graph::Graph> GraphOf(const onnx::Model& model, int64_t frames) {
     inputs.push_back(graph.AddInput(port.name, type));
   }
   std::vector<onnx::Check> checks;
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs, &checks));
+  std::vector<onnx::OutputSize> sizes;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
+                   model.AddTo(graph, inputs, &checks, &sizes));
   for (const graph::Value output : outputs) graph.AddOutput("y", output);
   onnx::AddCheckOutputs(graph, checks);
+  RETURN_IF_ERROR(onnx::AddSizeOutputs(graph, sizes));
   return graph;
 }
 

@@ -81,16 +81,18 @@ absl::StatusOr<std::vector<Tensor>> Run(const onnx::Model& model, const Backend&
     }
   }
   std::vector<onnx::Check> checks;
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs, &checks));
+  std::vector<onnx::OutputSize> sizes;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
+                   model.AddTo(graph, inputs, &checks, &sizes));
   for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(model.outputs()[i].name, outputs[i]);
   onnx::AddCheckOutputs(graph, checks);
+  RETURN_IF_ERROR(onnx::AddSizeOutputs(graph, sizes));
   absl::StatusOr<std::vector<Tensor>> results = Execute(graph, backend, fed, data);
   if (!results.ok()) return Mismatch("imported, but did not run: ", results.status().ToString());
   for (size_t i = 0; i < results->size(); ++i) {
     RETURN_IF_ERROR(onnx::OutcomeOfCheck(graph.outputs()[i].name, (*results)[i]));
   }
-  results->erase(results->end() - std::ssize(checks), results->end());
-  return results;
+  return onnx::TrimToSizes(model, *results);
 }
 
 // Puts each row (along the last axis) of `got` at the place of the nearest row of `wanted`.

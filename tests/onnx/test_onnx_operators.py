@@ -110,7 +110,7 @@ CASES = {
         IMAGE, "d = Cast <to=11> (x) m = Mul (d, k) y = Cast <to=1> (m)", {"k": np.array(0.1)}
     ),
     "nodes_out_of_order": model(IMAGE, "y = Add (r, s) s = Sigmoid (r) r = Relu (x)"),
-    "unsupported_but_unneeded": model(IMAGE, "y = Relu (x) z = NonZero (x)"),
+    "unsupported_but_unneeded": model(IMAGE, "y = Relu (x) z = Unique (x)"),
     "input_as_output": model(IMAGE, "y = Identity (x)"),
     "empty_part": model(IMAGE, "e = Slice (x, z, z) y = Concat <axis=0> (e, x)", {"z": [0]}),
     "empty_output": model(IMAGE, "y = Slice (x, z, z, a)", {"z": [0], "a": [3]}),

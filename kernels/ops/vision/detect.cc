@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -141,8 +143,10 @@ void AppendFields(const Primitive& op, std::string& key) {
 
 template <class Primitive, int kInputs>
 Traits Declare(const Primitive&) {
-  return {Batching::kImages, ResultRange::kMayGrow, Arrangement::kRows,
-          Traits::Inputs(kInputs, {InputRole::kValues})};
+  Traits::Inputs inputs(kInputs, {InputRole::kValues});
+  // ONNX's NonMaxSuppression gives it boxes that are not DecodeBoxes'.
+  if (std::is_same_v<Primitive, SelectBoxes>) inputs[SelectBoxes::kBoxes].role = InputRole::kExact;
+  return {Batching::kImages, ResultRange::kMayGrow, Arrangement::kRows, std::move(inputs)};
 }
 
 template <class Primitive>
