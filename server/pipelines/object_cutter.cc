@@ -31,6 +31,7 @@ constexpr std::array<FramePoint, 5> kFacePoints = {{{38.2946, 51.6963},
 // PaddleOCR takes a line that is this many times higher than wide for vertical text.
 constexpr double kVerticalLine = 1.5;
 constexpr double kMostMargin = 4;
+constexpr float kPoseMargin = 0.125;  // MMPose's and ViTPose's.
 
 template <class T>
 std::vector<T> ValuesOrNone(const Outputs& answer, std::string_view name) {
@@ -108,7 +109,13 @@ absl::Status ObjectCutter::ReadAlignment(const models::FrameEntry& detector,
   if (spec_.align() != Then::KEYPOINTS && !spec_.keypoint_targets().empty()) {
     return Invalid("keypoint_targets is for align: KEYPOINTS");
   }
-  if (spec_.align() == Then::BOX) return absl::OkStatus();
+  const PrepareFrame input = second.fitting().TypicalOp();
+  if (spec_.align() == Then::BOX) {
+    if (second.task() != "pose") return absl::OkStatus();
+    aligned_ = {input.width, input.height};
+    if (!spec_.has_margin()) spec_.set_margin(kPoseMargin);
+    return absl::OkStatus();
+  }
   if (gives_maps) {
     return Invalid("its maps or masks cannot be placed in the frame once align has turned them");
   }
@@ -131,7 +138,6 @@ absl::Status ObjectCutter::ReadAlignment(const models::FrameEntry& detector,
                    "more, keypoint_targets needs an x and a y for each, but it has ",
                    fractions.size(), " numbers");
   }
-  const PrepareFrame input = second.fitting().TypicalOp();
   aligned_ = {input.width, input.height};
   for (int i = 0; i < fractions.size(); i += 2) {
     RETURN_IF_ERROR(CheckRange("each of keypoint_targets", fractions[i], 0, 1));
@@ -160,10 +166,21 @@ Cut ObjectCutter::CutOf(const Objects& objects, int index, const FrameFormat& fr
     const int64_t values = objects.keypoint_values;
     return ByKeypoints(&objects.keypoints[index * targets_.size() * values], values);
   }
+  if (aligned_.width > 0) return ByWidenedBox(objects.boxes[index]);
   const auto [x1, y1, x2, y2] = objects.boxes[index];
   const float across = (x2 - x1) * spec_.margin();
   const float down = (y2 - y1) * spec_.margin();
   return CropOf({x1 - across, y1 - down, x2 + across, y2 + down}, frame);
+}
+
+// Pose networks are trained on boxes that grow to their input's proportions.
+Cut ObjectCutter::ByWidenedBox(const Rectangle& box) const {
+  const double scale =
+      std::max(double{box[2] - box[0]} / aligned_.width, double{box[3] - box[1]} / aligned_.height);
+  const Vector across(scale * aligned_.width, 0);
+  const Vector down(0, scale * aligned_.height);
+  const Vector middle = Vector(box[0] + box[2], box[1] + box[3]) / 2.0;
+  return Warp(middle - (across + down) / 2.0, across, down, aligned_, spec_.margin());
 }
 
 // At the frame's resolution, as PaddleOCR cuts its lines.

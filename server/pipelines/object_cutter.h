@@ -47,13 +47,14 @@ class ObjectCutter {
   absl::Status ReadClasses(const models::FrameEntry& detector);
   absl::Status ReadAlignment(const models::FrameEntry& detector, const models::FrameEntry& second);
 
+  Cut ByWidenedBox(const Rectangle& box) const;
   Cut ByCorners(const float* corners) const;
   Cut ByKeypoints(const float* keypoints, int64_t values) const;
 
   settings::Then spec_;               // Its alignment is never AUTO.
   std::vector<uint64_t> class_bits_;  // Empty for all.
   std::vector<FramePoint> targets_;   // Where keypoints belong in a cut of `aligned_`.
-  ImageSize aligned_;
+  ImageSize aligned_;                 // Zero if each cut has a size of its own.
   bool lays_lines_flat_ = false;
 };
 

@@ -5,11 +5,24 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/ops/vision/box_filter.h"
+#include "server/answers/text/reading_order.h"
 #include "server/pipelines/masks.h"
 #include "server/pipelines/merge.h"
 #include "server/pipelines/stitch.h"
+#include "server/request/objects.h"
 
 namespace convlane::pipelines {
+namespace {
+
+void SortForReading(Outputs& lines) {
+  const std::vector<float> corners = models::ValuesOf<float>(*models::FindOutput(lines, "corners"));
+  std::vector<models::MapPoint> starts;
+  for (size_t at = 0; at < corners.size(); at += 8)
+    starts.push_back({corners[at], corners[at + 1]});
+  models::KeepObjects(lines, models::ReadingOrder(starts));
+}
+
+}  // namespace
 
 absl::Status PicturePass::CutTiles() {
   std::vector<models::FrameCut> cuts;
@@ -53,6 +66,7 @@ absl::StatusOr<Outputs> PicturePass::FromTiles(const Cut& picture, std::span<Out
   ASSIGN_OR_RETURN(Outputs found, Join(task, entry_.signature().outputs, tiles, reserve_));
   const std::vector<uint64_t>& filter = look_.question.row_words;
   MergeObjects(filter.empty() ? 1 : std::bit_cast<BoxFilter>(filter[0]).score_threshold, found);
+  if (task == "detect_text") SortForReading(found);
   return found;
 }
 

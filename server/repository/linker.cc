@@ -25,8 +25,7 @@ void Linker::Set(const std::string& name, Loaded loaded) {
   const auto has_then = [](const auto& version) { return version.second->settings().then_size(); };
   for (auto& [other, entry] : entries_) {
     if (has_started_ && other != name &&
-        (std::ranges::any_of(entry.loaded.ready, has_then) ||
-         std::ranges::any_of(entry.serving, has_then))) {
+        (std::ranges::any_of(entry.loaded.ready, has_then) || !entry.unlinked.empty())) {
       Link(other, entry);
     }
   }
@@ -45,15 +44,20 @@ absl::Status Linker::Outcome(std::string_view name) const {
 
 void Linker::Link(const std::string& name, Entry& entry) {
   Served served{.refused = entry.loaded.refused, .is_unloaded = entry.loaded.is_unloaded};
-  std::map<int64_t, pipelines::LoadedHandle> serving;
+  decltype(entry.serving) serving;
   std::map<int64_t, absl::Status> unlinked;
   for (const auto& [version, model] : entry.loaded.ready) {
-    auto pipeline = Pipeline::Link(model, [&](auto second) { return Second(second, true); });
+    const auto found = entry.serving.find(version);
+    const std::shared_ptr<const Pipeline> old =
+        found == entry.serving.end() ? nullptr : found->second;
+    const bool is_same = old && old->first() == model && old->second_models().empty();
+    auto pipeline =
+        is_same ? old : Pipeline::Link(model, [&](auto second) { return Second(second, true); });
     if (!pipeline.ok()) {
       const absl::Status& why = unlinked[version] = AsText(pipeline.status());
       served.refused.emplace(version, why);
-      if (const auto old = entry.serving.find(version); old != entry.serving.end()) {
-        pipeline = Pipeline::Link(old->second, [&](auto second) { return Second(second, false); });
+      if (old) {
+        pipeline = Pipeline::Link(old->first(), [&](auto second) { return Second(second, false); });
       }
       LOG_IF(ERROR, entry.unlinked[version] != why)
           << "model " << name << " version " << version << " cannot load"
@@ -62,8 +66,7 @@ void Linker::Link(const std::string& name, Entry& entry) {
     if (!pipeline.ok()) continue;
     LOG_IF(INFO, entry.unlinked.contains(version) && !unlinked.contains(version))
         << "model " << name << " version " << version << ": its pipeline is complete";
-    serving[version] = (*pipeline)->first();
-    served.ready[version] = *std::move(pipeline);
+    served.ready[version] = serving[version] = *std::move(pipeline);
   }
   entry.serving = std::move(serving);
   entry.unlinked = std::move(unlinked);
@@ -80,8 +83,8 @@ absl::StatusOr<pipelines::LoadedHandle> Linker::Second(std::string_view name,
                    ListNames(names));
   }
   const Entry& entry = found->second;
-  const auto& versions = as_loaded ? entry.loaded.ready : entry.serving;
-  if (!versions.empty()) return versions.rbegin()->second;
+  if (as_loaded && !entry.loaded.ready.empty()) return entry.loaded.ready.rbegin()->second;
+  if (!as_loaded && !entry.serving.empty()) return entry.serving.rbegin()->second->first();
   const auto& refused = entry.loaded.refused;
   return Invalid("that model is not ready",
                  refused.empty() ? "" : ": " + std::string(refused.rbegin()->second.message()));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -30,7 +31,7 @@ class Linker {
  private:
   struct Entry {
     Loaded loaded;
-    std::map<int64_t, pipelines::LoadedHandle> serving;
+    std::map<int64_t, std::shared_ptr<const pipelines::Pipeline>> serving;
     std::map<int64_t, absl::Status> unlinked;
   };
 

@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "server/answers/kinds.h"
 #include "server/answers/pixel_answerer.h"
+#include "server/answers/text/reading_order.h"
 #include "server/answers/text/text_boxes.h"
 #include "server/request/tensors.h"
 #include "text/quoted.h"
@@ -17,7 +18,6 @@ namespace {
 
 // PaddleOCR's, in the frame's pixels.
 constexpr double kLeastSide = 4;
-constexpr double kSameRow = 10;
 
 constexpr int kMostLines = 4096;
 
@@ -43,20 +43,6 @@ bool IsTiny(const TextBox& box) {
                       box.corners[corner].y - box.corners[0].y);
   };
   return std::min(side_to(1), side_to(3)) < kLeastSide;
-}
-
-// From the top, and from the left among neighbours at about the same height.
-void SortForReading(std::vector<TextBox>& boxes) {
-  std::ranges::sort(
-      boxes, {}, [](const TextBox& box) { return std::pair(box.corners[0].y, box.corners[0].x); });
-  for (size_t next = 1; next < boxes.size(); ++next) {
-    for (size_t i = next; i > 0; --i) {
-      const MapPoint own = boxes[i].corners[0];
-      const MapPoint before = boxes[i - 1].corners[0];
-      if (std::abs(own.y - before.y) >= kSameRow || own.x >= before.x) break;
-      std::swap(boxes[i], boxes[i - 1]);
-    }
-  }
 }
 
 class TextDetector : public Answerer {
@@ -103,10 +89,12 @@ class TextDetector : public Answerer {
       TextBoxes lines = FindTextBoxes(map, rule);
       for (TextBox& line : lines.boxes) MoveToFrame(line, map, seen, seen.frames[frame]);
       std::erase_if(lines.boxes, IsTiny);
-      SortForReading(lines.boxes);
+      std::vector<MapPoint> starts;
+      for (const TextBox& line : lines.boxes) starts.push_back(line.corners[0]);
       counts.push_back(static_cast<int32_t>(lines.boxes.size()));
       truncated.push_back(lines.truncated);
-      for (const TextBox& line : lines.boxes) {
+      for (const int index : ReadingOrder(starts)) {
+        const TextBox& line = lines.boxes[index];
         const auto [left, right] = std::ranges::minmax(line.corners, {}, &MapPoint::x);
         const auto [top, bottom] = std::ranges::minmax(line.corners, {}, &MapPoint::y);
         for (const double edge : {left.x, top.y, right.x, bottom.y}) {

@@ -73,7 +73,7 @@ def test_tiles_find_what_is_too_small_whole_and_join_what_a_seam_cuts(predict, r
     assert {each.label: each.box for each in found} == boxes
     assert [each.then["means"].embedding.argmax() for each in found] == [0, 1]
     assert predict("tiled", frame, tile=0).labels == ["green"]
-    [region] = predict("tiled", frame, regions=[(50, 100, 180, 300)])
+    [region] = predict("tiled", frame, regions=[(80, 100, 144, 164)])
     assert region.boxes.tolist() == [list(boxes["red"])]
 
 

@@ -22,11 +22,13 @@ def serving(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     save_mirror(folder / "mirror.onnx")
     save_mirror(folder / "map.onnx", "frames { fit: LETTERBOX_CENTRED } segment {}")
+    save_mirror(folder / "peaks.onnx", 'preset: "mmpose"', width=48, height=64)
     save_means(folder / "means.onnx")
     save_means(folder / "ranks.onnx", "classify { top_k: 2 }")
     for name, then in {
         "plain": "",
         "shown": 'then { model: "mirror" }',
+        "posed": 'then { model: "peaks" }',
         "mapped": 'then { model: "map" }',
         "both": 'then { model: "means" classes: ["red", "2"] margin: 0.25 }'
         'then { model: "ranks" min_size: 10 max_objects: 1 }',
@@ -92,6 +94,20 @@ def test_maps_of_objects_keep_their_own_sizes_and_lie_in_the_frame(predict, rng)
         np.testing.assert_array_equal(each.then["map"].classes, alone.classes)
         moved = np.add(alone.region, each.box[:2] * 2)
         np.testing.assert_allclose(each.then["map"].region, moved, atol=1e-3)
+
+
+def test_a_pose_model_sees_the_frame_around_a_widened_box(predict):
+    frame = np.zeros((256, 512, 3), np.uint8)
+    frame[100:120, 200:296, 0] = 250
+    # Too dim to be objects. One lies above the box, and one in the margin at its side.
+    y, x = np.mgrid[:256, :512]
+    for channel, (at_x, at_y) in [(1, (230, 50)), (2, (301, 150))]:
+        frame[..., channel] = 120 * np.exp(-((x - at_x) ** 2 + (y - at_y) ** 2) / 50)
+    [found] = predict("posed", frame)
+    # A cell of the heat map is 2.5 pixels.
+    np.testing.assert_allclose(
+        found.then["peaks"].keypoints[1:, :2], [[230, 50], [301, 150]], atol=1
+    )
 
 
 @pytest.mark.parametrize("model", ["both", "nested", "mapped"])
@@ -227,3 +243,5 @@ def test_text_is_found_and_read_in_one_call(tmp_path, client_of, backend):
             # This recogniser misses some of this font's narrow spaces, under PaddleOCR too.
             read = [each.then["rec"].text.replace(" ", "") for each in found]
             assert sorted(read) == sorted(line.replace(" ", "") for line in lines), angle
+        tiled = client_of(server).predict("ocr", page, tile=480)
+        assert [each.then["rec"].text[:6] for each in tiled] == [line[:6] for line in lines]
