@@ -15,8 +15,6 @@
 namespace convlane::models {
 namespace {
 
-// Each set of such inputs has plans of its own, and is kept with them.
-constexpr int64_t kMaxConstantInputBytes = 1 << 20;
 constexpr int64_t kMaxClassifications = 1 << 20;
 
 struct GraphInput {

@@ -16,6 +16,9 @@
 
 namespace convlane::models {
 
+// Of an input that is compiled into a plan, and so is kept with it.
+inline constexpr int64_t kMaxConstantInputBytes = 1 << 20;
+
 // In a request, nothing here has been checked yet.
 struct WireTensor {
   std::string name;

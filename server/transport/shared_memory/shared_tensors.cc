@@ -16,8 +16,6 @@ namespace {
 constexpr const char* kRegion = "shared_memory_region";
 constexpr const char* kByteSize = "shared_memory_byte_size";
 constexpr const char* kOffset = "shared_memory_offset";
-// No less than kMaxConstantInputBytes in server/models/tensor_entry.cc.
-constexpr size_t kMostCopiedBytes = 1 << 20;
 
 absl::StatusOr<uint64_t> ReadCount(models::ParameterReader& parameters, std::string_view name) {
   constexpr double kLargestExact = 0x1p53;
@@ -32,7 +30,7 @@ absl::StatusOr<uint64_t> ReadCount(models::ParameterReader& parameters, std::str
 bool IsSafeInPlace(const models::WireTensor& input, size_t bytes) {
   const bool may_be_file =
       input.datatype == models::kBytes || (input.datatype == "UINT8" && input.shape.size() <= 1);
-  return !may_be_file && bytes > kMostCopiedBytes;
+  return !may_be_file && bytes > models::kMaxConstantInputBytes;
 }
 
 }  // namespace

@@ -34,9 +34,9 @@ def save_spots(path, more=""):
     save_model(path, graph, f"{SPOTS} {more}", half=128, classes=[[[0], [1], [2]]], **places)
 
 
-def save_mirror(path, settings="frames {} image {}", width=24, height=16):
+def save_mirror(path, settings="frames {} image {}", width=24, height=16, batch="N"):
     """Answers with its own input."""
-    port = f"float[N, 3, {height}, {width}]"
+    port = f"float[{batch}, 3, {height}, {width}]"
     save_model(path, f"({port} x) => ({port} y) {{ y = Relu(x) }}", settings)
 
 

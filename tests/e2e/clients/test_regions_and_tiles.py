@@ -1,9 +1,11 @@
 """Regions and tiles, beside what a client gets by cutting the frame up itself."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnxruntime
 import pytest
-from harness import SHARED, Server
+from harness import SHARED, Server, wait_until
 from PIL import Image
 from pipeline_models import link_shared, save_doubler, save_means, save_mirror, save_spots, spotted
 
@@ -116,6 +118,33 @@ def test_mistakes_are_refused(serving, client_of, convlane, model, parameters, m
     with pytest.raises(convlane.Error, match="INVALID_ARGUMENT") as caught:
         client_of(serving).predict(model, np.zeros((1000, 2000), np.uint8), **parameters)
     assert message in caught.value.message
+
+
+@pytest.mark.parametrize("batch", ["N", 1, 3])
+def test_regions_of_several_clients_keep_their_answers_in_a_gpus_batches(
+    tmp_path, client_of, rng, batch
+):
+    save_mirror(tmp_path / "mirror.onnx", batch=batch)
+    frames = [spotted(rng, 64, 16) for _ in range(4)]
+    with Server("--models", tmp_path, name="fake-gpu-server") as server:
+
+        def check(client, frame):
+            answers = client.predict(
+                "mirror", frame, regions=[(x, 0, x + 24, 16) for x in range(11)]
+            )
+            for x, answer in enumerate(answers):
+                np.testing.assert_array_equal(answer.pixels, frame[:, x : x + 24])
+
+        def is_batched():
+            with ThreadPoolExecutor(4) as callers:
+                list(callers.map(check, clients, frames))
+            sizes = "convlane_batch_size"
+            return batch != "N" or server.metric(f"{sizes}_sum") > 3 * server.metric(
+                f"{sizes}_count"
+            )
+
+        clients = [client_of(server) for _ in frames]
+        wait_until(is_batched)
 
 
 def test_what_tiles_make_counts_against_the_servers_memory(tmp_path, client_of, convlane):
