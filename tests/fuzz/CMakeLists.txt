@@ -17,3 +17,4 @@ convlane_fuzzer(onnx fuzz_mutator convlane::onnx convlane::graph_support ONNX::o
 convlane_fuzzer(picture convlane::picture)
 convlane_fuzzer(request fuzz_mutator convlane::grpc convlane::inference_proto)
 convlane_fuzzer(settings fuzz_mutator convlane::repository convlane::settings_proto)
+convlane_fuzzer(video convlane::video)

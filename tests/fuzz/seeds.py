@@ -11,8 +11,9 @@ import onnx
 from PIL import Image
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path += [str(TESTS / folder) for folder in ("onnx", "e2e", "e2e/clients")]
+sys.path += [str(TESTS / folder) for folder in ("onnx", "e2e", "e2e/clients", "e2e/streams")]
 
+import footage  # noqa: E402
 import known_models  # noqa: E402
 import test_onnx_batches  # noqa: E402
 import test_onnx_operators  # noqa: E402
@@ -266,6 +267,14 @@ def settings_seeds():
     for path in sorted(MODELS.glob("*.pbtxt")):
         for settings in (path.read_bytes(), *others):
             yield b"\0".join([path.stem.encode(), settings, b"red\r\ngreen\r\nblue\r\n\r\n"])
+
+
+def video_seeds():
+    for number, codec in enumerate(["h264", "h265"]):
+        for pixels in ["yuv420p", "yuv444p", "yuv420p10le", "gray"]:
+            for tuning in ["keyint=4", "keyint=4:open-gop=1", "bframes=0:intra-refresh=1"]:
+                packets = footage.encode(codec, 7, (70, 66), f"crf=45:{tuning}", pixels)
+                yield bytes([number]) + b"PACKET".join(packet.data for packet in packets)
 
 
 if __name__ == "__main__":
