@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "server/core/refusal_log.h"
 #include "server/streams/directions.h"
 
 namespace convlane::streams {
@@ -271,6 +272,8 @@ void InferenceStream::Answer(Item& item, absl::StatusOr<core::InferReply> outcom
   if (item.directions.is_live && item.directions.packet && item.waiting_since &&
       (absl::IsAborted(status) || absl::IsResourceExhausted(status) ||
        absl::IsDeadlineExceeded(status))) {
+    // The reply does not say which limit it was.
+    core::LogRefusal("a picture", call_->peer, status);
     return Omit(item, Skip::kOverload);
   }
   if (outcome.ok()) {
