@@ -58,6 +58,7 @@ absl::Status Sender::SendAll() {
   const double* max_fps =
       frames && limit != parameters.end() ? std::get_if<double>(&limit->second) : nullptr;
   bool started = false;
+  bool needs_key = options_.live;
   int64_t left_out = 0;
   double time = -period;
   std::optional<double> turn;
@@ -65,16 +66,15 @@ absl::Status Sender::SendAll() {
     ASSIGN_OR_RETURN(std::optional<Unit> unit, source_.Read());
     if (!unit) break;
     time = unit->time.value_or(time + period);
-    if (unit->index < options_.restart.key_index || (options_.live && !started && !unit->key)) {
-      continue;
-    }
-    bool wanted = frames ? !unit->corrupt : unit->key || left_out == 0;
+    if (unit->index < options_.restart.key_index) continue;
+    bool wanted = !unit->corrupt && (unit->key || !needs_key);
     if (wanted && max_fps != nullptr) {
       const double its_turn = std::floor((time + period / 2) * *max_fps);
       wanted = std::exchange(turn, its_turn) != its_turn;
     }
-    if (!wanted || !FindRoom()) {
-      ++left_out;
+    if (wanted) needs_key = !FindRoom();
+    if (!wanted || needs_key) {
+      if (started || !options_.live) ++left_out;
       continue;
     }
     RETURN_IF_ERROR(
@@ -104,7 +104,7 @@ absl::Status Sender::Send(Unit unit, double time, bool first, int64_t left_out) 
   } else {
     if (first) unit.packet = source_.WithParameterSets(*unit.packet);
     request = PacketRequest(std::move(request), source_.info(), *unit.packet, first);
-    if (left_out > 0 || unit.corrupt) request.parameters["lost"] = true;
+    if (left_out > 0) request.parameters["lost"] = true;
     if (options_.live) request.parameters["newest_wins"] = true;
   }
   request.parameters["time_us"] = int64_t{std::llround(time * 1e6)};

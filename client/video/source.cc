@@ -149,7 +149,7 @@ absl::StatusOr<std::optional<Unit>> Source::ReadAccessUnit() {
       FFMPEG(av_bsf_receive_packet)(to_annex_b_, packet_.get()) >= 0) {
     unit.packet = Joined(std::span(packet_->data, packet_->size));
   } else {
-    unit.corrupt = true;  // It is still sent, so that the server knows of the loss.
+    unit.corrupt = true;
   }
   return unit;
 }

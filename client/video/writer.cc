@@ -17,6 +17,8 @@ namespace {
 constexpr int kTicksPerSecond = 90'000;
 constexpr int kLeastSide = 16;          // OpenH264's.
 constexpr double kBitsPerPixel = 0.25;  // Enough to keep thin lines and small labels sharp.
+constexpr int kCoarsestQuantizer = 28;  // Small frames need more bits than that.
+constexpr int kFinestQuantizer = 16;    // OpenH264 heeds neither bound unless it has both.
 constexpr double kKeyFrameSeconds = 2;
 
 absl::Status Checked(int result) {
@@ -57,6 +59,8 @@ absl::Status Writer::Open(int width, int height, double duration) {
   encoder->framerate = FFMPEG(av_d2q)(rate, kTicksPerSecond);
   encoder->gop_size = static_cast<int>(kKeyFrameSeconds * rate);
   encoder->bit_rate = std::llround(kBitsPerPixel * encoder->width * encoder->height * rate);
+  encoder->qmin = kFinestQuantizer;
+  encoder->qmax = kCoarsestQuantizer;
   encoder->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
   if (FFMPEG(avcodec_open2)(encoder.get(), codec, nullptr) < 0) {
     return absl::InvalidArgumentError(

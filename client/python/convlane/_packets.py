@@ -81,20 +81,22 @@ class Sender:
     def _send(self, units: Iterator[Unit]) -> None:
         source = self._source
         max_fps = self._parameters.get("max_fps")
-        started, left_out, time, turn = False, 0, 0.0, None
+        started, needs_key, left_out = False, source.live, 0
+        time, turn = -source.period, None
         for index, unit in enumerate(units):
             if self._stopped:
                 return
             time = time + source.period if unit.time is None else unit.time
-            if index < self._start or (source.live and not started and not unit.key):
+            if index < self._start:
                 continue
-            if source.codec is None and max_fps:
+            wanted = not unit.corrupt and (unit.key or not needs_key)
+            if wanted and source.codec is None and max_fps:
                 its_turn = math.floor((time + source.period / 2) * max_fps)
                 wanted, turn = its_turn != turn, its_turn
-            else:
-                wanted = unit.key or left_out == 0
-            if not wanted or (source.codec is None and unit.corrupt) or not self._find_room():
-                left_out += 1
+            if wanted:
+                needs_key = not self._find_room()
+            if not wanted or needs_key:
+                left_out += started or not source.live
                 continue
             size = None
             if source.codec is None:
@@ -127,7 +129,7 @@ class Sender:
             time,
             codec=source.codec if first else None,
             rotation=source.rotation or None,
-            lost=lost or unit.corrupt or None,
+            lost=lost or None,
             newest_wins=source.live or None,
         )
 

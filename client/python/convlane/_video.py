@@ -129,7 +129,7 @@ class Source:
             try:
                 data = b"".join(map(bytes, annex_b.filter(packet)))
             except self._av.FFmpegError:
-                corrupt = True  # The server answers it as damaged, and so it keeps its number.
+                corrupt = True
             yield Unit(time, data, key=key, corrupt=corrupt, hidden=hidden)
 
     def _decode(self, packet: Any) -> list[Any]:
