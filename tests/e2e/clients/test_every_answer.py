@@ -159,7 +159,7 @@ def test_a_list_of_frames(convlane, client, address, frame):
             call([frame, b"no picture", frame])
 
 
-@pytest.mark.parametrize("model", known_answers.SECOND_MODELS)
+@pytest.mark.parametrize("model", sorted(set(known_answers.SECOND_MODELS) - {"joints"}))
 def test_an_object_gets_what_its_region_does(client, frame, printed, model):
     regions = client.predict(model, frame, regions=BOXES)
     found = client.predict("everything", frame)
@@ -169,6 +169,14 @@ def test_an_object_gets_what_its_region_does(client, frame, printed, model):
     assert seconds == [printed(model, flag) for flag in flags]
     if model != "raw":  # Its outputs are summarised together.
         assert seconds == printed(model, *flags)
+
+
+def test_an_objects_pose(client, frame, printed):
+    """A pose model sees more than the region: here a square of 200 around (80, 160)."""
+    expected = [[80, 110, 0.9], [30, 210, 0.9]]
+    pose = client.predict("everything", frame)[0].then["joints"]
+    np.testing.assert_allclose(pose.keypoints, expected, rtol=1e-6)
+    np.testing.assert_allclose(printed("everything")[0]["then"]["joints"]["keypoints"], expected)
 
 
 def test_regions_keep_their_own_sizes(client, frame, command, drawn):
