@@ -50,7 +50,7 @@ def save_replayer(path: Path, detections: list[np.ndarray], width: int, height: 
             valid = Min(whole, last)
             index = Cast<to = 7>(valid)
             y = Gather(table, index) }}""")
-    constants = {
+    constants: dict[str, np.ndarray] = {
         "starts": np.zeros(4, np.int64),
         "ends": np.array([1, 3, 1, 1], np.int64),
         "places": np.array([256, 1, 0], np.float32),

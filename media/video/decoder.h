@@ -64,7 +64,9 @@ class Decoder {
   virtual Pictures Drain() = 0;
 };
 
-// libavcodec's, which works on the calling thread.
-absl::StatusOr<std::unique_ptr<Decoder>> OpenHostDecoder(Codec codec, Decoder::HoldBytes hold);
+// libavcodec's, which works on the calling thread. An H.264 stream need not say how far it reorders
+// its pictures. If it `is_live`, finding out may cost a picture; otherwise it costs a delay.
+absl::StatusOr<std::unique_ptr<Decoder>> OpenHostDecoder(Codec codec, bool is_live,
+                                                         Decoder::HoldBytes hold);
 
 }  // namespace convlane::video

@@ -76,7 +76,8 @@ absl::Status OutOfMemory() { return absl::ResourceExhaustedError("no memory for 
 
 class HostDecoder : public Decoder {
  public:
-  HostDecoder(Codec codec, HoldBytes hold) : codec_(codec), hold_(std::move(hold)) {}
+  HostDecoder(Codec codec, bool is_live, HoldBytes hold)
+      : codec_(codec), is_live_(is_live), hold_(std::move(hold)) {}
 
   absl::Status Open() {
     RETURN_IF_ERROR(ffmpeg::LoadCodecs());
@@ -118,6 +119,9 @@ class HostDecoder : public Decoder {
     report.has_fault = !Send(packet, tag);
     report.has_fault |= !Receive(report.shown);
     RETURN_IF_ERROR(failure_);
+    // It then waits as long as the stream's level allows, unless the stream names a shorter wait.
+    if (!is_live_ && context_->has_b_frames > 0)
+      context_->strict_std_compliance = FF_COMPLIANCE_STRICT;
     const ffmpeg::Owned<AVFrame> picture = std::move(newest_);
     report.began_picture = picture != nullptr;
     report.has_fault |= picture != nullptr && HasMarks(*picture);
@@ -189,6 +193,7 @@ class HostDecoder : public Decoder {
   }
 
   const Codec codec_;
+  const bool is_live_;
   const HoldBytes hold_;
   ffmpeg::Owned<AVCodecContext> context_;
   ffmpeg::Owned<AVPacket> packet_;
@@ -202,8 +207,9 @@ class HostDecoder : public Decoder {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Decoder>> OpenHostDecoder(Codec codec, Decoder::HoldBytes hold) {
-  auto decoder = std::make_unique<HostDecoder>(codec, std::move(hold));
+absl::StatusOr<std::unique_ptr<Decoder>> OpenHostDecoder(Codec codec, bool is_live,
+                                                         Decoder::HoldBytes hold) {
+  auto decoder = std::make_unique<HostDecoder>(codec, is_live, std::move(hold));
   RETURN_IF_ERROR(decoder->Open());
   return decoder;
 }

@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   namespace video = convlane::video;
   if (size == 0) return 0;
   const auto codec = static_cast<video::Codec>(data[0] & 1);
-  auto decoder = video::OpenHostDecoder(codec, [](int64_t bytes) {
+  auto decoder = video::OpenHostDecoder(codec, /*is_live=*/size % 2 == 0, [](int64_t bytes) {
     return bytes < 8 << 20 ? absl::OkStatus() : absl::ResourceExhaustedError("too large");
   });
   CHECK_OK(decoder.status());

@@ -86,9 +86,9 @@ def read_clip(name):
         pytest.skip(f"{path} is missing")
     with av.open(path) as file:
         video = file.streams.video[0]
-        convert = av.BitStreamFilterContext(f"{video.codec.name}_mp4toannexb", video)
+        convert = av.BitStreamFilterContext(f"{video.name}_mp4toannexb", video)
         found = [out for each in file.demux(video) if each.size for out in convert.filter(each)]
-        codec = {"h264": "h264", "hevc": "h265"}[video.codec.name]
+        codec = {"h264": "h264", "hevc": "h265"}[video.name]
     places = {pts: index for index, pts in enumerate(sorted(each.pts for each in found))}
     return [Packet(bytes(p), places[p.pts], p.is_keyframe, {"codec": codec}) for p in found]
 

@@ -65,6 +65,22 @@ def test_formats(client, codec, options):
     assert_pictures(play(client, packets), decode(packets))
 
 
+def without_reorder_depth(packet):
+    """Ends x264's sequence parameter set before its bitstream restrictions, as many encoders do."""
+    units = packet.data.split(START_CODE)
+    for place, unit in enumerate(units):
+        if unit.startswith(b"\x67"):
+            bits = "".join(f"{byte:08b}" for byte in unit)
+            bits = bits[: bits.rindex("0001111")] + "00001" + "0" * 7
+            units[place] = bytes(int(bits[i : i + 8], 2) for i in range(0, len(bits) - 7, 8))
+    return replace(packet, data=START_CODE.join(units))
+
+
+def test_a_file_that_does_not_say_how_it_reorders_loses_no_picture(client):
+    packets = encode("h264", tuning="bframes=3:b-pyramid=normal")
+    assert_pictures(play(client, list(map(without_reorder_depth, packets))), decode(packets))
+
+
 def test_interlaced(client):
     packets = encode("h264", tuning="interlaced=1")
     assert [reply.state for reply in play(client, packets)] == ["answered"] * len(packets)
@@ -100,7 +116,7 @@ def test_real_footage(client, name, count):
 @CODECS
 def test_without_b_frames_each_packet_is_answered_before_the_next(client, codec):
     stream = OpenStream(client)
-    for packet in encode(codec, 12, tuning="bframes=0"):
+    for packet in map(without_reorder_depth, encode(codec, 12, tuning="bframes=0")):
         stream.send(request_of("mirror", packet))
         assert stream.receive().outputs
     assert stream.close() == []
