@@ -60,6 +60,7 @@ absl::StatusOr<Tensor> Converter::ToRgb(const AVFrame& frame, int rotation) {
   rgb->height = frame.height;
   rgb->color_primaries = frame.color_primaries;
   rgb->color_trc = frame.color_trc;
+  rgb->flags = frame.flags & AV_FRAME_FLAG_INTERLACED;
   RETURN_IF_ERROR(Convert(frame, *rgb));
 
   const bool sideways = rotation % 180 != 0;

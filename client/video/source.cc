@@ -122,7 +122,16 @@ absl::Status Source::ChooseStream() {
 }
 
 absl::StatusOr<std::optional<Unit>> Source::Read() {
-  return decoder_ ? ReadFrame() : ReadAccessUnit();
+  ASSIGN_OR_RETURN(std::optional<Unit> unit, decoder_ ? ReadFrame() : ReadAccessUnit());
+  if (!unit && IsCutShort()) return Failure("the file is cut short, and lacks its last frames");
+  return unit;
+}
+
+// FFmpeg ends such a file as it does a whole one.
+bool Source::IsCutShort() const {
+  const AVIndexEntry* last = FFMPEG(avformat_index_get_entry)(
+      stream_, FFMPEG(avformat_index_get_entries_count)(stream_) - 1);
+  return last != nullptr && last->pos + last->size > FFMPEG(avio_size)(container_->pb);
 }
 
 absl::StatusOr<bool> Source::ReadPacket() {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,11 @@ def without_secrets(url: str) -> str:
     if re.search("[?=]", user):  # The @ may be a part of a query's password.
         return f"{scheme}://***"
     return f"{scheme}://" + re.sub(r"([?=]).*", r"\1***", rest, flags=re.DOTALL)
+
+
+def _time_of(item: Any, stream: Any) -> float | None:
+    start = (stream.container.start_time or 0) / 1e6
+    return None if item.pts is None else float(item.pts * stream.time_base) - start
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +67,8 @@ class Source:
         self.name = without_secrets(self._location) if scheme else self._location
         if scheme and scheme[1] not in ("rtsp", "rtsps"):
             raise ValueError(f"{self.name}: a camera's URL starts with rtsp:// or rtsps://")
-        if not scheme:
-            os.stat(location)
+        if not scheme and not stat.S_ISREG(os.stat(location).st_mode):
+            raise ValueError(f"{self.name}: a video must be a regular file")
         # These are known once `read` has given a unit.
         self.codec: str | None = None  # None if frames are decoded here.
         self.parameter_sets = b""  # From the SDP or the container; the packets may have none.
@@ -102,19 +108,21 @@ class Source:
         stream = container.streams.best("video") or next(iter(container.streams.video), None)
         if stream is None or stream.codec_context is None:
             raise self._error("it has no video that FFmpeg can read")
-        start = (container.start_time or 0) / self._av.time_base
-
-        def time_of(item: Any) -> float | None:
-            return None if item.pts is None else float(item.pts * stream.time_base) - start
-
         self.period = 1 / float(stream.guessed_rate or _USUAL_RATE)
-        name = stream.codec_context.codec.canonical_name
-        self.codec = _SERVER_CODECS.get(name)
+        self.codec = _SERVER_CODECS.get(stream.codec_context.codec.canonical_name)
+        container.flags &= ~self._av.container.Flags.gen_pts.value  # It guesses B-frames wrongly.
         if self.codec is None:
             for packet in container.demux(stream):
                 for frame in self._decode(packet):
-                    yield Unit(time_of(frame), frame=frame, corrupt=frame.is_corrupt)
-            return
+                    yield Unit(_time_of(frame, stream), frame=frame, corrupt=frame.is_corrupt)
+        else:
+            yield from self._access_units(container, stream)
+        # FFmpeg ends such a file as it does a whole one.
+        if len(index := stream.index_entries) and index[-1].pos + index[-1].size > container.size:
+            raise self._error("the file is cut short, and lacks its last frames")
+
+    def _access_units(self, container: Any, stream: Any) -> Iterator[Unit]:
+        name = stream.codec_context.codec.canonical_name
         if not self.live:
             self.rotation = self._read_rotation(stream.index)
         sets = stream.codec_context.extradata or b""
@@ -124,7 +132,7 @@ class Source:
         for packet in container.demux(stream):
             if packet.size == 0:
                 continue
-            time, key, corrupt = time_of(packet), packet.is_keyframe, packet.is_corrupt
+            time, key, corrupt = _time_of(packet, stream), packet.is_keyframe, packet.is_corrupt
             hidden, data = packet.is_discard, bytes(packet)
             try:
                 data = b"".join(map(bytes, annex_b.filter(packet)))

@@ -20,6 +20,7 @@ CLIPS = {
     "h265.mp4": "libx265",
     "h264.mkv": "libx264",
     "h265.ts": "libx265",
+    "h264.avi": "libx264",
     "bare.h264": "libx264",  # It has no time stamps.
     "mpeg4.avi": "mpeg4",  # The client decodes it.
 }
@@ -133,6 +134,30 @@ def test_damage_is_reported_and_ends_at_the_next_key_frame(command, convlane, ad
         replies = list(client.watch("boxes", "holed.mp4"))
     assert [number_of(reply.result.scores[0]) for reply in replies] == answered
     assert [reply.damaged for reply in replies if reply.damaged] == [8]
+
+
+def test_a_file_that_is_cut_short_fails_after_its_last_frame(command, convlane, address, clips):
+    copy = ["-v", "error", "-i", clips["h264.mp4"], "-c", "copy", "-movflags", "faststart"]
+    subprocess.run([program("ffmpeg"), *copy, "cut.mp4"], check=True)
+    with av.open("cut.mp4") as clip:
+        end = list(clip.demux())[20].pos
+    os.truncate("cut.mp4", end)
+    assert "cut.mp4: the file is cut short" in command(
+        "infer", "boxes", "cut.mp4", "-o", "out.mp4", status=1
+    )
+    frames = []
+    with convlane.Client(address) as client, pytest.raises(convlane.Error, match="is cut short"):
+        frames += (reply.frame for reply in client.watch("boxes", "cut.mp4"))
+    assert len(pictures_of("out.mp4")) == len(frames) == 20
+
+
+def test_interlaced_video_is_drawn(command, clips):
+    interlace = ["-vf", "setfield=tff", "-flags", "+ildct+ilme", "-c:v", "mpeg2video", "tv.mpg"]
+    subprocess.run(
+        [program("ffmpeg"), "-v", "error", "-i", clips["h264.mp4"], *interlace], check=True
+    )
+    command("infer", "boxes", "tv.mpg", "-o", "out.mp4")
+    assert len(pictures_of("out.mp4")) == FRAMES
 
 
 def test_the_wire_carries_little_more_than_the_packets(watch, address, rng):
