@@ -13,8 +13,11 @@ namespace {
 
 class DenseAnswerer : public Answerer {
  public:
-  DenseAnswerer(int output, OutputLayout layout, MapFilter filter)
-      : output_(output), layout_(layout), filter_(filter) {}
+  DenseAnswerer(int output, OutputLayout layout, const settings::Dense& spec)
+      : output_(output),
+        layout_(layout),
+        filter_(spec.bicubic() ? MapFilter::kBicubic : MapFilter::kBilinear),
+        sampling_(spec.align_corners() ? Sampling::kCorners : Sampling::kEdges) {}
 
   std::string Describe() const override {
     return layout_.channels == 1 ? "a value for each pixel"
@@ -42,7 +45,8 @@ class DenseAnswerer : public Answerer {
     RETURN_IF_ERROR(CheckFinite(seen, results[0]));
     ASSIGN_OR_RETURN(Shown shown, ShownOf(seen, results[0]));
     if (at_frame_size) {
-      ASSIGN_OR_RETURN(shown, ValuesAtFrameSize(shown, seen.frames.front().format, filter_));
+      ASSIGN_OR_RETURN(shown,
+                       ValuesAtFrameSize(shown, seen.frames.front().format, filter_, sampling_));
     }
     return std::vector{ForEachFrame("values", seen, shown.pixels,
                                     {shown.rows.size, shown.columns.size, layout_.channels}),
@@ -52,14 +56,14 @@ class DenseAnswerer : public Answerer {
   int output_;
   OutputLayout layout_;
   MapFilter filter_;
+  Sampling sampling_;
 };
 
 MadeAnswerer MakeDenseAnswerer(const Settings& settings, const Trial& trial) {
   const settings::Dense& spec = settings.values.dense();
   ASSIGN_OR_RETURN(const int output, OutputNamed(trial, spec.output()));
   ASSIGN_OR_RETURN(const OutputLayout layout, OutputLayout::Of(trial, output));
-  return std::make_unique<DenseAnswerer>(
-      output, layout, spec.bicubic() ? MapFilter::kBicubic : MapFilter::kBilinear);
+  return std::make_unique<DenseAnswerer>(output, layout, spec);
 }
 
 }  // namespace

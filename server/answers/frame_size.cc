@@ -36,7 +36,16 @@ absl::StatusOr<Shown> MakeResult(const Shown& map, const FrameFormat& frame, DTy
 }
 
 // Where a pixel's centre lies, counted from the centre of the first cell.
-double PositionOf(int64_t pixel, const Extent& pixels, const Extent& cells) {
+double PositionOf(int64_t pixel, const Extent& pixels, const Extent& cells, Sampling sampling) {
+  if (sampling == Sampling::kStarts) {
+    // In PyTorch's precision.
+    const float scale = static_cast<float>(cells.size) / static_cast<float>(pixels.size);
+    return std::floor(static_cast<float>(pixel) * scale);
+  }
+  if (sampling == Sampling::kCorners) {
+    return static_cast<double>(pixel * (cells.size - 1)) /
+           static_cast<double>(std::max<int64_t>(pixels.size - 1, 1));
+  }
   const double centre = pixels.frame_begin + static_cast<double>(pixel) + 0.5;
   const double step = static_cast<double>(cells.size) / (cells.frame_end - cells.frame_begin);
   return (centre - cells.frame_begin) * step - 0.5;
@@ -58,10 +67,10 @@ double Cubic(double distance) {
 
 // Linear for two taps, and cubic for four.
 template <int kTaps>
-std::vector<Taps<kTaps>> TapsOf(const Extent& pixels, const Extent& cells) {
+std::vector<Taps<kTaps>> TapsOf(const Extent& pixels, const Extent& cells, Sampling sampling) {
   std::vector<Taps<kTaps>> all(pixels.size);
   for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
-    const double position = PositionOf(pixel, pixels, cells);
+    const double position = PositionOf(pixel, pixels, cells, sampling);
     const int64_t first = static_cast<int64_t>(std::floor(position)) - (kTaps / 2 - 1);
     for (int tap = 0; tap < kTaps; ++tap) {
       const double distance = std::abs(position - static_cast<double>(first + tap));
@@ -73,9 +82,9 @@ std::vector<Taps<kTaps>> TapsOf(const Extent& pixels, const Extent& cells) {
 }
 
 template <int kTaps>
-void Filter(const Shown& from, Shown& to) {
-  const std::vector<Taps<kTaps>> rows = TapsOf<kTaps>(to.rows, from.rows);
-  const std::vector<Taps<kTaps>> columns = TapsOf<kTaps>(to.columns, from.columns);
+void Filter(const Shown& from, Sampling sampling, Shown& to) {
+  const std::vector<Taps<kTaps>> rows = TapsOf<kTaps>(to.rows, from.rows, sampling);
+  const std::vector<Taps<kTaps>> columns = TapsOf<kTaps>(to.columns, from.columns, sampling);
   const int64_t channels = from.pixels.shape()[3];
   const int64_t row_size = from.columns.size * channels;
   std::vector<float> blended(row_size);
@@ -167,8 +176,8 @@ class Contest {
 
 template <class Class>
 void PickClasses(const Shown& from, float threshold, Shown& to) {
-  const std::vector<Taps<2>> rows = TapsOf<2>(to.rows, from.rows);
-  const std::vector<Taps<2>> columns = TapsOf<2>(to.columns, from.columns);
+  const std::vector<Taps<2>> rows = TapsOf<2>(to.rows, from.rows, Sampling::kEdges);
+  const std::vector<Taps<2>> columns = TapsOf<2>(to.columns, from.columns, Sampling::kEdges);
   const std::vector<Run> bands = RunsOf(rows);
   const std::vector<Run> stretches = RunsOf(columns);
   const int64_t channels = from.pixels.shape()[3];
@@ -196,10 +205,10 @@ void PickClasses(const Shown& from, float threshold, Shown& to) {
   }
 }
 
-std::vector<int64_t> NearestCells(const Extent& pixels, const Extent& cells) {
+std::vector<int64_t> NearestCells(const Extent& pixels, const Extent& cells, Sampling sampling) {
   std::vector<int64_t> nearest(pixels.size);
   for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
-    const int64_t cell = std::lround(PositionOf(pixel, pixels, cells));
+    const int64_t cell = std::lround(PositionOf(pixel, pixels, cells, sampling));
     nearest[pixel] = std::clamp<int64_t>(cell, 0, cells.size - 1);
   }
   return nearest;
@@ -212,10 +221,10 @@ ParameterUse FrameSizeUse() {
 }
 
 absl::StatusOr<Shown> ValuesAtFrameSize(const Shown& values, const FrameFormat& frame,
-                                        MapFilter filter) {
+                                        MapFilter filter, Sampling sampling) {
   ASSIGN_OR_RETURN(Shown result,
                    MakeResult(values, frame, DType::kFloat32, values.pixels.shape()[3]));
-  (filter == MapFilter::kBicubic ? Filter<4> : Filter<2>)(values, result);
+  (filter == MapFilter::kBicubic ? Filter<4> : Filter<2>)(values, sampling, result);
   return result;
 }
 
@@ -226,10 +235,11 @@ absl::StatusOr<Shown> ClassesAtFrameSize(const Shown& scores, const FrameFormat&
   return result;
 }
 
-absl::StatusOr<Shown> NearestAtFrameSize(const Shown& map, const FrameFormat& frame) {
+absl::StatusOr<Shown> NearestAtFrameSize(const Shown& map, const FrameFormat& frame,
+                                         Sampling sampling) {
   ASSIGN_OR_RETURN(Shown result, MakeResult(map, frame, map.pixels.dtype(), 1));
-  const std::vector<int64_t> rows = NearestCells(result.rows, map.rows);
-  const std::vector<int64_t> columns = NearestCells(result.columns, map.columns);
+  const std::vector<int64_t> rows = NearestCells(result.rows, map.rows, sampling);
+  const std::vector<int64_t> columns = NearestCells(result.columns, map.columns, sampling);
   VisitDType(map.pixels.dtype(), [&]<class T>(T) {
     T* out = result.pixels.mutable_values<T>().data();
     for (int64_t index = 0; index < map.pixels.shape()[0]; ++index) {

@@ -75,10 +75,12 @@ Tensor Narrowed(const Tensor& map) {
 
 class Segmenter : public PixelAnswerer {
  public:
-  Segmenter(OutputLayout layout, Classes classes, const Labels& labels, float threshold)
+  Segmenter(OutputLayout layout, Classes classes, const Labels& labels, float threshold,
+            Sampling sampling)
       : PixelAnswerer(layout, classes.count && classes.fit_a_byte ? DType::kUint8 : DType::kInt32),
         classes_(classes),
-        threshold_(threshold) {
+        threshold_(threshold),
+        sampling_(sampling) {
     if (!labels.empty()) labels_ = ToWire("labels", {std::ssize(labels)}, labels);
   }
 
@@ -119,7 +121,7 @@ class Segmenter : public PixelAnswerer {
     const FrameFormat& frame = seen.frames.front().format;
     if (!IsFloat(results[0].dtype())) {
       ASSIGN_OR_RETURN(const Shown map, PixelsOf(seen, results));
-      return NearestAtFrameSize(map, frame);
+      return NearestAtFrameSize(map, frame, sampling_);
     }
     RETURN_IF_ERROR(CheckFinite(seen, results[0]));
     ASSIGN_OR_RETURN(const Shown scores, ShownOf(seen, results[0]));
@@ -148,6 +150,7 @@ class Segmenter : public PixelAnswerer {
 
   Classes classes_;
   float threshold_;
+  Sampling sampling_;  // Of classes that the network picked.
   std::optional<WireTensor> labels_;
   Ending scores_ending_ = std::bind_front(&Segmenter::AddScores, this);
 };
@@ -162,7 +165,8 @@ MadeAnswerer MakeSegmenter(const Settings& settings, const Trial& trial) {
       (EndsInLinearLayer(trial) ||
        std::ranges::any_of(trial.outputs.front().ToFloats(), [](float x) { return x < 0; }));
   return std::make_unique<Segmenter>(layout, classes, LabelsFor(classes, layout, settings.labels),
-                                     gives_logits && !spec.has_threshold() ? 0 : spec.threshold());
+                                     gives_logits && !spec.has_threshold() ? 0 : spec.threshold(),
+                                     spec.rounds_down() ? Sampling::kStarts : Sampling::kEdges);
 }
 
 }  // namespace

@@ -8,10 +8,12 @@
 
 namespace convlane::device {
 
-// `first` and the stages that it names, and then `after` where they would have finished.
-inline absl::StatusOr<Stage> Chain(absl::StatusOr<Stage> first, NextStage after) {
-  if (!first.ok()) return first;
-  if (first->is_finished()) return after();
+using AfterStages = absl::AnyInvocable<absl::StatusOr<Stage>(const absl::Status& outcome)>;
+
+// `first` and the stages that it names, and then `after` where they would have ended. A batch that
+// fails on the device still ends the whole job.
+inline absl::StatusOr<Stage> Chain(absl::StatusOr<Stage> first, AfterStages after) {
+  if (!first.ok() || first->is_finished()) return after(first.status());
   first->next = [next = std::move(first->next), after = std::move(after)]() mutable {
     return Chain(next(), std::move(after));
   };

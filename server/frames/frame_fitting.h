@@ -22,6 +22,8 @@ class FrameFitting {
   bool channels_last() const { return channels_last_; }
   // If not, the network's input takes each frame's size.
   bool resizes() const { return rule_.fit != Fit::kPad; }
+  ImageSize target() const { return rule_.target; }  // Zero unless it resizes.
+  bool has_one_size() const { return !FollowsTheFrame(rule_.fit) && rule_.size_multiple == 0; }
   // Whether it is worth tuning a plan for each size of input.
   bool has_few_sizes() const { return !FollowsTheFrame(rule_.fit) || rule_.fit == Fit::kTextLine; }
 

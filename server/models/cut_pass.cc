@@ -138,7 +138,9 @@ absl::StatusOr<device::Stage> CutPass::RunNextBatch() {
       std::span(group.cuts).subspan(started_, std::min(most, group.cuts.size() - started_));
   started_ += cuts.size();
   job_ = std::make_unique<BatchJob>(*this, std::move(batcher), group.op, cuts);
-  return device::Chain(job_->Start(), [this] { return RunNextBatch(); });
+  return device::Chain(job_->Start(), [this](const absl::Status& outcome) {
+    return outcome.ok() ? RunNextBatch() : outcome;
+  });
 }
 
 }  // namespace convlane::models

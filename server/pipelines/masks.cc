@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "absl/status/status_macros.h"
 #include "media/mask/run_length.h"
 #include "server/request/objects.h"
 
@@ -108,25 +109,30 @@ Mask Union(std::span<const Mask> masks) {
   MaskGrid grid = masks.front().grid;
   for (const Mask& mask : masks) grid.region = Around(grid.region, mask.grid.region);
   const auto cells = [&](int axis) {
+    const double side = grid.region[axis + 2] - grid.region[axis];
     double most = 1;
-    for (const Mask& mask : masks) {
-      most =
-          std::fmax(most, (grid.region[axis + 2] - grid.region[axis]) / CellSize(mask.grid, axis));
-    }
-    return static_cast<int>(std::lround(std::min<double>(most, mask::kMaxSide)));
+    for (const Mask& mask : masks) most = std::fmax(most, side / CellSize(mask.grid, axis));
+    // Small tiles have cells that are finer than the frame's pixels.
+    return static_cast<int>(
+        std::lround(std::clamp<double>(std::fmin(most, side), 1, mask::kMaxSide)));
   };
   grid.columns = cells(0);
   grid.rows = cells(1);
   return UnionOn(grid, masks);
 }
 
-void SpreadMasks(const FrameFormat& frame, Outputs& answer) {
+absl::Status SpreadMasks(const FrameFormat& frame, const models::Reserve& reserve,
+                         Outputs& answer) {
   const MaskGrid grid{frame.height,
                       frame.width,
                       {0, 0, static_cast<float>(frame.width), static_cast<float>(frame.height)}};
   std::vector<Mask> masks = ReadMasks(answer);
-  for (Mask& mask : masks) mask = UnionOn(grid, {&mask, 1});
+  for (Mask& mask : masks) {
+    mask = UnionOn(grid, {&mask, 1});
+    RETURN_IF_ERROR(reserve(std::ssize(mask.counts)));
+  }
   WriteMasks(masks, answer);
+  return absl::OkStatus();
 }
 
 }  // namespace convlane::pipelines

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "kernels/ops/vision/frame_row.h"
 #include "server/pipelines/outputs.h"
 #include "server/pipelines/regions.h"
@@ -31,6 +32,6 @@ Mask UnionOn(const MaskGrid& grid, std::span<const Mask> masks);
 Mask Union(std::span<const Mask> masks);
 
 // Puts each mask of the answer on the frame's own pixels.
-void SpreadMasks(const FrameFormat& frame, Outputs& answer);
+absl::Status SpreadMasks(const FrameFormat& frame, const models::Reserve& reserve, Outputs& answer);
 
 }  // namespace convlane::pipelines

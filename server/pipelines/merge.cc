@@ -95,12 +95,16 @@ void Grow(const std::vector<Group>& groups, std::vector<Rectangle> boxes, Output
 
 }  // namespace
 
-void MergeObjects(float score_threshold, Outputs& found) {
+void MergeObjects(std::optional<float> score_threshold, Outputs& found) {
   const std::vector<float> scores = ValuesOf<float>(*FindOutput(found, "scores"));
   const std::vector<Rectangle> boxes = ValuesOf<Rectangle>(*FindOutput(found, "boxes"));
-  const std::vector<Group> groups = GroupObjects(models::BestOf(scores, kMaxObjects), boxes,
-                                                 ValuesOf<int32_t>(*FindOutput(found, "classes")),
-                                                 score_threshold >= kLeastThresholdToGrow);
+  std::vector<Group> groups = GroupObjects(models::BestOf(scores, kMaxObjects), boxes,
+                                           ValuesOf<int32_t>(*FindOutput(found, "classes")),
+                                           score_threshold.value_or(1) >= kLeastThresholdToGrow);
+  for (Group& group : groups) {
+    while (group.size() > 1 && scores[group.back()] <= score_threshold.value_or(0))
+      group.pop_back();
+  }
   Grow(groups, boxes, found);
 
   // From here on, the tiles are one frame.

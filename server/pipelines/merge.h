@@ -1,6 +1,8 @@
 // Makes one list of objects from those that a picture's tiles found, as SAHI does.
 #pragma once
 
+#include <optional>
+
 #include "server/pipelines/outputs.h"
 
 namespace convlane::pipelines {
@@ -10,6 +12,7 @@ namespace convlane::pipelines {
 // its box, corners and mask grow to hold theirs.
 //
 // Under a very low `score_threshold` that would make huge boxes, so duplicates are only dropped.
-void MergeObjects(float score_threshold, Outputs& found);
+// Nor does an object below it, which only a tracker asked for, make another grow.
+void MergeObjects(std::optional<float> score_threshold, Outputs& found);
 
 }  // namespace convlane::pipelines

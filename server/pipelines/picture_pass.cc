@@ -1,10 +1,9 @@
 #include "server/pipelines/picture_pass.h"
 
-#include <bit>
+#include <cstdint>
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "kernels/ops/vision/box_filter.h"
 #include "server/answers/text/reading_order.h"
 #include "server/pipelines/masks.h"
 #include "server/pipelines/merge.h"
@@ -14,7 +13,12 @@
 namespace convlane::pipelines {
 namespace {
 
-void SortForReading(Outputs& lines) {
+void FinishLines(Outputs& lines) {
+  // A line that has grown may now hold more of its own pieces.
+  const auto count = [&] { return models::FindOutput(lines, "scores")->shape[0]; };
+  for (int64_t before = -1; std::exchange(before, count()) != count();) {
+    MergeObjects(std::nullopt, lines);
+  }
   const std::vector<float> corners = models::ValuesOf<float>(*models::FindOutput(lines, "corners"));
   std::vector<models::MapPoint> starts;
   for (size_t at = 0; at < corners.size(); at += 8)
@@ -48,8 +52,9 @@ absl::StatusOr<Outputs> PicturePass::TakeAnswer(bool spreads_masks) {
     ASSIGN_OR_RETURN(answers[i], FromTiles(picture.cut, rest.first(tile_counts_[i])));
     rest = rest.subspan(tile_counts_[i]);
     MoveToFrame(entry_.task(), picture.cut, answers[i]);
-    if (spreads_masks && FindsObjects(entry_.task()))
-      SpreadMasks(picture.frame->format, answers[i]);
+    if (spreads_masks && FindsObjects(entry_.task())) {
+      RETURN_IF_ERROR(SpreadMasks(picture.frame->format, reserve_, answers[i]));
+    }
   }
   return Join(entry_.task(), entry_.signature().outputs, answers, reserve_);
 }
@@ -64,9 +69,8 @@ absl::StatusOr<Outputs> PicturePass::FromTiles(const Cut& picture, std::span<Out
     for (const int left : grid.lefts) MoveToFrame(task, Cut().Part(left, top, 0, 0), tiles[i++]);
   }
   ASSIGN_OR_RETURN(Outputs found, Join(task, entry_.signature().outputs, tiles, reserve_));
-  const std::vector<uint64_t>& filter = look_.question.row_words;
-  MergeObjects(filter.empty() ? 1 : std::bit_cast<BoxFilter>(filter[0]).score_threshold, found);
-  if (task == "detect_text") SortForReading(found);
+  MergeObjects(look_.score_threshold, found);
+  if (task == "detect_text") FinishLines(found);
   return found;
 }
 

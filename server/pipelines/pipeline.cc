@@ -1,11 +1,13 @@
 #include "server/pipelines/pipeline.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/ops/vision/box_filter.h"
 #include "server/pipelines/pipeline_job.h"
 #include "text/quoted.h"
 
@@ -21,6 +23,19 @@ absl::StatusOr<Look> UsualLook(const models::LoadedModel& model) {
   return Look::Read(model, parameters);
 }
 
+// Maps are padded to one size, but nothing is known of a network's own outputs.
+absl::Status CheckJoinable(const models::FrameEntry& entry) {
+  if (entry.task() != "outputs" || entry.fitting().has_one_size()) return absl::OkStatus();
+  for (const models::TensorSpec& output : entry.signature().outputs) {
+    if (output.shape.empty() || std::count(output.shape.begin() + 1, output.shape.end(), -1) == 0) {
+      continue;
+    }
+    return Invalid("its output ", Quoted(output.name), " would have another size for each object; ",
+                   "frames { width height } gives them all one");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Look> Look::Read(const models::LoadedModel& model,
@@ -28,6 +43,9 @@ absl::StatusOr<Look> Look::Read(const models::LoadedModel& model,
   Look look;
   ASSIGN_OR_RETURN(look.question, model.frame_entry()->answerer().Ask(parameters));
   ASSIGN_OR_RETURN(look.tiling, Tiling::Read(*model.frame_entry(), model.settings(), parameters));
+  // Lines of text have no BoxFilter, and none of them is weak.
+  const std::vector<uint64_t>& filter = look.question.row_words;
+  if (!filter.empty()) look.score_threshold = std::bit_cast<BoxFilter>(filter[0]).score_threshold;
   return look;
 }
 
@@ -74,6 +92,9 @@ absl::Status Pipeline::LinkThen(const settings::Then& spec, const models::Loaded
   if (std::ranges::count(second_models_, prefix, &SecondModel::prefix) > 0) {
     return Invalid("that model is named twice; one then may list several classes");
   }
+  if (index > 0 && spec.every() != 1) {
+    return Invalid("every needs tracks, and only the first model's objects have them");
+  }
   ASSIGN_OR_RETURN(const LoadedHandle model, find(spec.model()));
   const models::FrameEntry* entry = model->frame_entry();
   if (entry == nullptr) {
@@ -83,6 +104,7 @@ absl::Status Pipeline::LinkThen(const settings::Then& spec, const models::Loaded
     return Invalid("that model is on the back end ", model->backend().name(), " and this one on ",
                    first_->backend().name(), "; a pipeline's models must share a device");
   }
+  RETURN_IF_ERROR(CheckJoinable(*entry));
   ASSIGN_OR_RETURN(ObjectCutter cutter, ObjectCutter::Make(spec, *detector.frame_entry(), *entry));
   ASSIGN_OR_RETURN(Look look, UsualLook(*model));
   second_models_.push_back({model, index, prefix, std::move(cutter), std::move(look)});

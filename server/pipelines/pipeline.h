@@ -21,6 +21,7 @@ using LoadedHandle = std::shared_ptr<const models::LoadedModel>;
 struct Look {
   models::Question question;
   std::optional<Tiling> tiling;
+  std::optional<float> score_threshold;  // Above which the client wants objects.
 
   static absl::StatusOr<Look> Read(const models::LoadedModel& model,
                                    models::ParameterReader& parameters);

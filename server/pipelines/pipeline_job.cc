@@ -31,7 +31,6 @@ class PipelineJob final : public models::InferJob {
       : pipeline_(std::move(pipeline)), request_(std::move(request)) {}
 
   absl::Status Read() {
-    RETURN_IF_ERROR(ReadOutputs());
     models::ParameterReader parameters(request_.parameters);
     ASSIGN_OR_RETURN(look_, Look::Read(first(), parameters));
     ASSIGN_OR_RETURN(const std::vector<Rectangle> regions, ReadRegions(parameters));
@@ -50,11 +49,13 @@ class PipelineJob final : public models::InferJob {
       }
     }
     frames_.has_batch_axis |= !regions.empty();
+    RETURN_IF_ERROR(ReadOutputs());
     RETURN_IF_ERROR(
         CheckRange("the number of regions in all the frames", step.pictures.size(), 1, kMaxTiles));
     if (request_.tracking != nullptr && (!FindsObjects(task()) || frames_.list.size() > 1)) {
       return Invalid("tracking needs a detector, and one frame in each request");
     }
+    if (request_.tracking != nullptr) look_.score_threshold = request_.tracking->score_threshold();
     return PreparePass(first(), look_);
   }
 
@@ -117,7 +118,7 @@ class PipelineJob final : public models::InferJob {
     if (request_.outputs.empty()) return absl::OkStatus();
     std::vector<models::TensorSpec> specs = pipeline_->frames()->outputs;
     if (request_.tracking != nullptr) specs.push_back({std::string(models::kTrackIds)});
-    if (request_.parameters.contains("regions") && !MapNameOf(task()).empty()) {
+    if (frames_.has_batch_axis && !MapNameOf(task()).empty()) {
       specs.push_back({std::string(kMapSizes)});
     }
     return models::FindFrameOutputs(request_.outputs, specs).status();
@@ -130,13 +131,22 @@ class PipelineJob final : public models::InferJob {
   }
 
   absl::StatusOr<Stage> RunPass() {
-    return device::Chain(pass_->Start(), [this] { return FinishPass(); });
+    return device::Chain(pass_->Start(),
+                         [this](const absl::Status& outcome) { return FinishPass(outcome); });
   }
 
-  absl::StatusOr<Stage> FinishPass() {
+  // Says which model an error is about, unless it is the one that the client named.
+  absl::Status OfThisStep(const absl::Status& status) const {
+    if (step_ == 0 || status.ok()) return status;
+    return About("then " + Quoted(second_models()[step_ - 1].model->name()), status);
+  }
+
+  absl::StatusOr<Stage> FinishPass(const absl::Status& outcome) {
+    RETURN_IF_ERROR(OfThisStep(outcome));
+    absl::StatusOr<Outputs> found = pass_->TakeAnswer(step_ == 0 && spreads_masks_);
+    RETURN_IF_ERROR(OfThisStep(found.status()));
     Outputs& answer = steps_[step_].answer;
-    ASSIGN_OR_RETURN(Outputs found, pass_->TakeAnswer(step_ == 0 && spreads_masks_));
-    std::ranges::move(found, std::back_inserter(answer));
+    std::ranges::move(*found, std::back_inserter(answer));
     if (step_ == 0 && request_.tracking != nullptr) {
       RETURN_IF_ERROR(request_.tracking->Update(answer));
     }
@@ -159,16 +169,20 @@ class PipelineJob final : public models::InferJob {
     std::vector<int32_t> chosen;
     std::vector<uint8_t> is_cut(detector.pictures.size());
     std::map<const models::Frame*, int> counts;
+    int64_t tiles = 0;
     for (int index = 0; index < std::ssize(objects.pictures); ++index) {
       if (!second.cutter.Wants(objects, index)) continue;
       models::Frame* frame = detector.pictures[objects.pictures[index]].frame;
-      if (counts[frame] == spec.max_objects()) {
+      const Cut cut = second.cutter.CutOf(objects, index, frame->format);
+      const int64_t more_tiles = second.look.tiling ? second.look.tiling->CutsFor(cut) : 0;
+      if (counts[frame] == spec.max_objects() || tiles + more_tiles > kMaxTiles) {
         is_cut[objects.pictures[index]] = 1;
       } else if (objects.track_ids.empty() || spec.every() == 1 ||
                  request_.tracking->IsDue(spec.model(), objects.track_ids[index], spec.every())) {
         ++counts[frame];
+        tiles += more_tiles;
         chosen.push_back(index);
-        step.pictures.push_back({frame, second.cutter.CutOf(objects, index, frame->format)});
+        step.pictures.push_back({frame, cut});
       }
     }
     step.answer = {

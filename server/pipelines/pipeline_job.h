@@ -10,7 +10,7 @@
 namespace convlane::pipelines {
 
 // Besides a second model's own outputs: the objects that it ran on, and for each of its detector's
-// pictures whether `max_objects` left any out.
+// pictures whether a bound left any out.
 inline constexpr std::string_view kChosenObjects = "objects";
 inline constexpr std::string_view kCutShort = "cut";
 

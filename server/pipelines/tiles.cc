@@ -27,10 +27,13 @@ absl::StatusOr<std::optional<Tiling>> Tiling::Read(const models::FrameEntry& ent
                                                    const settings::Model& values,
                                                    models::ParameterReader& parameters) {
   const settings::Tiles& spec = values.tiles();
-  const PrepareFrame input = entry.fitting().TypicalOp();
+  const ImageSize input = entry.fitting().target();
   const int longer = std::max(input.width, input.height);
   if (values.has_tiles() && !spec.has_size() && !entry.fitting().resizes()) {
     return Invalid("the network takes any size, so tiles needs a size");
+  }
+  if (spec.has_size()) {
+    RETURN_IF_ERROR(CheckRange("a tile's size", spec.size(), kSmallestTile, FrameFormat::kMaxSide));
   }
   const int usual = spec.has_size() ? spec.size() : values.has_tiles() ? longer : 0;
   ASSIGN_OR_RETURN(const int size, parameters.Integer("tile", 0, FrameFormat::kMaxSide, usual));
@@ -67,23 +70,28 @@ TileGrid Tiling::GridOf(const Cut& picture) const {
           {std::min(size_.width, picture.width), std::min(size_.height, picture.height)}};
 }
 
+int64_t Tiling::CutsFor(const Cut& picture) const {
+  const TileGrid grid = GridOf(picture);
+  const int64_t tiles = std::ssize(grid.lefts) * std::ssize(grid.tops);
+  return finds_objects_ && tiles > 1 ? tiles + 1 : tiles;
+}
+
 absl::Status Tiling::AppendCuts(const models::FrameCut& picture,
                                 std::vector<models::FrameCut>& cuts) const {
-  const TileGrid grid = GridOf(picture.cut);
-  const int64_t tiles = std::ssize(grid.lefts) * std::ssize(grid.tops);
-  const bool adds_whole = finds_objects_ && tiles > 1;
-  if (const int64_t all = std::ssize(cuts) + tiles + (adds_whole ? 1 : 0); all > kMaxTiles) {
+  const int64_t all = std::ssize(cuts) + CutsFor(picture.cut);
+  if (all > kMaxTiles) {
     return Invalid("tiles of ", size_.width, " make ", all,
                    " or more for this request; the limit is ", kMaxTiles,
                    ", so use larger tiles or less overlap");
   }
+  const TileGrid grid = GridOf(picture.cut);
   for (const int top : grid.tops) {
     for (const int left : grid.lefts) {
       cuts.push_back({picture.frame, picture.cut.Part(left, top, grid.tile.width, grid.tile.height),
                       keeps_scale_ ? std::optional(size_) : std::nullopt});
     }
   }
-  if (adds_whole) cuts.push_back(picture);
+  if (std::ssize(cuts) < all) cuts.push_back(picture);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 // Covers a large picture with overlapping tiles, laid out as SAHI lays them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -28,6 +29,7 @@ class Tiling {
                                                     models::ParameterReader& parameters);
 
   TileGrid GridOf(const Cut& picture) const;
+  int64_t CutsFor(const Cut& picture) const;
   // Appends the picture's tiles row by row and, for a detector with several, the whole picture.
   // Refuses to let `cuts` grow past kMaxTiles.
   absl::Status AppendCuts(const models::FrameCut& picture,

@@ -79,8 +79,7 @@ absl::StatusOr<pipelines::LoadedHandle> Linker::Second(std::string_view name,
   if (found == entries_.end()) {
     std::vector<std::string_view> names;
     for (const auto& [other, entry] : entries_) names.push_back(other);
-    return Invalid("the folder has no such model", DidYouMean(name, names), "; it has ",
-                   ListNames(names));
+    return Invalid("the folder has no such model", DidYouMean(name, names));
   }
   const Entry& entry = found->second;
   if (as_loaded && !entry.loaded.ready.empty()) return entry.loaded.ready.rbegin()->second;

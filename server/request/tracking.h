@@ -17,6 +17,8 @@ class Tracking {
  public:
   virtual ~Tracking() = default;
 
+  // The client's. The request's own is lower, so that the tracker sees weak objects too.
+  virtual float score_threshold() const = 0;
   // Takes a detector's whole answer, in the frame's pixels and before any second model. It may drop
   // objects, and appends kTrackIds, INT64 [objects].
   virtual absl::Status Update(std::vector<WireTensor>& answer) = 0;

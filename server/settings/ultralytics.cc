@@ -135,9 +135,9 @@ bool SetTask(const Metadata& metadata, const onnx::Model& model, settings::Model
     frames.set_fit(Frames::LETTERBOX_CENTRED);
     frames.set_pad(kPadLevel);
     frames.set_size_multiple(metadata.stride.front());
-    settings.mutable_segment();
+    settings.mutable_segment()->set_rounds_down(true);
   } else if (task == "depth") {
-    settings.mutable_dense();
+    settings.mutable_dense()->set_align_corners(true);
   } else if (task == "detect" && metadata.is_rtdetr) {
     settings.mutable_detect()->set_head(settings::Detect::RTDETR);
     settings.mutable_detect()->set_clip_boxes(false);

@@ -47,6 +47,8 @@ class Trackers::FrameTracking : public models::Tracking {
   FrameTracking(std::shared_ptr<Admitted> state, int64_t frame_number, float threshold)
       : state_(std::move(state)), frame_number_(frame_number), threshold_(threshold) {}
 
+  float score_threshold() const override { return threshold_; }
+
   absl::Status Update(std::vector<WireTensor>& answer) override {
     const std::vector boxes = ValuesOf<Box>(*FindOutput(answer, "boxes"));
     const std::vector scores = ValuesOf<float>(*FindOutput(answer, "scores"));

@@ -68,6 +68,13 @@ TEST(MergeTest, UnderALowThresholdDuplicatesAreDroppedAndNothingGrows) {
               ElementsAre(Rectangle{0, 0, 10, 10}, Rectangle{0, 0, 50, 50}));
 }
 
+TEST(MergeTest, AWeakObjectThatOnlyATrackerWantsMakesNoneGrow) {
+  Outputs found =
+      Found({{0, 0, 10, 10}, {0, 0, 12, 10}, {0, 0, 50, 50}}, {0.9, 0.6, 0.2}, {0, 0, 0});
+  MergeObjects(0.5, found);
+  EXPECT_THAT(Values<Rectangle>(found, "boxes"), ElementsAre(Rectangle{0, 0, 12, 10}));
+}
+
 TEST(MergeTest, CornersGrowAtTheBestObjectsAngle) {
   Outputs found = Found({{0, 0, 7, 7}, {1, 1, 11, 11}}, {0.9, 0.5}, {0, 0});
   found.push_back(ToWire<float>("corners", DType::kFloat32, {2, 4, 2},
@@ -95,7 +102,9 @@ TEST(MergeTest, MasksJoinOnTheFinestOfTheirGrids) {
 TEST(MergeTest, ARegionsMaskSpreadsOverTheFrame) {
   Outputs found = Found({{1, 1, 3, 3}}, {0.9}, {0});
   AddMasks({{{2, 2, {1, 1, 3, 3}}, mask::Encode(Pixels{1, 1, 0, 1}, 2, 2)}}, found);
-  SpreadMasks({.width = 4, .height = 3}, found);
+  const auto refuse = [](int64_t) { return absl::ResourceExhaustedError("full"); };
+  EXPECT_FALSE(SpreadMasks({.width = 4, .height = 3}, refuse, found).ok());
+  ASSERT_TRUE(SpreadMasks({.width = 4, .height = 3}, models::Request().reserve, found).ok());
   EXPECT_THAT(PixelsOf(ReadMasks(found)[0]), ElementsAre(0, 0, 0, 0, 0, 1, 1, 0, 0, 0, 1, 0));
 }
 

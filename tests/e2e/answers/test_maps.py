@@ -30,6 +30,8 @@ def models(tmp_path_factory):
         save(f"dense{channels}", channels, "dense {}")
         save(f"segment{channels}", channels, "segment {}")
     save("cubic", 7, "dense { bicubic: true }")
+    save("corners", 7, "dense { align_corners: true }")
+    save("floor", 7, "segment { rounds_down: true }", graph=PICKED)
     save("picked", 7, "segment {}", graph=PICKED)
     save("letterbox", 7, "dense {}", "fit: LETTERBOX_CENTRED")
     save("crop", 7, "segment {}", "fit: CENTRE_CROP")
@@ -38,11 +40,12 @@ def models(tmp_path_factory):
         yield server.connect()
 
 
-def resized(values, size, mode):
+def resized(values, size, mode, positions="half_pixel", rounding="round_prefer_ceil"):
     """Of [H, W, C]."""
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
         g (float[N, C, H, W] x, int64[4] sizes) => (float[N, C, Y, X] y) {{
-          y = Resize<mode = "{mode}", nearest_mode = "round_prefer_ceil">(x, , , sizes)
+          y = Resize<mode = "{mode}", nearest_mode = "{rounding}",
+                     coordinate_transformation_mode = "{positions}">(x, , , sizes)
         }}""")
     x = np.float32(values).transpose(2, 0, 1)[None]
     session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -93,6 +96,17 @@ def test_classes_that_the_network_picked_come_from_the_nearest_cell(models, back
     coarse = ask(models, "picked", frame, backend=backend)["class_map"]
     fine = ask(models, "picked", frame, backend=backend, frame_size=True)["class_map"]
     np.testing.assert_array_equal(fine, resized(coarse[..., None], (101, 77), "nearest")[..., 0])
+
+
+def test_maps_can_be_resized_as_ultralytics_does(models, rng):
+    frame = noise(rng, 101, 77)
+    coarse, fine = (ask(models, "corners", frame, frame_size=s)["values"] for s in (False, True))
+    np.testing.assert_allclose(
+        fine, resized(coarse, (101, 77), "linear", "align_corners"), atol=1e-4
+    )
+    coarse, fine = (ask(models, "floor", frame, frame_size=s)["class_map"] for s in (False, True))
+    expected = resized(coarse[..., None], (101, 77), "nearest", "asymmetric", "floor")
+    np.testing.assert_array_equal(fine, expected[..., 0])
 
 
 def test_a_letterboxs_padding_is_not_resized(models, rng):

@@ -23,12 +23,14 @@ def serving(tmp_path_factory):
     save_mirror(folder / "mirror.onnx")
     save_mirror(folder / "map.onnx", "frames { fit: LETTERBOX_CENTRED } segment {}")
     save_mirror(folder / "peaks.onnx", 'preset: "mmpose"', width=48, height=64)
+    save_mirror(folder / "tiled.onnx", "image {} tiles { size: 16 overlap: 0.6 }")
     save_means(folder / "means.onnx")
     save_means(folder / "ranks.onnx", "classify { top_k: 2 }")
     for name, then in {
         "plain": "",
         "shown": 'then { model: "mirror" }',
         "posed": 'then { model: "peaks" }',
+        "fine": 'then { model: "tiled" }',
         "mapped": 'then { model: "map" }',
         "both": 'then { model: "means" classes: ["red", "2"] margin: 0.25 }'
         'then { model: "ranks" min_size: 10 max_objects: 1 }',
@@ -75,6 +77,11 @@ def test_settings_choose_the_objects_and_a_cut_list_is_flagged(predict, rng):
     assert red.then["ranks"].labels == predict("ranks", crop(frame, red.box)).labels
     # Blue is too small, so nothing is left out.
     assert predict("both", frame, classes="green,blue").cut == []
+
+
+def test_an_object_that_needs_too_many_tiles_is_left_out_and_flagged(predict, rng):
+    found = predict("fine", spotted(rng, 512, 256, **BOXES))
+    assert [len(each.then) for each in found] == [1, 0, 1] and found.cut == ["tiled"]
 
 
 def test_a_second_model_may_have_its_own(predict, rng):
@@ -154,12 +161,16 @@ def test_a_stream_that_drops_stale_frames_still_finishes_some(serving, client_of
         ('model: "means" margin: nan', "margin is nan"),
         ('model: "means" max_objects: 2000', "max_objects is 2000"),
         ('model: "means" } then { model: "means"', "named twice"),
+        ('model: "rare"', "only the first model's objects have them"),
+        ('model: "open"', "would have another size for each object"),
         ('model: "a"', "at most 4 models in a row"),
     ],
 )
 def test_a_pipeline_that_cannot_run_is_refused_at_load(tmp_path, then, reason):
     save_means(tmp_path / "means.onnx")
     save_means(tmp_path / "bare.onnx", "")
+    save_mirror(tmp_path / "open.onnx", "frames {}", width="W", height="H")
+    save_spots(tmp_path / "rare.onnx", 'then { model: "means" every: 5 }')
     for name, second in {"back": "first", "a": "b", "b": "c", "c": "means"}.items():
         save_spots(tmp_path / f"{name}.onnx", f'then {{ model: "{second}" }}')
     save_spots(tmp_path / "first.onnx", f"then {{ {then} }}")
@@ -243,5 +254,5 @@ def test_text_is_found_and_read_in_one_call(tmp_path, client_of, backend):
             # This recogniser misses some of this font's narrow spaces, under PaddleOCR too.
             read = [each.then["rec"].text.replace(" ", "") for each in found]
             assert sorted(read) == sorted(line.replace(" ", "") for line in lines), angle
-        tiled = client_of(server).predict("ocr", page, tile=480)
+        tiled = client_of(server).predict("ocr", page, tile=256)
         assert [each.then["rec"].text[:6] for each in tiled] == [line[:6] for line in lines]
