@@ -17,8 +17,10 @@ std::string_view AdviceOn(std::string_view op) {
   if (IsOneOf(op, "Loop Scan") || absl::StrContains(op, "Sequence")) {
     return "export the model by tracing, with fixed sizes, which unrolls its loops and lists";
   }
-  for (const std::string_view part : {"uantize", "QLinear", "Integer", "QGemm", "NBits"}) {
-    if (absl::StrContains(op, part)) return "use the model as it was before it was quantised";
+  for (const std::string_view part : {"uantize", "QLinear", "QAttention", "NBits"}) {
+    if (!absl::StrContains(op, part)) continue;
+    return "quantise the model to 8 bits in the QDQ format, or use it as it was before it was "
+           "quantised";
   }
   if (op.starts_with("com.microsoft.") || op.starts_with("com.ms.")) {
     return "use the model as it was before ONNX Runtime optimised it, or save it at the extended "

@@ -72,9 +72,9 @@ std::vector<const Operator*> AllOperators() {
   std::vector<const Operator*> rows;
   for (const std::span<const Operator> table :
        {ArithmeticOperators(), AttentionOperators(), ConvolutionOperators(), FusedOperators(),
-        IndexingOperators(), MatrixOperators(), NormalizationOperators(), RecurrentOperators(),
-        ReductionOperators(), ResizeOperators(), SamplingOperators(), ScatterOperators(),
-        SelectionOperators(), ShapeOperators()}) {
+        IndexingOperators(), MatrixOperators(), NormalizationOperators(), QuantizedOperators(),
+        RecurrentOperators(), ReductionOperators(), ResizeOperators(), SamplingOperators(),
+        ScatterOperators(), SelectionOperators(), ShapeOperators()}) {
     for (const Operator& row : table) rows.push_back(&row);
   }
   return rows;

@@ -109,6 +109,7 @@ std::span<const Operator> FusedOperators();
 std::span<const Operator> IndexingOperators();
 std::span<const Operator> MatrixOperators();
 std::span<const Operator> NormalizationOperators();
+std::span<const Operator> QuantizedOperators();
 std::span<const Operator> RecurrentOperators();
 std::span<const Operator> ReductionOperators();
 std::span<const Operator> ResizeOperators();

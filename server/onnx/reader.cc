@@ -1,5 +1,6 @@
 // ONNX's messages to a Source. Only this file and functions.cc include ONNX's headers.
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -56,6 +57,19 @@ absl::StatusOr<Tensor> FromBfloat16(const TensorType& type, const Bits* bits, in
   return tensor;
 }
 
+// A FLOAT8E4M3FN has a sign, 4 bits of exponent and 3 of fraction. All ones are NaN.
+template <class Bits>
+absl::StatusOr<Tensor> FromFloat8(const TensorType& type, const Bits* bits, int64_t count) {
+  ASSIGN_OR_RETURN(Tensor tensor, Converted<float>(type, bits, count));
+  std::transform(bits, bits + count, tensor.template mutable_values<float>().begin(), [](int code) {
+    const int exponent = code >> 3 & 15;
+    const auto digits = static_cast<float>((code & 7) + (exponent > 0 ? 8 : 0));
+    const float size = (code & 127) == 127 ? NAN : std::ldexp(digits, std::max(exponent, 1) - 10);
+    return (code & 128) != 0 ? -size : size;
+  });
+  return tensor;
+}
+
 absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& proto) {
   const auto from = [&]<class To>(To, const auto& field) {
     return Converted<To>(type, field.data(), field.size());
@@ -69,6 +83,8 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
       return from(int64_t{}, proto.int64_data());
     case TensorProto::BFLOAT16:
       return FromBfloat16(type, proto.int32_data().data(), proto.int32_data_size());
+    case TensorProto::FLOAT8E4M3FN:
+      return FromFloat8(type, proto.int32_data().data(), proto.int32_data_size());
     case TensorProto::FLOAT16:  // As bit patterns.
       return from(uint16_t{}, proto.int32_data());
     default:
@@ -77,6 +93,7 @@ absl::StatusOr<Tensor> FromFields(const TensorType& type, const TensorProto& pro
 }
 
 int64_t StoredBytes(const TensorType& type, int onnx_type) {
+  if (onnx_type == TensorProto::FLOAT8E4M3FN) return type.elements();
   const bool is_widened = onnx_type == TensorProto::INT16 || onnx_type == TensorProto::BFLOAT16;
   return is_widened ? type.elements() * 2 : type.bytes();
 }
@@ -93,6 +110,8 @@ absl::StatusOr<Tensor> FromRaw(const TensorType& type, int onnx_type, std::strin
       return Converted<int32_t>(type, reinterpret_cast<int16_t*>(data), type.elements());
     case TensorProto::BFLOAT16:
       return FromBfloat16(type, reinterpret_cast<uint16_t*>(data), type.elements());
+    case TensorProto::FLOAT8E4M3FN:
+      return FromFloat8(type, reinterpret_cast<uint8_t*>(data), type.elements());
     case TensorProto::BOOL:
       return Converted<bool>(type, reinterpret_cast<uint8_t*>(data), type.elements());
     default:
@@ -116,7 +135,9 @@ absl::Status ReadPort(const ::onnx::ValueInfoProto& proto, bool is_input, Port& 
 }
 
 absl::StatusOr<TensorType> TypeOf(const TensorProto& proto) {
-  ASSIGN_OR_RETURN(const DType dtype, DTypeOf(proto.data_type()));
+  // Only constants: nothing but QuantizeLinear rounds to FP8.
+  const bool is_float8 = proto.data_type() == TensorProto::FLOAT8E4M3FN;
+  ASSIGN_OR_RETURN(const DType dtype, is_float8 ? DType::kFloat32 : DTypeOf(proto.data_type()));
   const bool is_double = proto.data_type() == TensorProto::DOUBLE;
   return TensorType::Make(is_double ? DType::kInt64 : dtype,
                           Dims(proto.dims().begin(), proto.dims().end()));

@@ -25,6 +25,7 @@ ABSL_FLAG(double, rtol, 1e-4, "Error allowed, as a share of each expected value"
 ABSL_FLAG(double, atol, 1e-4, "Error allowed besides");
 ABSL_FLAG(double, peak_tol, 0, "Error allowed besides, as a share of the largest expected value");
 ABSL_FLAG(bool, any_row_order, false, "For ranked detections, of which near ties may swap");
+ABSL_FLAG(bool, as_for_gpu, false, "Compile as for a GPU, so that the CPU can test its FP16");
 ABSL_FLAG(bool, steps, false, "Write the program's steps beside the data, as steps.txt");
 ABSL_FLAG(bool, write, false, "Write each output's bytes beside the expected one, as actual_N.bin");
 
@@ -54,7 +55,10 @@ absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Bac
   const graph::CompileOptions options = {
       .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
       .rewrites = absl::GetFlag(FLAGS_rewrites)};
-  ASSIGN_OR_RETURN(Program program, graph::Compile(graph, backend.layout_rules(), options));
+  const LayoutRules rules = absl::GetFlag(FLAGS_as_for_gpu)
+                                ? LayoutRules{.half_storage = true, .channel_slices = true}
+                                : backend.layout_rules();
+  ASSIGN_OR_RETURN(Program program, graph::Compile(graph, rules, options));
   if (absl::GetFlag(FLAGS_steps)) {
     std::ofstream file(data / "steps.txt");
     for (const Step& step : program.steps)

@@ -47,7 +47,7 @@ def test_everything_unsupported_is_reported_at_once(tmp_path):
         (model(X, "y = Cast <to=12> (x)"), "UINT32 is not supported; export the model with INT32"),
         (model(X, "y = TRT.EfficientNMS_TRT (x, x)"), "export the detector without its NMS"),
         (model(X, "y = Unique (x)"), "Where or TopK in its place"),
-        (model(X, "y = DequantizeLinear (x, x)"), "before it was quantised"),
+        (model(X, "y = com.microsoft.MatMulNBits (x, x)"), "before it was quantised"),
         (model(X, "y = mine.Thing (x)"), "standard operators in place of custom ones"),
         (model(X, "y = Celu <alpha=-1.0> (x)"), "alpha above 0"),
         (model(X, "y = Conv (x)"), "input 1 is missing"),

@@ -15,7 +15,7 @@ constexpr int kMaxViews = 8;  // To look through; with no limit, long chains wou
 struct Future {
   bool reaches_product = false;
   bool feeds_product = false;    // With no change of type on the way.
-  bool needs_fp32 = false;       // It feeds a statistic, or an input that is read as FP32.
+  bool needs_fp32 = false;       // It feeds a statistic, a Round, or an input read as FP32.
   bool feeds_operation = false;  // If not, it only goes to output ports.
 };
 
@@ -34,6 +34,12 @@ bool IsSquare(const Node& node) {
   const auto* op = As<Elementwise>(node.action);
   return op && (op->function == Function::kMul || op->function == Function::kMulAdd) &&
          node.inputs[0] == node.inputs[1];
+}
+
+// Quantisation rounds: FP16 has few digits after the point there, and cannot hold integer sums.
+bool Rounds(const Node& node) {
+  const auto* op = As<Elementwise>(node.action);
+  return op && op->function == Function::kRound;
 }
 
 bool StaysInRange(const Node& node) {
@@ -132,7 +138,8 @@ class Assigner {
       const bool is_exact = RoleOf(node, i) == InputRole::kExact;
       future.reaches_product |= is_product || result.reaches_product;
       future.feeds_product |= (is_product && !is_exact) || (passes_type && result.feeds_product);
-      future.needs_fp32 |= is_statistic || is_exact || (passes_type && result.needs_fp32);
+      future.needs_fp32 |=
+          is_statistic || is_exact || Rounds(node) || (passes_type && result.needs_fp32);
       future.feeds_operation |= is_op || result.feeds_operation;
     }
   }
