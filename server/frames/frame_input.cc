@@ -62,13 +62,15 @@ absl::Status ReadNv12(ParameterReader& parameters, DType dtype, FrameFormat& for
   format.height = format.height / 3 * 2;
   // A wrong guess would shift every colour a little, and nobody would notice.
   ASSIGN_OR_RETURN(const int matrix, parameters.Choice("matrix", {"bt601", "bt709"}, -1));
-  ASSIGN_OR_RETURN(const int range, parameters.Choice("range", {"limited", "full"}, -1));
+  ASSIGN_OR_RETURN(const int range,
+                   parameters.Choice("range", {"limited", "full", "unclamped"}, -1));
   if (matrix < 0 || range < 0) {
     return Invalid(
         "an NV12 frame needs the parameters matrix (bt601 or bt709) and range (limited or full)");
   }
   format.matrix = static_cast<YuvMatrix>(matrix);
   format.full_range = range == 1;
+  format.keeps_footroom = range == 2;
   return absl::OkStatus();
 }
 

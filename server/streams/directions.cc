@@ -122,7 +122,7 @@ absl::Status PutFrame(video::Pixels pixels, models::Request& request) {
     request.parameters["format"] = "nv12";
     // The client's own, if it gave them, stay.
     request.parameters.emplace("matrix", format.matrix == YuvMatrix::kBt709 ? "bt709" : "bt601");
-    request.parameters.emplace("range", format.full_range ? "full" : "limited");
+    request.parameters.emplace("range", format.full_range ? "full" : "unclamped");
   } else {
     static constexpr std::string_view kColours[] = {"matrix", "range"};
     RETURN_IF_ERROR(Refuse(request, kColours, "8-bit 4:2:0 video"));

@@ -41,13 +41,14 @@ double Nv12Level(const Source& source, int x, int y, int channel) {
   double luma = source.bytes[y * format.pitch_bytes + x];
   double u = pair[0] - 128.0;
   double v = pair[1] - 128.0;
+  const double darkest = format.keeps_footroom ? -16 : 0;
   if (!format.full_range && format.matrix == YuvMatrix::kBt601) {
-    luma = 1.164 * std::max(luma - 16, 0.0);
+    luma = 1.164 * std::max(luma - 16, darkest);
     const std::array rgb = {luma + 1.596 * v, luma - 0.391 * u - 0.813 * v, luma + 2.018 * u};
     return std::clamp(rgb[channel], 0.0, 255.0);
   }
   if (!format.full_range) {
-    luma = std::max(luma - 16, 0.0) * 255 / 219;
+    luma = std::max(luma - 16, darkest) * 255 / 219;
     u *= 255.0 / 224;
     v *= 255.0 / 224;
   }
@@ -314,6 +315,7 @@ TEST_P(PrepareFrameTest, ReadsEveryFormatIntoEveryColourOrder) {
       formats.push_back({46, 34, 64, kNv12, 8, matrix, full_range});
       formats.push_back({30, 20, 31, kNv12, 8, matrix, full_range});
     }
+    formats.push_back({30, 20, 30, kNv12, 8, matrix, false, /*keeps_footroom=*/true});
   }
   std::vector<Source> sources;
   for (const FrameFormat& format : formats) sources.push_back({.format = format, .size = {30, 20}});

@@ -88,14 +88,15 @@ class Nv12Reader {
         left_(frame.nv12_margins.left),
         top_(frame.nv12_margins.top),
         height_(top_ + frame.format.height + frame.nv12_margins.bottom),
-        matrix_(MatrixOf(frame.format)) {}
+        matrix_(MatrixOf(frame.format)),
+        darkest_(frame.format.keeps_footroom ? 0 : matrix_.black) {}
 
   CONVLANE_HOST_DEVICE Levels operator()(int x, int y) const {
     x += left_;
     y += top_;
     const uint8_t* chroma = data_ + int64_t{height_ + y / 2} * pitch_bytes_ + (x & ~1);
     const int stored = data_[int64_t{y} * pitch_bytes_ + x];
-    const int luma = (stored > matrix_.black ? stored - matrix_.black : 0) * matrix_.luma;
+    const int luma = ((stored > darkest_ ? stored : darkest_) - matrix_.black) * matrix_.luma;
     const int u = chroma[0] - 128;
     const int v = chroma[1] - 128;
     return {Level(luma + matrix_.red_v * v),
@@ -138,6 +139,7 @@ class Nv12Reader {
   int top_;
   int height_;
   Matrix matrix_;
+  int darkest_;
 };
 
 template <class Reader>

@@ -19,7 +19,9 @@ struct FrameFormat {
   PixelFormat pixels = PixelFormat::kRgb;
   uint8_t bits = 8;  // Samples of more than 8 are stored as UINT16. NV12 has 8.
   YuvMatrix matrix = YuvMatrix::kBt601;
-  bool full_range = false;
+  bool full_range : 1 = false;
+  // Luma below black darkens a colour further, as in FFmpeg. OpenCV takes it for black.
+  bool keeps_footroom : 1 = false;
 
   constexpr int64_t bytes() const {
     return int64_t{pitch_bytes} * (pixels == PixelFormat::kNv12 ? height / 2 * 3 : height);

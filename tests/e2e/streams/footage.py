@@ -107,9 +107,6 @@ def rgb_of(frame):
         for small, large in zip(frame.planes, full.planes, strict=True):
             down, across = large.height // small.height, large.width // small.width
             view(large)[:] = view(small).repeat(down, 0).repeat(across, 1)
-        if frame.format.name == "yuv420p" and frame.color_range != FULL_RANGE:
-            # An NV12 frame's luma below black counts as black, as in OpenCV and unlike in FFmpeg.
-            np.maximum(view(full.planes[0]), 16, out=view(full.planes[0]))
         frame = full
     return frame.reformat(format="rgb24", interpolation=EXACT, threads=1).to_ndarray()
 
