@@ -183,10 +183,10 @@ absl::StatusOr<std::unique_ptr<InferJob>> FrameEntry::NewJob(Request request,
                                                              const Backend& backend) const {
   ASSIGN_OR_RETURN(std::vector<int> outputs, FindFrameOutputs(request.outputs, signature_.outputs));
   ParameterReader parameters(request.parameters);
-  // A request that has these goes to a pipeline, but a refusal should offer them.
-  for (const std::string_view name : {"regions", "tile"}) parameters.Find(name);
   ASSIGN_OR_RETURN(Question question, answerer_->Ask(parameters));
   ASSIGN_OR_RETURN(Frames frames, ReadFrames(request.inputs.front(), parameters, max_frames_));
+  // A request that has these goes to a pipeline, but a refusal should offer them.
+  for (const std::string_view name : {"regions", "tile"}) parameters.Find(name);
   RETURN_IF_ERROR(RefuseOtherParameters(parameters));
   const FrameFormat& first = frames.list.front().format;
   for (const Frame& frame : frames.list) {
