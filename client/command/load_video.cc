@@ -54,7 +54,9 @@ absl::StatusOr<std::optional<LoadSubject>> PreparePackets(const ServerOptions& s
     bytes += packet.bytes().size();
   }
   if (requests.empty()) return NoFrames(video);
-  RETURN_IF_ERROR(TryOnStream(server.connection, requests[0]));
+  client::InferRequest first = requests[0];
+  first.parameters["time_us"] = int64_t{0};
+  RETURN_IF_ERROR(TryOnStream(server.connection, first));
 
   ASSIGN_OR_RETURN(load::Workload workload, load::Workload::OfModel(requests));
   workload.newest_wins = false;  // The server skips pictures, but it needs every packet.

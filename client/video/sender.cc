@@ -93,6 +93,7 @@ bool Sender::FindRoom() {
 absl::Status Sender::Send(Unit unit, double time, bool first, int64_t left_out) {
   Sent sent{.index = unit.index,
             .time = unit.time,
+            .read_at = std::chrono::steady_clock::now(),
             .key = unit.key,
             .hidden = unit.hidden || options_.restart.answered.contains(unit.index),
             .left_out = left_out};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -22,6 +23,7 @@ namespace convlane::watch {
 struct Sent {
   int64_t index = 0;
   std::optional<double> time;
+  std::chrono::steady_clock::time_point read_at;
   bool key = false;
   bool hidden = false;           // It is sent only so that others can be decoded.
   int64_t left_out = 0;          // How many units just before it were not sent.

@@ -78,7 +78,7 @@ absl::Status Source::OpenContainer() {
   container_ = FFMPEG(avformat_alloc_context)();
   const auto interrupted = [](void* opaque) -> int {
     const Source& source = *static_cast<const Source*>(opaque);
-    return absl::Now() > source.deadline_ || (source.options_.abort && source.options_.abort());
+    return source.HasTimedOut() || (source.options_.abort && source.options_.abort());
   };
   if (live) container_->interrupt_callback = {interrupted, this};
   deadline_ = absl::Now() + absl::Seconds(kCameraTimeoutSeconds);
@@ -140,7 +140,8 @@ absl::StatusOr<bool> Source::ReadPacket() {
     FFMPEG(av_packet_unref)(packet_.get());
     const int result = FFMPEG(av_read_frame)(container_, packet_.get());
     if (result == AVERROR_EOF && !IsUrl(options_.location)) return false;
-    if (result < 0) return Failure(result);
+    // When a wait is cut off, FFmpeg first gives the packet that its parser held.
+    if (result < 0 || HasTimedOut()) return Failure(result);
   } while (packet_->stream_index != stream_->index || packet_->size == 0);
   return true;
 }
@@ -195,6 +196,8 @@ std::optional<double> Source::TimeOf(int64_t stamp) const {
          static_cast<double>(start) / AV_TIME_BASE;
 }
 
+bool Source::HasTimedOut() const { return IsUrl(options_.location) && absl::Now() > deadline_; }
+
 absl::Status Source::Failure(std::string_view reason) const {
   const bool live = IsUrl(options_.location);
   return {live ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
@@ -202,7 +205,7 @@ absl::Status Source::Failure(std::string_view reason) const {
 }
 
 absl::Status Source::Failure(int result) const {
-  if (IsUrl(options_.location) && absl::Now() > deadline_) {
+  if (HasTimedOut()) {
     return Failure(absl::StrCat("nothing came for ", kCameraTimeoutSeconds, " s"));
   }
   return Failure(result == AVERROR_EOF ? "the stream ended" : ffmpeg::ErrorText(result));

@@ -72,6 +72,7 @@ class Source {
   absl::StatusOr<bool> ReadPacket();  // Into `packet_`. False at a file's end.
   absl::StatusOr<std::optional<Unit>> ReadAccessUnit();
   absl::StatusOr<std::optional<Unit>> ReadFrame();
+  bool HasTimedOut() const;
   bool IsCutShort() const;
   std::optional<double> TimeOf(int64_t stamp) const;
   absl::Status Failure(std::string_view reason) const;

@@ -12,18 +12,20 @@ void Timeline::StartStream(bool live, double frames_per_second) {
   id_offset_ = highest_id_;
 }
 
-Timeline::Place Timeline::Add(const Sent& picture, double now) {
+Timeline::Place Timeline::Add(const Sent& picture, bool damaged) {
   const bool reconnected = std::exchange(reconnected_, false);
   double step = period_ * static_cast<double>(1 + picture.left_out);
-  if (reconnected) step = std::max(step, now - last_now_);
+  if (reconnected)
+    step = std::max(step, std::chrono::duration<double>(picture.read_at - last_read_at_).count());
   Place place{.frame = last_.frame + 1 + picture.left_out, .time = empty() ? 0 : last_.time + step};
   if (picture.time) {
     if (!offset_) offset_ = place.time - *picture.time;
-    if (empty() || *picture.time + *offset_ > last_.time) place.time = *picture.time + *offset_;
+    if (*picture.time + *offset_ > whole_time_) place.time = *picture.time + *offset_;
   }
+  if (!damaged) whole_time_ = place.time;  // A damaged picture may come ahead of its turn.
   const bool lost_packets = picture.left_out > 0 && !picture.pixels;
   if (!empty() && (reconnected || lost_packets)) place.gap = place.time - last_.time;
-  last_now_ = now;
+  last_read_at_ = picture.read_at;
   return last_ = place;
 }
 

@@ -1,6 +1,7 @@
 // Gives a video's frames their numbers, times and track ids, which go on from stream to stream.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 
@@ -19,8 +20,8 @@ class Timeline {
   };
 
   void StartStream(bool live, double frames_per_second);
-  // For each picture, in display order. `now` is in seconds, on a steady clock.
-  Place Add(const Sent& picture, double now);
+  // For each picture, in display order.
+  Place Add(const Sent& picture, bool damaged);
   // The server's ids start again on each stream.
   void Renumber(client::Answers& answers);
 
@@ -28,7 +29,8 @@ class Timeline {
 
  private:
   Place last_;
-  double last_now_ = 0;
+  std::chrono::steady_clock::time_point last_read_at_;
+  std::optional<double> whole_time_;  // Of the last picture that was not damaged.
   double period_ = 0;
   std::optional<double> offset_;  // From the source's time to ours.
   bool reconnected_ = false;

@@ -125,7 +125,7 @@ class Watcher {
     if (sent.hidden || picture.skipped == "no_picture") return absl::OkStatus();
 
     last_picture_ = SteadySeconds();
-    static_cast<Timeline::Place&>(picture) = timeline_.Add(sent, last_picture_);
+    static_cast<Timeline::Place&>(picture) = timeline_.Add(sent, picture.damaged);
     if (!live_) restart_.Note(sent);
     if (picture.skipped.empty() && !picture.damaged) {
       ASSIGN_OR_RETURN(picture.answers, client::ReadAnswers(reply));

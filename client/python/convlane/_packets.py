@@ -6,6 +6,7 @@ import threading
 from collections.abc import Container, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class Sent:
 
     index: int  # Among the source's units.
     time: float | None
+    read_at: float  # On the monotonic clock.
     key: bool
     hidden: bool  # It is sent only so that others can be decoded.
     left_out: int  # How many units just before it were not sent.
@@ -107,7 +109,7 @@ class Sender:
                 request = self._encode_packet(index, unit, time, not started, left_out > 0)
             hidden = unit.hidden or index in self._answered
             with self._room:
-                sent = Sent(index, unit.time, unit.key, hidden, left_out, size)
+                sent = Sent(index, unit.time, monotonic(), unit.key, hidden, left_out, size)
                 self._unanswered[str(index)] = sent
             self._requests.put(request)
             started, left_out = True, 0

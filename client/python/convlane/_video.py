@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -13,6 +14,7 @@ import numpy as np
 from ._results import Error
 
 CAMERA_TIMEOUT_SECONDS = 10
+_SILENT = f"nothing came for {CAMERA_TIMEOUT_SECONDS} s"
 
 # UDP loses packets. A long look at the stream would only make its first frames late.
 _CAMERA_OPTIONS = {"rtsp_transport": "tcp", "fpsprobesize": "0", "analyzeduration": "1"}
@@ -81,14 +83,19 @@ class Source:
         with self._av.logging.Capture() as log:
             try:
                 with self._open() as container:
+                    since = monotonic()
                     for unit in self._units(container):
+                        # When a wait is cut off, FFmpeg first gives the packet that it held.
+                        if self.live and monotonic() - since >= CAMERA_TIMEOUT_SECONDS:
+                            raise self._error(_SILENT)
                         log.clear()
                         yield unit
+                        since = monotonic()
                 if not self.live:
                     return
                 reason = "the stream ended"
             except self._av.error.ExitError:
-                reason = f"nothing came for {CAMERA_TIMEOUT_SECONDS} s"
+                reason = _SILENT
             except self._av.FFmpegError as error:
                 reason = str(error.strerror)
         raise self._error(reason)  # Out here, so that it does not keep FFmpeg's error and its URL.

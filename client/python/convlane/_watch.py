@@ -51,7 +51,8 @@ class _Timeline:
         self._source = source
         self._frame = -1
         self._time: float | None = None
-        self._clock = 0.0  # When that frame's reply came.
+        self._whole_time = float("-inf")  # Of the last picture that was not damaged.
+        self._read_at = 0.0
         self._offset: float | None = 0  # From the source's time to ours.
         self._last_reply_time: float | None = None
         self._damaged = 0
@@ -70,14 +71,15 @@ class _Timeline:
         self._broken |= sent.left_out > 0 and self._source.codec is not None
         step = self._source.period * (1 + sent.left_out)
         if self._offset is None:
-            step = max(step, time.monotonic() - self._clock)
+            step = max(step, sent.read_at - self._read_at)
         expected = 0.0 if self._time is None else self._time + step
         if self._offset is None:
             self._offset = (expected - sent.time) if sent.time is not None else None
         stated = None if sent.time is None or self._offset is None else sent.time + self._offset
-        goes_on = stated is not None and (self._time is None or stated > self._time)
-        self._time = stated if goes_on else expected
-        self._clock = time.monotonic()
+        self._time = stated if stated is not None and stated > self._whole_time else expected
+        if not damaged:  # A damaged picture may come ahead of its turn.
+            self._whole_time = self._time
+        self._read_at = sent.read_at
 
     def reply(self, result: Prediction, width: int, height: int) -> VideoReply:
         """For the picture that was counted last."""

@@ -136,6 +136,24 @@ def test_damage_is_reported_and_ends_at_the_next_key_frame(command, convlane, ad
     assert [reply.damaged for reply in replies if reply.damaged] == [8]
 
 
+def test_frames_keep_their_times_around_a_garbled_packet(command, convlane, address, clips):
+    with av.open(str(clips["h264.mp4"])) as whole, av.open("merged.mp4", "w") as merged:
+        stream = merged.add_stream_from_template(whole.streams.video[0])
+        for index, packet in enumerate(list(whole.demux())[:-1]):
+            copy = av.Packet(bytes(packet) * (3 if index == 24 else 1))
+            copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
+            copy.stream, copy.is_keyframe = stream, packet.is_keyframe
+            merged.mux(copy)
+    lines = map(json.loads, command("infer", "boxes", "merged.mp4", "--json").split())
+    printed = [(line["time"], line["result"][0]["score"]) for line in lines if "result" in line]
+    with convlane.Client(address) as client:
+        given = [(one.time, one.result.scores[0]) for one in client.watch("boxes", "merged.mp4")]
+    for answers in (printed, given):
+        shown = [number_of(score) for _, score in answers]
+        assert shown == [round(time * RATE) for time, _ in answers]
+        assert shown == [*range(24), *range(30, FRAMES)]
+
+
 def test_a_file_that_is_cut_short_fails_after_its_last_frame(command, convlane, address, clips):
     copy = ["-v", "error", "-i", clips["h264.mp4"], "-c", "copy", "-movflags", "faststart"]
     subprocess.run([program("ffmpeg"), *copy, "cut.mp4"], check=True)
@@ -263,6 +281,12 @@ def test_load_plays_the_clip_in_a_loop(command, clips, name):
     assert ("packets" in report["payload"]) == (name != "mpeg4.avi")
     (run,) = report["runs"]
     assert (run["sent"], run["answered"], run["errors"]) == (180, 180, {})
+
+
+def test_load_does_not_count_what_max_fps_leaves_out(command, clips):
+    rates = ["--fps", 100, "--max-fps", 20, "--duration", 0.6, "--warmup", 0.1, "--max-loss", 0]
+    command("load", "boxes", "-i", clips["h264.mp4"], "--cameras", 1, *rates, "--json", "load.json")
+    assert json.loads(Path("load.json").read_text())["runs"][0]["answered"] == 12
 
 
 def test_load_searches_with_a_video(command, clips):
