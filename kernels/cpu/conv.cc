@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
+#include "kernels/cpu/conv_description.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/cpu/onednn.h"
@@ -15,7 +16,6 @@
 namespace convlane::cpu {
 namespace {
 
-using Description = dnnl::convolution_forward::primitive_desc;
 using enum Conv::Residual;
 
 // What follows the sums and the bias.
@@ -80,53 +80,8 @@ void Finish(const Epilogue& epilogue, const Step& step, const Bindings& bindings
   });
 }
 
-// oneDNN wants the groups as an axis of their own.
-Operand Grouped(Operand weights, int64_t groups) {
-  if (groups == 1) return weights;
-  View& view = weights.view;
-  view.shape[0] /= groups;
-  view.strides.insert(view.strides.begin(), view.strides[0] * view.shape[0]);
-  view.shape.insert(view.shape.begin(), groups);
-  return weights;
-}
-
-// The strides of axes of size 1 are arbitrary in a view, but oneDNN compares them.
-Layout ImageLayout(const View& view) { return LayoutOf(View::ChannelsLast(view.type())); }
-
-Description Describe(std::span<const Window> windows, const View& x, const View& weights,
-                     const Layout& bias, const View& result, const dnnl::post_ops& post_ops) {
-  dnnl::memory::dims strides;
-  dnnl::memory::dims gaps;
-  dnnl::memory::dims pads_before;
-  dnnl::memory::dims pads_after;
-  for (const Window& window : windows) {
-    strides.push_back(window.stride());
-    gaps.push_back(window.dilation() - 1);
-    pads_before.push_back(window.pad_before());
-    pads_after.push_back(std::max(window.overhang(), 0));
-  }
-  Description description{Engine(),
-                          dnnl::prop_kind::forward_inference,
-                          dnnl::algorithm::convolution_direct,
-                          ImageLayout(x),
-                          AnyLayout(weights.shape),
-                          bias,
-                          ImageLayout(result),
-                          strides,
-                          gaps,
-                          pads_before,
-                          pads_after,
-                          Attributes(post_ops)};
-  // For a window that covers the whole input and gives one channel, oneDNN 3.13's inner product
-  // asks for the weights channels first, and then reads them channels last.
-  if (result.shape[1] == 1 && std::string_view(description.impl_info_str()).starts_with("ip:")) {
-    description.next_impl();
-  }
-  return description;
-}
-
 bool PrefersOwnDepthwise(const Step& step, const Conv& conv, const Fusion& fusion,
-                         const Description& description) {
+                         const ConvDescription& description) {
   if (conv.windows.size() > 2 || conv.groups == 1 || step.input().view.shape[1] != conv.groups ||
       step.output().view.shape[1] != conv.groups) {
     return false;
@@ -190,10 +145,10 @@ Task PlanNarrow(const Step& step, const Conv& conv) {
 Task PlanUpTo3d(Program& program, const Step& step, const Conv& conv) {
   const Operand weights = Grouped(step.input(Conv::kWeights), conv.groups);
   const Fusion fusion = Fuse(conv, ImageLayout(step.output().view));
-  const Description description =
-      Describe(conv.windows, step.input().view, weights.view,
-               LayoutOf(View::Dense(step.input(Conv::kBias).view.type())), step.output().view,
-               fusion.post_ops);
+  const ConvDescription description =
+      DescribeConv(conv.windows, step.input().view, weights.view,
+                   LayoutOf(View::Dense(step.input(Conv::kBias).view.type())), step.output().view,
+                   Attributes(fusion.post_ops));
   if (PrefersOwnDepthwise(step, conv, fusion, description)) return PlanOwnDepthwise(step, conv);
   const Primitive primitive(description, program);
   const auto run = [=](const Bindings& bindings) -> absl::Status {
@@ -256,9 +211,9 @@ Task Plan4d(Program& program, const Step& step, const Conv& conv) {
   };
   dnnl::post_ops accumulate;
   accumulate.append_sum();
-  const Description description =
-      Describe(std::span(conv.windows).subspan(1), ImageSlab(step.input(), 0, 0).view,
-               weights(0).view, Layout(), ImageSlab(step.output(), 0, 0).view, accumulate);
+  const ConvDescription description = DescribeConv(
+      std::span(conv.windows).subspan(1), ImageSlab(step.input(), 0, 0).view, weights(0).view,
+      Layout(), ImageSlab(step.output(), 0, 0).view, Attributes(accumulate));
   const Primitive primitive(description, program);
   const auto run = [=](const Bindings& bindings) -> absl::Status {
     RETURN_IF_ERROR(SumSlabs(primitive, step, conv.windows[0], bindings));
@@ -275,14 +230,17 @@ Task Plan4d(Program& program, const Step& step, const Conv& conv) {
 }  // namespace
 
 std::optional<View> RestageConv(const View& view) {
+  if (view.rank() == 1) return std::nullopt;  // Scales and zero points.
   const int64_t channels = view.shape[1];
   const std::optional<int64_t> pixel_stride = view.PixelStride();
   const bool gapless = pixel_stride && (*pixel_stride == channels || view.elements() == channels);
-  if (view.dtype == DType::kFloat32 && gapless) return std::nullopt;
-  return View::ChannelsLast(view.type().WithDType(DType::kFloat32));
+  const DType dtype = IsFloat(view.dtype) ? DType::kFloat32 : view.dtype;
+  if (view.dtype == dtype && gapless) return std::nullopt;
+  return View::ChannelsLast(view.type().WithDType(dtype));
 }
 
 absl::StatusOr<Task> PlanConv(Program& program, const Step& step) {
+  if (step.input().view.dtype == DType::kUint8) return PlanIntegerConv(program, step);
   const Conv& conv = std::get<Conv>(step.op());
   Task task;
   RETURN_IF_ERROR(Catching([&] {

@@ -1,5 +1,6 @@
 #include "kernels/cpu/onednn.h"
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -12,7 +13,12 @@
 namespace convlane::cpu {
 namespace {
 
-constexpr auto kFloat = dnnl::memory::data_type::f32;
+dnnl::memory::data_type TypeOf(DType dtype) {
+  using enum dnnl::memory::data_type;
+  if (dtype == DType::kUint8) return u8;
+  if (dtype == DType::kInt8) return s8;
+  return dtype == DType::kInt32 ? s32 : f32;
+}
 
 dnnl::memory::dims Sizes(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
@@ -26,8 +32,10 @@ dnnl::memory Wrap(const Layout& layout, const std::byte* data) {
 }
 
 void AppendLayout(std::string& key, const Layout& layout) {
-  AppendToKey(key, layout.get_dims(), layout.get_padded_dims(), layout.get_strides(),
-              layout.get_inner_blks(), layout.get_inner_idxs());
+  // The size tells whether sums for a zero point follow integer weights.
+  AppendToKey(key, layout.get_data_type(), layout.get_size(), layout.get_dims(),
+              layout.get_padded_dims(), layout.get_strides(), layout.get_inner_blks(),
+              layout.get_inner_idxs());
 }
 
 }  // namespace
@@ -49,10 +57,12 @@ absl::Status Catching(absl::FunctionRef<void()> calls) {
   return absl::OkStatus();
 }
 
-Layout LayoutOf(const View& view) { return {Sizes(view.shape), kFloat, Sizes(view.strides)}; }
+Layout LayoutOf(const View& view) {
+  return {Sizes(view.shape), TypeOf(view.dtype), Sizes(view.strides)};
+}
 
-Layout AnyLayout(const Dims& shape) {
-  return {Sizes(shape), kFloat, dnnl::memory::format_tag::any};
+Layout AnyLayout(const Dims& shape, DType dtype) {
+  return {Sizes(shape), TypeOf(dtype), dnnl::memory::format_tag::any};
 }
 
 dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops) {
@@ -123,17 +133,17 @@ Task Primitive::TaskFor(const Step& step, std::function<absl::Status(const Bindi
   return task;
 }
 
-absl::Status Primitive::Run(std::initializer_list<Argument> arguments,
-                            const Bindings& bindings) const {
+absl::Status Primitive::Run(absl::Span<const Argument> arguments, const Bindings& bindings) const {
   return Catching([&] {
     std::unordered_map<int, dnnl::memory> memories;
-    const auto add = [&](int id, const std::byte* data) {
-      memories.emplace(id, Wrap(description_.query_md(dnnl::query::exec_arg_md, id), data));
+    const auto add = [&](const Argument& argument) {
+      const auto& [id, data, layout] = argument;
+      if (data == nullptr) return;
+      memories.emplace(
+          id, Wrap(layout ? *layout : description_.query_md(dnnl::query::exec_arg_md, id), data));
     };
-    for (const auto& [id, data] : arguments) {
-      if (data != nullptr) add(id, data);
-    }
-    if (workspace_) add(DNNL_ARG_SCRATCHPAD, bindings.Address(*workspace_));
+    std::ranges::for_each(arguments, add);
+    if (workspace_) add({DNNL_ARG_SCRATCHPAD, bindings.Address(*workspace_)});
     const host::FlushSubnormals flush;
     // On OpenMP, this returns when the work is done.
     primitive_.execute(ThreadStream(), memories);

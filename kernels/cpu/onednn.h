@@ -3,11 +3,11 @@
 
 #include <cstddef>
 #include <functional>
-#include <initializer_list>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "kernels/backend/task.h"
 #include "oneapi/dnnl/dnnl.hpp"
 
@@ -21,10 +21,10 @@ const dnnl::engine& Engine();
 // status.
 absl::Status Catching(absl::FunctionRef<void()> calls);
 
-// An FP32 view, without its offset.
+// A view of FP32, INT32 or 8-bit values, without its offset.
 Layout LayoutOf(const View& view);
-// FP32, in whatever order a primitive prefers.
-Layout AnyLayout(const Dims& shape);
+// In whatever order a primitive prefers.
+Layout AnyLayout(const Dims& shape, DType dtype = DType::kFloat32);
 
 // True FP32 arithmetic, and a workspace that each run brings.
 dnnl::primitive_attr Attributes(const dnnl::post_ops& post_ops = {});
@@ -48,6 +48,7 @@ class Primitive {
   struct Argument {
     int id;  // DNNL_ARG_SRC and so on.
     const std::byte* data;
+    const Layout* layout = nullptr;  // For scales and zero points, which a description lacks.
   };
 
   // Adds a workspace to the program if the primitive needs one.
@@ -57,7 +58,7 @@ class Primitive {
   Task TaskFor(const Step& step, std::function<absl::Status(const Bindings&)> run) const;
 
   // Leaves out arguments without data.
-  absl::Status Run(std::initializer_list<Argument> arguments, const Bindings& bindings) const;
+  absl::Status Run(absl::Span<const Argument> arguments, const Bindings& bindings) const;
 
  private:
   dnnl::primitive_desc description_;

@@ -14,6 +14,7 @@ namespace convlane::cpu {
 
 std::optional<View> RestageConv(const View& view);
 absl::StatusOr<Task> PlanConv(Program& program, const Step& step);
+absl::StatusOr<Task> PlanIntegerConv(Program& program, const Step& step);
 
 // Whether the step is an Elementwise that ends in a function for which host loops have no vectors.
 bool IsTranscendental(const Step& step);

@@ -6,6 +6,7 @@
 
 #include "kernels/host/loops.h"
 #include "kernels/ops/formulas.h"
+#include "kernels/ops/primitives/eight_bits.h"
 
 namespace convlane::host {
 namespace {
@@ -30,6 +31,23 @@ void GatherTile(std::span<const Tile> tiles, Extent extent, int64_t size, int64_
       to[i * out.column_stride] = from[i * x.column_stride + index * stride];
     }
   }
+}
+
+void LookUp(const Array& codes, const Array& given, const Array& out) {
+  std::array<uint8_t, kCodeCount> table;
+  for (int code = 0; code < kCodeCount; ++code)
+    table[code] = given.data<uint8_t>()[code * given.view.strides[0]];
+  ForEachTile(std::array{out, codes}, [&](std::span<const Tile> tiles, Extent extent) {
+    const int64_t to_stride = tiles[0].column_stride;
+    const int64_t from_stride = tiles[1].column_stride;
+    const uint8_t* entries = table.data();
+    for (int row = 0; row < extent.rows; ++row) {
+      auto* to = reinterpret_cast<uint8_t*>(tiles[0].At(row, 0));
+      const auto* from = reinterpret_cast<const uint8_t*>(tiles[1].At(row, 0));
+#pragma GCC unroll 8
+      for (int i = 0; i < extent.columns; ++i) to[i * to_stride] = entries[from[i * from_stride]];
+    }
+  });
 }
 
 template <class T>
@@ -78,6 +96,7 @@ void RankLine(const TopK& op, const std::vector<T>& values, const Tile& out, con
 }  // namespace
 
 void Compute(const Gather& op, Arrays inputs, Arrays outputs) {
+  if (IsLookup(op)) return LookUp(inputs[0], inputs[1], outputs[0]);
   const View& x = inputs[0].view;
   const Array first = inputs[0].Sliced(op.axis, 0, 1).BroadcastTo(outputs[0].view.shape);
   ForEachTile(std::array{outputs[0], first, inputs[1]},

@@ -43,6 +43,20 @@ std::string DescriptionOf(const Program& program, const Task& task) {
                       " -> ", ToString(program.steps[task.steps.back()].output().view.type()));
 }
 
+// Empty unless some layer runs in 8 bits.
+std::string CountOfIntegerLayers(const Program& program) {
+  int layers = 0;
+  int on_codes = 0;
+  for (const Step& step : program.steps) {
+    if (TraitsOf(step.op()).range != ResultRange::kProduct) continue;
+    ++layers;
+    on_codes += step.input().view.dtype == DType::kUint8;
+  }
+  if (on_codes == 0) return "";
+  return absl::StrCat(on_codes, " of ", layers,
+                      " convolutions and products run in 8 bits: those that read UINT8\n");
+}
+
 }  // namespace
 
 double TaskSummary::FloorMicros(const PeakRates& peak) const {
@@ -85,6 +99,7 @@ std::string Plan::Describe() const {
     text += '\n';
     depths.push_back(depth);
   }
+  text += CountOfIntegerLayers(program_);
   double weight_bytes = 0;
   for (const auto& weights : weights_) weight_bytes += static_cast<double>(weights->bytes);
   absl::StrAppendFormat(

@@ -56,6 +56,9 @@ absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
   if (const std::optional<DType> storage = StorageFor(current(), rules, options.precision)) {
     ASSIGN_OR_RETURN(rewritten, AssignPrecision(current(), *storage));
   }
+  if (options.rewrites && options.integer_weight_bits > 0 && IsQuantized(current())) {
+    ASSIGN_OR_RETURN(rewritten, UseEightBits(current(), options.integer_weight_bits));
+  }
   if (rules.half_storage && counts.products > 0 && HasHalves(current())) {
     ASSIGN_OR_RETURN(rewritten, ScaleWeights(current()));
   }

@@ -22,6 +22,8 @@ struct CompileOptions {
   Precision precision = Precision::kAsIs;
   // Off, each node becomes a step of its own: slower, and the reference for the rewrites' tests.
   bool rewrites = true;
+  // What engine::IntegerWeightBits says of the back end. With 0, quantised graphs run in floats.
+  int integer_weight_bits = 0;
 };
 
 // The program has the graph's ports, in their order, with their names and strides.

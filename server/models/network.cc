@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/engine/integer_kernels.h"
 
 namespace convlane::models {
 namespace {
@@ -40,7 +41,9 @@ absl::StatusOr<std::unique_ptr<engine::Plan>> Network::Build(const graph::Graph&
                                                              const Backend& backend, SizeKind kind,
                                                              bool tune) const {
   ASSIGN_OR_RETURN(Program program,
-                   graph::Compile(graph, backend.layout_rules(), {.precision = precision_}));
+                   graph::Compile(graph, backend.layout_rules(),
+                                  {.precision = precision_,
+                                   .integer_weight_bits = engine::IntegerWeightBits(backend)}));
   RETURN_IF_ERROR(CheckLimits(program, backend, kind, context_.options()));
   engine::PlanOptions options{.tuner = tune ? &context_.tuner() : nullptr};
   {

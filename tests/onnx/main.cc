@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "server/engine/backends.h"
+#include "server/engine/integer_kernels.h"
 #include "server/engine/plan.h"
 #include "server/graph/compile.h"
 #include "server/onnx/model.h"
@@ -26,7 +27,8 @@ ABSL_FLAG(double, atol, 1e-4, "Error allowed besides");
 ABSL_FLAG(double, peak_tol, 0, "Error allowed besides, as a share of the largest expected value");
 ABSL_FLAG(bool, any_row_order, false, "For ranked detections, of which near ties may swap");
 ABSL_FLAG(bool, as_for_gpu, false, "Compile as for a GPU, so that the CPU can test its FP16");
-ABSL_FLAG(bool, steps, false, "Write the program's steps beside the data, as steps.txt");
+ABSL_FLAG(bool, steps, false,
+          "Write the program's steps and plan beside the data, as steps.txt and plan.txt");
 ABSL_FLAG(bool, write, false, "Write each output's bytes beside the expected one, as actual_N.bin");
 
 namespace convlane {
@@ -52,12 +54,13 @@ absl::StatusOr<std::vector<Tensor>> LoadTensors(const fs::path& folder, std::str
 absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Backend& backend,
                                             const std::vector<Tensor>& inputs,
                                             const fs::path& data) {
+  const bool as_for_gpu = absl::GetFlag(FLAGS_as_for_gpu);
   const graph::CompileOptions options = {
       .precision = absl::GetFlag(FLAGS_fp16) ? graph::Precision::kFloat16 : graph::Precision::kAsIs,
-      .rewrites = absl::GetFlag(FLAGS_rewrites)};
-  const LayoutRules rules = absl::GetFlag(FLAGS_as_for_gpu)
-                                ? LayoutRules{.half_storage = true, .channel_slices = true}
-                                : backend.layout_rules();
+      .rewrites = absl::GetFlag(FLAGS_rewrites),
+      .integer_weight_bits = as_for_gpu ? 0 : engine::IntegerWeightBits(backend)};
+  const LayoutRules rules = as_for_gpu ? LayoutRules{.half_storage = true, .channel_slices = true}
+                                       : backend.layout_rules();
   ASSIGN_OR_RETURN(Program program, graph::Compile(graph, rules, options));
   if (absl::GetFlag(FLAGS_steps)) {
     std::ofstream file(data / "steps.txt");
@@ -65,6 +68,7 @@ absl::StatusOr<std::vector<Tensor>> Execute(const graph::Graph& graph, const Bac
       file << ToString(step.op()) << " (" << step.name() << ")\n";
   }
   ASSIGN_OR_RETURN(const auto plan, engine::Plan::Build(std::move(program), backend));
+  if (absl::GetFlag(FLAGS_steps)) std::ofstream(data / "plan.txt") << plan->Describe();
   return plan->Run(inputs);
 }
 

@@ -1,12 +1,14 @@
 """Quantised models, in each form that exporters write."""
 
 import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from backend_cases import ROOT, assert_pass, every_backend, run, write_case, write_data
+from backend_cases import ROOT, assert_pass, every_backend, run, steps_of, write_case, write_data
+from onnx.reference import ReferenceEvaluator
 from small_models import inputs_for, model, noise, save
 
 
@@ -177,6 +179,127 @@ def test_fp8_rounds_every_value_and_every_tie_exactly(tmp_path, backend, flags):
     rounded = np.clip(x, -448, 448).astype(fp8).astype(np.float32)
     write_data(tmp_path, [x], [np.concatenate([rounded, values]) / 2])
     assert_pass([tmp_path], backend, "--rtol=0", "--atol=0", *flags)
+
+
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
+
+
+def layers_in_8_bits(folder):
+    run([folder], "--steps")
+    plan = (folder / "test_data_set_0/plan.txt").read_text()
+    found = re.search(r"(\d+) of \d+ convolutions and products run in 8 bits", plan)
+    return int(found[1]) if found else 0
+
+
+def random_integer_conv(folder, seed, most):
+    """Values are mostly extremes, which saturate sums of 16 bits. The reference sums in INT32."""
+    rng = np.random.default_rng(seed)
+    axes = int(rng.choice([1, 2, 2, 2, 3]))
+    groups, channels, count = [
+        (1, 3, 16),
+        (1, 35, 19),
+        (24, 1, 1),
+        (3, 8, 4),
+        (5, 1, 2),
+        (1, 64, 1),
+    ][seed % 6]
+    taps = rng.choice([1, 2, 3], axes)
+    shape = (int(rng.integers(1, 3)), groups * channels, *rng.integers(5, 9, axes).tolist())
+    dtype = [np.uint8, np.int8][rng.integers(2)]
+    limits = np.iinfo(dtype)
+    x = rng.choice([limits.min, limits.max, limits.max, 77], shape).astype(dtype)
+    weights = {
+        "w": rng.choice([-most, most, most, 5], (groups * count, channels, *taps)).astype(np.int8),
+        "z": dtype(rng.choice([limits.min, limits.max, 100])),
+    }
+    attributes = (
+        f"group={groups}, pads={rng.integers(0, 3, 2 * axes).tolist()}, "
+        f"strides={rng.integers(1, 3, axes).tolist()}, dilations={rng.integers(1, 3, axes).tolist()}"
+    )
+    port = f"{np.dtype(dtype).name}{list(shape)} x"
+    save(model(port, f"y = ConvInteger <{attributes}> (x, w, z)", weights, output="int32"), folder)
+    exact = model(
+        f"double{list(shape)} x",
+        f"y = Conv <{attributes}> (x, w)",
+        {"w": weights["w"].astype(float)},
+        output="double",
+    )
+    [sums] = ReferenceEvaluator(exact).run(None, {"x": x.astype(float) - float(weights["z"])})
+    write_data(folder, [x], [sums.astype(np.int32)])
+    return folder
+
+
+@pytest.mark.parametrize("isa", ["ALL", "AVX512_CORE", "AVX2_VNNI", "AVX2"])
+@pytest.mark.parametrize("most", [127, 64])
+def test_integer_sums_are_exact_on_every_kind_of_processor(tmp_path, monkeypatch, isa, most):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", isa)
+    folders = [random_integer_conv(tmp_path / str(seed), seed, most) for seed in range(24)]
+    assert_pass(folders)
+    if most == 64 or (isa == "ALL" and HAS_VNNI):
+        assert all(layers_in_8_bits(folder) == 1 for folder in folders)
+    elif isa == "AVX2":
+        assert layers_in_8_bits(folders[1]) == 0
+
+
+def rounded(name, to, grid="t, u"):
+    return f"{name}_q = QuantizeLinear ({name}, {grid}) {to} = DequantizeLinear ({name}_q, {grid}) "
+
+
+def kinds_of_steps(folder):
+    return [step.split()[0] for step in steps_of(folder)]
+
+
+WEIGHTS = "v = DequantizeLinear <axis=0> (w, ws, wz) "
+CONV = "Conv <pads=[1,1,1,1]>"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_activations_stay_in_8_bits_through_silu_a_residual_a_pool_and_a_concat(tmp_path, dtype):
+    """With a rounding after every operator, as ONNX Runtime writes it."""
+    nodes = WEIGHTS + rounded("x", "a") + f"c1 = {CONV} (a, v, c) " + rounded("c1", "d", "s, z")
+    nodes += "g = Sigmoid (d) " + rounded("g", "gate", "fine, z") + "m = Mul (d, gate) "
+    nodes += rounded("m", "silu", "s, u") + "e = Add (silu, a) r = Relu (e) " + rounded("r", "sum")
+    nodes += "p = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (sum) " + rounded("p", "pooled")
+    nodes += "j = Concat <axis=1> (pooled, silu) " + rounded("j", "y")
+    weights = grids(dtype) | filters(8, 8, 3, 3) | {"fine": np.float32(0.0077)}
+    folder = written(tmp_path, quantized(IMAGE, nodes, weights))
+    assert_same_but_for_near_ties(folder)
+    steps = [kind for kind in kinds_of_steps(folder) if kind != "copy"]
+    assert steps == ["mul-add", "conv", "lookup", "mul-add", "mul-add", "max", "lookup", "mul-add"]
+    plan = (folder / "test_data_set_0/plan.txt").read_text()
+    assert re.search(r"conv .*: UINT8.* -> UINT8", plan) and re.search(r"max .*: UINT8", plan)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "n = Relu (k)",
+        "n = HardSigmoid (k)",
+        "n = LeakyRelu <alpha=0.1> (k)",
+        "n = Clip (k, s, six)",
+        "n = HardSwish (k)",
+        "e = Add (k, a) n = Relu (e)",
+        "g = Sigmoid (k) m = Mul (k, g) n = Add (m, a)",
+        "n = BatchNormalization (k, c, c, c, ws)",
+    ],
+)
+def test_what_follows_a_convolution_fuses_into_it(tmp_path, ending):
+    """With float weights, and roundings only before convolutions, as ModelOpt writes it."""
+    nodes = "fq = QuantizeLinear <axis=0> (f, ws, wz) v = DequantizeLinear <axis=0> (fq, ws, wz) "
+    nodes += rounded("x", "a") + f"k = {CONV} (a, v, c) {ending} " + rounded("n", "y")
+    weights = grids(np.int8) | filters(8, 8, 3, 3) | {"u": np.int8(0), "six": np.float32(6)}
+    weights["f"] = noise(8, 8, 3, 3).clip(-3, 3) / 25
+    folder = written(tmp_path, quantized(IMAGE, nodes, weights))
+    assert_same_but_for_near_ties(folder)
+    assert layers_in_8_bits(folder) == 1
+    assert [kind for kind in kinds_of_steps(folder) if kind not in ("copy", "mul-add")] == ["conv"]
+
+
+def test_products_and_dynamic_forms_run_in_8_bits(tmp_path):
+    protos = {name: operator_case(name, np.int8) for name in ("conv", "matmul", "gemm")}
+    protos |= {name: quantized(*DYNAMIC_CASES[name]) for name in ("to_float", "dynamic_matmul")}
+    for name, proto in protos.items():
+        assert layers_in_8_bits(written(tmp_path / name, proto)) == 1, name
 
 
 @pytest.mark.parametrize(

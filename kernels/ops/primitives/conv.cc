@@ -6,6 +6,7 @@
 #include "kernels/ops/describe.h"
 #include "kernels/ops/errors.h"
 #include "kernels/ops/key.h"
+#include "kernels/ops/primitives/eight_bits.h"
 #include "kernels/ops/rules.h"
 
 namespace convlane {
@@ -27,9 +28,26 @@ absl::Status CheckGroups(int64_t groups, int64_t channels, const TensorType& wei
   return absl::OkStatus();
 }
 
+absl::Status CheckIntegerInputs(const Conv& conv, Inputs inputs) {
+  const IntegerConvInputs places(conv);
+  RETURN_IF_ERROR(CheckRange("the number of spatial axes", std::ssize(conv.windows), 1, 3));
+  for (int i = places.scales; i < std::ssize(inputs); ++i) {
+    const DType dtype = i < places.result_zero ? DType::kFloat32 : DType::kInt32;
+    const int64_t count = i == places.scales ? inputs[Conv::kWeights].dim(0) : 1;
+    RETURN_IF_ERROR(CheckDType("a scale or a zero point", inputs[i].dtype(), {dtype}));
+    RETURN_IF_ERROR(CheckShape("a scale or a zero point", inputs[i], {count}));
+  }
+  return absl::OkStatus();
+}
+
 Results Check(const Conv& conv, Inputs inputs, Wanted wanted) {
   const bool has_residual = conv.residual != Conv::Residual::kNone;
-  RETURN_IF_ERROR(CheckCount(inputs, has_residual ? 4 : 3));
+  const int x_zero = IntegerConvInputs(conv).x_zero;
+  const bool on_codes = (std::ssize(inputs) == x_zero || std::ssize(inputs) == x_zero + 1) &&
+                        inputs[Conv::kX].dtype() == DType::kUint8;
+  if (!on_codes) {
+    RETURN_IF_ERROR(CheckCount(inputs, has_residual ? 4 : 3));
+  }
   RETURN_IF_ERROR(CheckActivation(conv.activation));
   RETURN_IF_ERROR(CheckRange("weight_exponent", conv.weight_exponent, -Conv::kMaxWeightExponent,
                              Conv::kMaxWeightExponent));
@@ -45,20 +63,22 @@ Results Check(const Conv& conv, Inputs inputs, Wanted wanted) {
   RETURN_IF_ERROR(CheckDType("the bias", inputs[Conv::kBias].dtype(), {DType::kFloat32}));
   RETURN_IF_ERROR(CheckShape("the bias", inputs[Conv::kBias], {weights.dim(0)}));
   shape[1] = weights.dim(0);
-  std::vector<TensorType> values = {x};
+  std::vector<TensorType> values = {on_codes ? x.WithDType(DType::kFloat32) : x};
   if (has_residual) {
     RETURN_IF_ERROR(CheckShape("the residual", inputs[Conv::kResidual], shape));
     values.push_back(inputs[Conv::kResidual]);
   }
-  return FloatResult(values, wanted, shape);
+  if (!on_codes) return FloatResult(values, wanted, shape);
+  RETURN_IF_ERROR(CheckIntegerInputs(conv, inputs));
+  RETURN_IF_ERROR(CheckDType("the residual", values.back().dtype(), {DType::kFloat32}));
+  return Result(wanted.value_or(DType::kFloat32), {DType::kFloat32, DType::kUint8}, shape);
 }
 
-Traits Declare(const Conv&) {
-  return {
-      Batching::kImages,
-      ResultRange::kProduct,
-      Arrangement::kPixels,
-      {{InputRole::kPixels}, {InputRole::kWeights}, {InputRole::kWeights}, {InputRole::kPixels}}};
+Traits Declare(const Conv& conv) {
+  Traits::Inputs inputs = {{InputRole::kPixels}, {InputRole::kWeights}, {InputRole::kWeights}};
+  if (conv.residual != Conv::Residual::kNone) inputs.push_back({InputRole::kPixels});
+  inputs.resize(IntegerConvInputs(conv).x_zero + 1, {InputRole::kTable});
+  return {Batching::kImages, ResultRange::kProduct, Arrangement::kPixels, std::move(inputs)};
 }
 
 int64_t Count(const Conv& conv, Inputs inputs) {

@@ -18,6 +18,15 @@ Results Check(const Elementwise& op, Inputs inputs, Wanted wanted) {
   RETURN_IF_ERROR(CheckCount(inputs, InputCount(op.function)));
   RETURN_IF_ERROR(CheckActivation(op.activation));
   RETURN_IF_ERROR(CheckOneShape(inputs));
+  // The form on codes, which eight_bits.h describes.
+  const bool reads_codes = inputs[0].dtype() == DType::kUint8;
+  if (op.function == kMulAdd && IsFloat(inputs[1].dtype()) &&
+      (reads_codes || wanted == DType::kUint8)) {
+    RETURN_IF_ERROR(
+        FloatResult(inputs.subspan(reads_codes ? 1 : 0), {}, inputs[0].shape()).status());
+    return Result(wanted.value_or(DType::kFloat32), {DType::kFloat32, DType::kUint8},
+                  inputs[0].shape());
+  }
   if (op.function == kWhere) {
     RETURN_IF_ERROR(CheckDType("the condition", inputs[0].dtype(), {DType::kBool}));
     inputs = inputs.subspan(1);

@@ -38,6 +38,8 @@ class Fuser {
       return is_exact ? Replace(*op.node, copy, {op.input()}) : std::nullopt;
     }
     if (copy.rounding != Copy::Rounding::kNearestEven) return std::nullopt;
+    // A multiply-add can give codes, but not on every back end.
+    if (As<Elementwise>(op.node->action) && !IsFloat(draft_.type.dtype())) return std::nullopt;
     return Replace(*op.node, *op.action, InputsOf(*op.node));
   }
 

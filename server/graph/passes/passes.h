@@ -27,6 +27,13 @@ absl::StatusOr<Graph> Fuse(const Graph& graph);
 // Stores floats as `dtype` around convolutions and matrix products, and as FP32 elsewhere.
 absl::StatusOr<Graph> AssignPrecision(const Graph& graph, DType dtype);
 
+// Whether the graph rounds floats to whole numbers, as every quantised one does.
+bool IsQuantized(const Graph& graph);
+
+// Turns quantisation in FP32 into the forms of kernels/ops/primitives/eight_bits.h. A convolution
+// whose weights need more than `weight_bits` stays in floats.
+absl::StatusOr<Graph> UseEightBits(const Graph& graph, int weight_bits);
+
 // Gives a weight_exponent to each FP16 convolution whose weights FP16 cannot hold as they are.
 absl::StatusOr<Graph> ScaleWeights(const Graph& graph);
 

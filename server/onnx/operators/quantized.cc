@@ -165,7 +165,8 @@ Grid GridOfRange(Call& call, Value x) {
   const Result range = call.Map(kSub, {extreme(Reduction::kMax, kMax), least});
   const Result scale = call.Map(kWhere, {call.Map(kEqual, {range, call.Scalar(0)}), call.Scalar(1),
                                          call.Map(kDiv, {range, call.Scalar(255)})});
-  return {scale, call.Map(kRound, {call.Map(kDiv, {call.Map(kNeg, {least}), scale})})};
+  const Result zero = call.Map(kDiv, {call.Map(kNeg, {least}), scale});
+  return {scale, Floats(call, call.Convert(zero, DType::kUint8))};
 }
 
 Result DynamicQuantizeLinear(Call& call) {
