@@ -235,4 +235,13 @@ absl::StatusOr<Tensor> FrameFitting::TestInput(const PrepareFrame& op, DType dty
   return input;
 }
 
+absl::StatusOr<graph::Value> AddPreparedFrames(graph::Graph& graph, graph::Value table,
+                                               const PrepareFrame& prepare, DType dtype,
+                                               bool channels_last) {
+  ASSIGN_OR_RETURN(graph::Value input,
+                   graph.Apply(prepare, {table}, IsFloat(dtype) ? dtype : DType::kFloat32));
+  ASSIGN_OR_RETURN(input, graph.Converted(input, dtype));
+  return channels_last ? graph.Transposed(input, {0, 2, 3, 1}) : input;
+}
+
 }  // namespace convlane::models

@@ -53,4 +53,9 @@ class FrameFitting {
   bool height_gain_ = false;
 };
 
+// A network's input, of `dtype`, from a table of frames.
+absl::StatusOr<graph::Value> AddPreparedFrames(graph::Graph& graph, graph::Value table,
+                                               const PrepareFrame& prepare, DType dtype,
+                                               bool channels_last);
+
 }  // namespace convlane::models

@@ -42,19 +42,26 @@ std::optional<DType> StorageFor(const Graph& graph, const LayoutRules& rules, Pr
 
 }  // namespace
 
+absl::StatusOr<Graph> Simplified(const Graph& graph) {
+  ASSIGN_OR_RETURN(Graph rewritten, RecogniseIdioms(graph));
+  ASSIGN_OR_RETURN(rewritten, HoistShuffles(rewritten));
+  ASSIGN_OR_RETURN(rewritten, SinkViews(rewritten));
+  return Fuse(rewritten);
+}
+
 absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,
                                 const CompileOptions& options) {
   std::optional<Graph> rewritten;
   const auto current = [&]() -> const Graph& { return rewritten ? *rewritten : graph; };
   const NodeCounts counts(graph);
   if (options.rewrites && counts.worth_rewriting) {
-    ASSIGN_OR_RETURN(rewritten, RecogniseIdioms(current()));
-    ASSIGN_OR_RETURN(rewritten, HoistShuffles(current()));
-    ASSIGN_OR_RETURN(rewritten, SinkViews(current()));
-    ASSIGN_OR_RETURN(rewritten, Fuse(current()));
+    ASSIGN_OR_RETURN(rewritten, Simplified(graph));
   }
   if (const std::optional<DType> storage = StorageFor(current(), rules, options.precision)) {
     ASSIGN_OR_RETURN(rewritten, AssignPrecision(current(), *storage));
+  }
+  if (options.quantization != nullptr && !options.quantization->inputs.empty()) {
+    ASSIGN_OR_RETURN(rewritten, Quantize(current(), *options.quantization));
   }
   if (options.rewrites && options.integer_weight_bits > 0 && IsQuantized(current())) {
     ASSIGN_OR_RETURN(rewritten, UseEightBits(current(), options.integer_weight_bits));

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/ops/program.h"
 #include "server/graph/graph.h"
+#include "server/graph/quantization.h"
 
 namespace convlane::graph {
 
@@ -24,7 +25,11 @@ struct CompileOptions {
   bool rewrites = true;
   // What engine::IntegerWeightBits says of the back end. With 0, quantised graphs run in floats.
   int integer_weight_bits = 0;
+  const Quantization* quantization = nullptr;  // Roundings to add to a float network.
 };
+
+// The graph after the rewrites that no back end or precision changes.
+absl::StatusOr<Graph> Simplified(const Graph& graph);
 
 // The program has the graph's ports, in their order, with their names and strides.
 absl::StatusOr<Program> Compile(const Graph& graph, const LayoutRules& rules,

@@ -1,1 +1,2 @@
-convlane_library(models PUBLIC convlane::answers convlane::frames)
+convlane_library(models PUBLIC convlane::answers convlane::frames
+                        PRIVATE convlane::picture absl::str_format)

@@ -33,12 +33,8 @@ absl::StatusOr<graph::Graph> MakeGraph(const Network& network, const PrepareFram
 
   const DType dtype = network.model().inputs().front().dtype;
   graph.SetNodeName("frame");
-  ASSIGN_OR_RETURN(graph::Value input,
-                   graph.Apply(prepare, {table}, IsFloat(dtype) ? dtype : DType::kFloat32));
-  ASSIGN_OR_RETURN(input, graph.Converted(input, dtype));
-  if (channels_last) {
-    ASSIGN_OR_RETURN(input, graph.Transposed(input, {0, 2, 3, 1}));
-  }
+  ASSIGN_OR_RETURN(const graph::Value input,
+                   AddPreparedFrames(graph, table, prepare, dtype, channels_last));
   ASSIGN_OR_RETURN(const std::vector<graph::Value> inputs,
                    WithFurtherInputs(network.model(), prepare, graph, input));
   std::vector<onnx::Check> checks;

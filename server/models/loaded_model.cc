@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/frames/frame_input.h"
+#include "server/models/calibration.h"
 #include "server/request/tensors.h"
 #include "server/settings/files.h"
 #include "text/quoted.h"
@@ -28,6 +29,7 @@ graph::Precision PrecisionOf(const settings::Model& values, const onnx::Model& m
 }
 
 std::string_view PrecisionName(const Network& network) {
+  if (network.is_calibrated()) return "INT8";
   if (network.precision() == graph::Precision::kAsIs) return "as exported";
   return network.precision() == graph::Precision::kFloat16 ? "FP16" : "FP32";
 }
@@ -50,7 +52,14 @@ absl::StatusOr<std::shared_ptr<const LoadedModel>> LoadedModel::Load(device::Con
   ASSIGN_OR_RETURN(loaded->backend_,
                    context.backends().Get(named.empty() ? context.options().backend : named));
   const graph::Precision precision = PrecisionOf(settings.values, model);
-  loaded->network_ = std::make_shared<Network>(context, std::move(model), precision);
+  Calibration calibration;
+  if (settings.values.precision() == settings::Model::INT8) {
+    ASSIGN_OR_RETURN(const Settings whole, WithMetadata(settings, loaded->version(), model));
+    ASSIGN_OR_RETURN(calibration, Calibrate(context, model, whole, *loaded->backend_));
+    loaded->calibration_note_ = absl::StrCat(" (", calibration.summary, ")");
+  }
+  loaded->network_ = std::make_shared<Network>(context, std::move(model), precision,
+                                               std::move(calibration.quantization));
   RETURN_IF_ERROR(loaded->AddEntries(settings, decoders));
   loaded->AddSignatures();
   return loaded;
@@ -139,8 +148,8 @@ bool LoadedModel::has_open_sizes() const {
 }
 
 std::string LoadedModel::Summary() const {
-  return absl::StrCat(backend_->name(), ", precision ", PrecisionName(*network_), "; ",
-                      frames_ ? "frames: " + frames_->Describe() : "tensors only",
+  return absl::StrCat(backend_->name(), ", precision ", PrecisionName(*network_), calibration_note_,
+                      "; ", frames_ ? "frames: " + frames_->Describe() : "tensors only",
                       why_tensors_only_.empty() ? "" : ", as ", why_tensors_only_);
 }
 

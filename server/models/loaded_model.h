@@ -61,6 +61,7 @@ class LoadedModel : public Model {
   std::shared_ptr<const Network> network_;
   std::shared_ptr<const TensorEntry> tensors_;
   std::shared_ptr<const FrameEntry> frames_;
+  std::string calibration_note_;
   std::string why_tensors_only_;  // Though its metadata names a task.
   Signature tensor_signature_;
   Signature frame_signature_;

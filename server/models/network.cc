@@ -43,7 +43,8 @@ absl::StatusOr<std::unique_ptr<engine::Plan>> Network::Build(const graph::Graph&
   ASSIGN_OR_RETURN(Program program,
                    graph::Compile(graph, backend.layout_rules(),
                                   {.precision = precision_,
-                                   .integer_weight_bits = engine::IntegerWeightBits(backend)}));
+                                   .integer_weight_bits = engine::IntegerWeightBits(backend),
+                                   .quantization = &quantization_}));
   RETURN_IF_ERROR(CheckLimits(program, backend, kind, context_.options()));
   engine::PlanOptions options{.tuner = tune ? &context_.tuner() : nullptr};
   {

@@ -22,12 +22,17 @@ class Network : public std::enable_shared_from_this<Network> {
   using MakeGraph = std::function<absl::StatusOr<graph::Graph>(int items)>;
   using BuildPlan = std::function<absl::StatusOr<std::unique_ptr<engine::Plan>>(int items)>;
 
-  Network(device::Context& context, onnx::Model model, graph::Precision precision)
-      : context_(context), model_(std::move(model)), precision_(precision) {}
+  Network(device::Context& context, onnx::Model model, graph::Precision precision,
+          graph::Quantization quantization = {})
+      : context_(context),
+        model_(std::move(model)),
+        precision_(precision),
+        quantization_(std::move(quantization)) {}
 
   device::Context& context() const { return context_; }
   const onnx::Model& model() const { return model_; }
   graph::Precision precision() const { return precision_; }
+  bool is_calibrated() const { return !quantization_.inputs.empty(); }
 
   // Builds plans that share this model's weights, and refuses those that are over the limits.
   // `kind` is that of one item.
@@ -42,6 +47,7 @@ class Network : public std::enable_shared_from_this<Network> {
   device::Context& context_;
   onnx::Model model_;
   graph::Precision precision_;
+  graph::Quantization quantization_;
 
   mutable std::mutex mutex_;
   mutable std::map<const Device*, engine::WeightStore> weights_;

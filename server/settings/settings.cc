@@ -15,6 +15,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "server/engine/backends.h"
+#include "server/settings/calibration_files.h"
 #include "server/settings/ultralytics.h"
 #include "server/settings/unknown_field.h"
 #include "text/quoted.h"
@@ -279,6 +280,8 @@ absl::StatusOr<Settings> ReadSettings(const Location& location, FileStamps& file
   RETURN_IF_ERROR(ExpandPreset(settings.values));
   RETURN_IF_ERROR(TranslateTritonFields(settings));
   RETURN_IF_ERROR(ReadLabelFiles(location.settings.parent_path(), settings, files));
+  ASSIGN_OR_RETURN(settings.calibration_pictures,
+                   ListCalibrationPictures(file.parent_path(), settings.values, files));
   return settings;
 }
 

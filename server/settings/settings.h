@@ -27,6 +27,7 @@ struct Settings {
   std::vector<std::string> ignored;             // What the file says that has no effect here.
   std::map<int64_t, HubConfig> hub_configs;     // By version, until WithMetadata has applied one.
   std::string why_no_frames;                    // Though its exporter's files describe them.
+  std::vector<std::filesystem::path> calibration_pictures;
 
   bool has_task() const { return values.task_case() != settings::Model::TASK_NOT_SET; }
 };

@@ -38,12 +38,6 @@ struct Centred {
   Value zero{};
 };
 
-// A code stands for (code - zero) * scale.
-struct Grid {
-  float scale = 1;
-  float zero = 0;
-};
-
 bool IsByte(DType dtype) { return dtype == DType::kUint8 || dtype == DType::kInt8; }
 
 // What a value of that type is less than its code.

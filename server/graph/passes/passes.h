@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/ops/program.h"
 #include "server/graph/graph.h"
+#include "server/graph/quantization.h"
 
 namespace convlane::graph {
 
@@ -26,6 +27,9 @@ absl::StatusOr<Graph> Fuse(const Graph& graph);
 
 // Stores floats as `dtype` around convolutions and matrix products, and as FP32 elsewhere.
 absl::StatusOr<Graph> AssignPrecision(const Graph& graph, DType dtype);
+
+// Rounds the inputs and the weights of the layers that `quantization` names.
+absl::StatusOr<Graph> Quantize(const Graph& graph, const Quantization& quantization);
 
 // Whether the graph rounds floats to whole numbers, as every quantised one does.
 bool IsQuantized(const Graph& graph);
