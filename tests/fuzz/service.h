@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -47,7 +48,7 @@ inline std::string TheKey() { return absl::StrCat("/convlane-fuzz-", getpid()); 
 
 // Its user has the region "region", and no other. It starts and ends inside a page.
 inline std::shared_ptr<core::Call> NewCall() {
-  const auto call = std::make_shared<core::Call>();
+  auto call = std::make_shared<core::Call>();
   call->account = TheService().AccountOf(1);
   call->local_user = getuid();
   inference::SystemSharedMemoryUnregisterResponse cleared;
@@ -65,7 +66,9 @@ inline std::shared_ptr<core::Call> NewCall() {
   region.set_byte_size(kBytes);
   inference::SystemSharedMemoryRegisterResponse registered;
   CHECK_OK(TheRegions().Answer(*call, region, registered));
-  return {call.get(), [call](core::Call* /*call*/) { shm_unlink(TheKey().c_str()); }};
+  // Not with the call, which a lane may let go of while the next is made.
+  [[maybe_unused]] static const int kUnlinks = std::atexit([] { shm_unlink(TheKey().c_str()); });
+  return call;
 }
 
 // Each piece is an allocation of its own, so that a read past its end is seen.

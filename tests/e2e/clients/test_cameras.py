@@ -12,7 +12,7 @@ from pathlib import Path
 import av
 import known_models
 import pytest
-from footage import FRAMES, PASSWORD, Camera, frame_of, free_port, number_of, write_clip
+from clips import FRAMES, PASSWORD, Camera, frame_of, free_port, number_of, write_clip
 from harness import PATIENCE_SECONDS, Server, program
 
 

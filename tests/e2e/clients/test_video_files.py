@@ -12,7 +12,7 @@ import av
 import grpc
 import numpy as np
 import pytest
-from footage import FRAMES, HEIGHT, RATE, WIDTH, CountingRelay, number_of, write_clip
+from clips import FRAMES, HEIGHT, RATE, WIDTH, CountingRelay, number_of, write_clip
 from harness import PATIENCE_SECONDS, ROOT, program
 
 CLIPS = {
