@@ -73,8 +73,8 @@ void InferenceStream::Take(std::shared_ptr<core::Inference> inference,
   Post([this, item = std::move(item)]() mutable { arrived_.push_back(std::move(item)); });
 }
 
-void InferenceStream::Finish() {
-  Post([this] { is_finished_ = true; });
+void InferenceStream::Finish(const absl::Status& status) {
+  Post([this, status] { end_status_ = status; });
 }
 
 absl::Status InferenceStream::Read(Item& item, absl::StatusOr<models::Request> request) {
@@ -120,7 +120,7 @@ void InferenceStream::OnWorker(absl::AnyInvocable<absl::Status()> work,
 bool InferenceStream::AdvanceArrivals() {
   if (is_decoding_) return false;
   if (arrived_.empty()) {
-    if (is_finished_ && playback_ != nullptr) Decode(nullptr);
+    if (end_status_ && playback_ != nullptr) Decode(nullptr);
     return false;
   }
   Item& next = *arrived_.front();
@@ -148,10 +148,14 @@ void InferenceStream::Decode(Item* packet) {
   is_decoding_ = true;
   const auto results = std::make_shared<video::Player::Results>();
   OnWorker(
-      [this, packet, results, tag = packets_]() -> absl::Status {
-        ASSIGN_OR_RETURN(*results, packet != nullptr ? playback_->Play(packet->directions, tag)
-                                                     : playback_->Close());
-        return absl::OkStatus();
+      [this, packet, results, tag = packets_, end_status = end_status_]() -> absl::Status {
+        if (packet != nullptr) {
+          ASSIGN_OR_RETURN(*results, playback_->Play(packet->directions, tag));
+          return absl::OkStatus();
+        }
+        *results = playback_->Close();
+        // If the video was cut off, these may be ahead of B-frames that were never read.
+        return *end_status;
       },
       [this, packet, results](const absl::Status& status, double micros) {
         is_decoding_ = false;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
@@ -35,8 +36,9 @@ class InferenceStream : public std::enable_shared_from_this<InferenceStream> {
   // unless there is such a reason. `respond` is called once, on any thread.
   void Take(std::shared_ptr<core::Inference> inference, absl::StatusOr<models::Request> request,
             Respond respond);
-  // Answers the packets that the decoder holds, and closes it. Until then, the stream cannot go.
-  void Finish();
+  // Answers the packets that the decoder holds, and closes it. Until then, the stream cannot go. If
+  // `status` is an error, the video was cut off, and that is their answer. No Take may follow.
+  void Finish(const absl::Status& status);
 
  private:
   struct Item;
@@ -74,7 +76,7 @@ class InferenceStream : public std::enable_shared_from_this<InferenceStream> {
   bool is_decoding_ = false;
   bool has_lost_packet_ = false;
   absl::Status video_failure_;  // It refuses all later packets.
-  bool is_finished_ = false;
+  std::optional<absl::Status> end_status_;
 
   RateLimit rate_limit_;
   Trackers trackers_;

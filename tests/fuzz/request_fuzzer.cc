@@ -59,7 +59,7 @@ void Serve(const Input& input) {
                   [promise = std::move(promise)](rpc::Reply given) mutable {
                     promise.set_value(std::move(given));
                   });
-  session->Finish();
+  session->Finish(absl::OkStatus());
   CheckReply(input, reply.get());
 }
 

@@ -86,16 +86,19 @@ TEST(WireTest, TextIsCutBetweenCharacters) {
 class StreamTest : public testing::Test, Stream::Transport {
  protected:
   struct FakeSession : Session {
-    explicit FakeSession(std::vector<Respond>& pending) : pending(pending) {}
+    explicit FakeSession(StreamTest& test) : test(test) {}
     void Handle(const absl::Cord&, Respond respond) override {
-      pending.push_back(std::move(respond));
+      test.while_handling_();
+      EXPECT_EQ(test.finished_, std::nullopt);
+      test.pending_.push_back(std::move(respond));
     }
-    std::vector<Respond>& pending;
+    void Finish(const absl::Status& status) override { test.finished_ = status.code(); }
+    StreamTest& test;
   };
 
   void Open(int requests, bool errors_end_it = false) {
     stream_ = std::make_shared<Stream>(static_cast<Transport&>(*this),
-                                       std::make_unique<FakeSession>(pending_), errors_end_it);
+                                       std::make_unique<FakeSession>(*this), errors_end_it);
     stream_->Start();
     for (int request = 0; request < requests; ++request) Send(absl::Cord("frame"));
   }
@@ -127,6 +130,8 @@ class StreamTest : public testing::Test, Stream::Transport {
   bool reading_ = false;
   bool writing_ = false;
   std::optional<absl::StatusCode> ended_;
+  std::optional<absl::StatusCode> finished_;
+  absl::AnyInvocable<void()> while_handling_ = [] {};
 };
 
 TEST_F(StreamTest, AnswersInOrderAndEndsAfterTheLast) {
@@ -170,6 +175,12 @@ TEST_F(StreamTest, ClosingAnswersWhatWasRead) {
   EXPECT_THAT(written_, ElementsAre("0"));
   EXPECT_EQ(pending_.size(), 1);
   EXPECT_EQ(ended_, absl::StatusCode::kUnavailable);
+}
+
+TEST_F(StreamTest, ClosingDoesNotOvertakeARequestThatIsBeingTaken) {
+  while_handling_ = [this] { stream_->Close(absl::UnavailableError("shutting down")); };
+  Open(1);
+  EXPECT_EQ(finished_, absl::StatusCode::kUnavailable);
 }
 
 TEST_F(StreamTest, ACancelledStreamEndsAfterItsWriteAndIgnoresLateReplies) {

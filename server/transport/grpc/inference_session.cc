@@ -134,8 +134,8 @@ class InferenceSession : public Session {
     inference->Run(*std::move(request), std::move(answer));
   }
 
-  void Finish() override {
-    if (stream_ != nullptr) stream_->Finish();
+  void Finish(const absl::Status& status) override {
+    if (stream_ != nullptr) stream_->Finish(status);
   }
 
  private:

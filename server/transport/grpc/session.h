@@ -38,9 +38,10 @@ class Session {
   // Never waits. Called for one request at a time. `respond` is called once, on any thread, perhaps
   // before this returns or after the session is gone.
   virtual void Handle(const absl::Cord& request, Respond respond) = 0;
-  // No more requests will come, so none must be waited for. Never waits. Any thread may call it,
-  // and more than once; one last Handle may yet follow.
-  virtual void Finish() {}
+  // No more requests will come, so none must be waited for. The status is OK if the client has sent
+  // all that it had. Never waits. Any thread may call it, and more than once, but no Handle
+  // follows.
+  virtual void Finish(const absl::Status& /*status*/) {}
 };
 
 std::unique_ptr<Session> NewOperationsSession(core::Service& service,

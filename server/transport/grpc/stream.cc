@@ -18,6 +18,7 @@ void Stream::OnRead(std::optional<absl::Cord> request) {
   const auto bytes = static_cast<int64_t>(request->size());
   slots_.emplace_back();
   window_bytes_ += bytes;
+  handling_ = true;
   lock.unlock();
 
   session_->Handle(*request, [self = shared_from_this(), number, bytes](Reply reply) {
@@ -25,8 +26,8 @@ void Stream::OnRead(std::optional<absl::Cord> request) {
   });
 
   lock.lock();
-  reading_ = false;
-  Advance();
+  reading_ = handling_ = false;
+  AdvanceAndFinishSession(std::move(lock));
 }
 
 void Stream::OnReply(uint64_t number, int64_t request_bytes, Reply reply) {
@@ -54,18 +55,23 @@ void Stream::OnWritten(bool ok) {
 void Stream::Close(const absl::Status& status) {
   std::unique_lock lock(mutex_);
   if (!end_status_) end_status_ = status;
-  Advance();
-  lock.unlock();
-  session_->Finish();
+  AdvanceAndFinishSession(std::move(lock));
 }
 
 void Stream::Abandon(const absl::Status& status) {
   std::unique_lock lock(mutex_);
   abandoned_ = true;
   end_status_ = status;
+  AdvanceAndFinishSession(std::move(lock));
+}
+
+void Stream::AdvanceAndFinishSession(std::unique_lock<std::mutex> lock) {
   Advance();
+  // The end must not overtake a request that the session is still taking.
+  if (!end_status_ || handling_) return;
+  const absl::Status status = *end_status_;
   lock.unlock();
-  session_->Finish();
+  session_->Finish(status);
 }
 
 void Stream::Advance() {

@@ -46,6 +46,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
  private:
   void OnReply(uint64_t number, int64_t request_bytes, Reply reply);
   void Advance();  // With the mutex held.
+  void AdvanceAndFinishSession(std::unique_lock<std::mutex> lock);
 
   Transport& transport_;
   const std::unique_ptr<Session> session_;
@@ -56,6 +57,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   uint64_t first_number_ = 0;  // Of the slot at the front.
   int64_t window_bytes_ = 0;   // Of unanswered requests, and of unsent replies.
   bool reading_ = false;       // Until the session has taken the request.
+  bool handling_ = false;      // While it takes one.
   bool writing_ = false;
   bool abandoned_ = false;
   bool ended_ = false;

@@ -40,13 +40,17 @@ def test_an_error_that_ends_the_stream_frees_them_too(server, client):
     wait_until(lambda: not any(held(server)))
 
 
-def test_stopping_answers_the_packets_that_a_decoder_holds(models):
+def test_stopping_refuses_the_pictures_that_may_be_ahead_of_their_turn(models):
     with Server("--models", models) as server:
         client = server.connect()
-        stream, first = start(client, encode("h264")[:7])
-        wait_until(lambda: server.metric("convlane_video_packets_total") == 7)
+        stream, first = start(client, encode("h264")[:5])  # 0, 3, 1, 2 and 6.
+        wait_until(lambda: server.metric("convlane_video_packets_total") == 5)
         server.process.send_signal(signal.SIGTERM)
-        assert [first.index] + [stream.receive().index for _ in range(6)] == list(range(7))
+        replies = [first, *(stream.receive() for _ in range(4))]
+        answered = [reply.index for reply in replies if reply.outputs]
+        assert answered == list(range(len(answered)))
+        codes = {reply.parameters["status_code"] for reply in replies[len(answered) :]}
+        assert codes == {grpc.StatusCode.UNAVAILABLE.value[0]}
         assert refusal(stream.receive).code() == grpc.StatusCode.UNAVAILABLE
         stream.cancel()
         client.channel.close()
