@@ -27,8 +27,9 @@ absl::StatusOr<Player::Results> Playback::Play(Directions& directions, int64_t t
         {tag, Invalid("a stream's first packet needs the parameter codec, h264 or h265")});
     return results;
   }
-  ASSIGN_OR_RETURN(Player::Results more,
-                   player_->Play(packet.Flatten(), tag, directions.follows_loss));
+  ASSIGN_OR_RETURN(
+      Player::Results more,
+      player_->Play(packet.Flatten(), tag, directions.follows_loss, directions.time_us));
   std::ranges::move(more, std::back_inserter(results));
   return results;
 }

@@ -74,6 +74,16 @@ def test_a_packet_that_was_cut_short(client, codec, place):
     assert right_answers(replies, packets) == [*range(place), *range(2 * GOP, 3 * GOP)]
 
 
+def test_a_garbled_packet_leaves_whole_pictures_in_their_places(client, codec):
+    packets = encode(codec)
+    for place in range(GOP + 1, 2 * GOP):
+        garbled = replace(packets[place], data=b"garbled")
+        stream = [*packets[:place], garbled, *packets[place + 1 :]]
+        replies = exchange(client, [request_of("mirror", packet) for packet in stream])
+        places = [number for number, reply in enumerate(replies) if reply.outputs]
+        assert right_answers(replies, packets) == places
+
+
 def test_a_lost_slice_damages_b_frames_that_are_shown_before_it(client, codec):
     packets = encode(codec, tuning="slices=3" if codec == "h264" else "slices=3:wpp=1:pools=1")
     whole = packets[REFERENCE]
