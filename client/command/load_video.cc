@@ -54,6 +54,7 @@ absl::StatusOr<std::optional<LoadSubject>> PreparePackets(const ServerOptions& s
     bytes += packet.bytes().size();
   }
   if (requests.empty()) return NoFrames(video);
+  requests[0].parameters["low_delay"] = true;  // As a live camera has.
   client::InferRequest first = requests[0];
   first.parameters["time_us"] = int64_t{0};
   RETURN_IF_ERROR(TryOnStream(server.connection, first));

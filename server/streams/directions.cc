@@ -19,7 +19,7 @@ using models::ParameterReader;
 
 constexpr std::string_view kPacketInput = "packet";
 constexpr size_t kMaxPacketBytes = size_t{32} << 20;
-constexpr std::string_view kOfPackets[] = {"codec", "rotation", "lost"};
+constexpr std::string_view kOfPackets[] = {"codec", "low_delay", "rotation", "lost"};
 constexpr std::string_view kOfPictures[] = {"time_us", "max_fps", "track"};
 constexpr std::string_view kOfRawFrames[] = {"format", "width", "bits"};
 
@@ -63,6 +63,9 @@ absl::Status TakePacket(const models::Model& model, models::Request& request, Di
   ParameterReader parameters(request.parameters);
   ASSIGN_OR_RETURN(const int codec, parameters.Choice("codec", {"h264", "h265"}, -1));
   if (codec >= 0) to.codec = static_cast<video::Codec>(codec);
+  ASSIGN_OR_RETURN(to.has_low_delay, parameters.Flag("low_delay"));
+  if (to.has_low_delay && !to.codec)
+    return Invalid("parameter low_delay needs the parameter codec");
   ASSIGN_OR_RETURN(to.quarter_turns, parameters.Choice("rotation", {"0", "90", "180", "270"}, 0));
   ASSIGN_OR_RETURN(to.follows_loss, parameters.Flag("lost"));
   Erase(request, kOfPackets);

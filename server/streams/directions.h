@@ -16,6 +16,7 @@ struct Directions {
   std::optional<video::Codec> codec;
   int quarter_turns = 0;  // Clockwise.
   bool follows_loss = false;
+  bool has_low_delay = false;
 
   // These apply to frames too.
   std::optional<int64_t> time_us;

@@ -17,8 +17,8 @@ absl::StatusOr<Player::Results> Playback::Play(Directions& directions, int64_t t
     results = Close();
     RETURN_IF_ERROR(ticket_.HoldDecoder(0));
     const auto hold = [this](int64_t bytes) { return ticket_.HoldDecoder(bytes); };
-    ASSIGN_OR_RETURN(auto decoder,
-                     video::OpenHostDecoder(*directions.codec, directions.is_live, hold));
+    const bool is_live = directions.is_live || directions.has_low_delay;
+    ASSIGN_OR_RETURN(auto decoder, video::OpenHostDecoder(*directions.codec, is_live, hold));
     codec_ = directions.codec;
     player_.emplace(*codec_, std::move(decoder));
   }

@@ -81,6 +81,16 @@ def test_a_file_that_does_not_say_how_it_reorders_loses_no_picture(client):
     assert_pictures(play(client, list(map(without_reorder_depth, packets))), decode(packets))
 
 
+def test_low_delay_holds_back_only_what_is_reordered(client):
+    first, *rest = map(without_reorder_depth, encode("h264", tuning="b-pyramid=none"))
+    stream = OpenStream(client)
+    stream.send(request_of("mirror", first, low_delay=True))
+    stream.send(*(request_of("mirror", packet) for packet in rest))
+    states = [stream.receive().state for _ in rest]
+    assert states[GOP:] == ["answered"] * (len(rest) - GOP)
+    assert len(stream.close()) == 1
+
+
 def test_interlaced(client):
     packets = encode("h264", tuning="interlaced=1")
     assert [reply.state for reply in play(client, packets)] == ["answered"] * len(packets)
@@ -181,6 +191,7 @@ def test_tritons_client_sends_packets(server):
     ("change", "parameters", "words"),
     [
         ({"parameters": {}}, {}, "first packet needs the parameter codec"),
+        ({"parameters": {}}, {"low_delay": True}, "low_delay needs the parameter codec"),
         ({}, {"codec": "vp9"}, "must be one of h264, h265"),
         ({}, {"codec": "h265"}, "codec is h265, but the packet is H.264"),
         ({"data": b"\0\0\0\x09" + b"e" * 9}, {}, "Annex B"),
