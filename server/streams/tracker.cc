@@ -70,15 +70,18 @@ std::vector<Tracker::Sighting> Tracker::Update(std::span<const Detection> detect
   });
   StartTracks(detections, taken);
 
-  // The filter would carry a box past the frame's edge, to which the detector clips.
-  Box frame = tracks_.empty() ? Box{} : tracks_.front().extent;
-  for (const Track& track : tracks_) frame = Hull(frame, track.extent);
+  // The filter would carry a box past its region's edge, to which the detector clips.
+  std::map<int, Box> regions;
+  for (const Track& track : tracks_) {
+    Box& region = regions.try_emplace(track.region, track.extent).first->second;
+    region = Hull(region, track.extent);
+  }
   std::vector<Sighting> sightings;
   for (const Track& track : tracks_) {
     if (track.id == 0 || track.frames_unseen > 0) continue;
     const Detection& seen = detections[track.detection];
     if (!seen.is_strong) continue;
-    const Box smooth = Intersection(track.motion.box(), frame);
+    const Box smooth = Intersection(track.motion.box(), regions[track.region]);
     sightings.push_back({track.detection, track.id, IsEmpty(smooth) ? seen.box : smooth});
   }
   std::ranges::sort(sightings, {}, &Sighting::detection);
@@ -99,6 +102,7 @@ void Tracker::Match(const Round& round, std::span<const Detection> detections,
     std::vector<Offer> own;
     for (const int i : open) {
       const Detection& detection = detections[i];
+      if (detection.region != track.region) continue;
       const bool same_class = detection.class_index == track.class_index;
       const float iou = Iou(expected, detection.box);
       const float likeness = iou * (round.of_strong ? std::max(detection.score, kLeastTrust) : 1);
@@ -128,6 +132,7 @@ void Tracker::StartTracks(std::span<const Detection> detections, const std::vect
     tracks_.push_back({.motion = Motion(detections[i].box),
                        .extent = detections[i].box,
                        .class_index = detections[i].class_index,
+                       .region = detections[i].region,
                        .id = updates_ == 1 ? ++last_id_ : 0,
                        .detection = i});
   }

@@ -17,6 +17,7 @@ struct Detection {
   float score = 0;
   int class_index = 0;
   bool is_strong = false;  // A weak one can only keep a track going.
+  int region = 0;          // A track stays in its own.
 };
 
 // One thread at a time uses it.
@@ -52,6 +53,7 @@ class Tracker {
     Motion motion;
     Box extent;  // Of all its detections.
     int class_index = 0;
+    int region = 0;
     int64_t id = 0;  // 0 until it is confirmed.
     int64_t frames_unseen = 0;
     int detection = 0;  // In this update, or kUnassigned.

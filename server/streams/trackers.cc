@@ -25,8 +25,7 @@ void CorrectTruncated(std::vector<WireTensor>& answer, std::span<const Detection
                       bool tracker_is_full) {
   WireTensor& output = *FindOutput(answer, "truncated");
   std::vector<uint8_t> truncated = ValuesOf<uint8_t>(output);
-  const std::vector<int> frames = models::FramesOfObjects(answer);
-  for (size_t i = 0; i < detections.size(); ++i) truncated[frames[i]] &= detections[i].is_strong;
+  for (const Detection& detection : detections) truncated[detection.region] &= detection.is_strong;
   if (tracker_is_full) std::ranges::fill(truncated, 1);
   SetValues(output, truncated);
 }
@@ -53,9 +52,10 @@ class Trackers::FrameTracking : public models::Tracking {
     const std::vector boxes = ValuesOf<Box>(*FindOutput(answer, "boxes"));
     const std::vector scores = ValuesOf<float>(*FindOutput(answer, "scores"));
     const std::vector classes = ValuesOf<int32_t>(*FindOutput(answer, "classes"));
+    const std::vector regions = models::FramesOfObjects(answer);
     std::vector<Detection> detections;
     for (size_t i = 0; i < boxes.size(); ++i) {
-      detections.push_back({boxes[i], scores[i], classes[i], scores[i] > threshold_});
+      detections.push_back({boxes[i], scores[i], classes[i], scores[i] > threshold_, regions[i]});
     }
 
     const int64_t passed = frame_number_ - std::exchange(state_->frame_number, frame_number_);

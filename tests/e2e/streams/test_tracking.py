@@ -7,7 +7,7 @@ import pytest
 from footage import PERIOD_US, encode, exchange, play, with_parameters
 from harness import infer_request, refusal, save_model
 from PIL import Image
-from scripted import frame_with, save_scripted
+from scripted import HEIGHT, WIDTH, frame_with, save_scripted
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +73,24 @@ def test_weak_detections_carry_a_track_but_stay_out_of_the_reply(client, weak, p
 def test_a_class_may_waver_but_a_neighbour_of_another_class_is_someone_else(client):
     assert ids(client, [[walker(100)], [walker(101, kind=7)], [walker(102)]]) == [[1]] * 3
     assert ids(client, [[walker(100)], *[[walker(125, kind=1)]] * 2]) == [[1], [], [2]]
+
+
+def test_a_track_stays_in_its_region(client):
+    # The second region starts 10 pixels to the right, and each has a script of its own.
+    def frame(first, second):
+        pixels = np.zeros((HEIGHT, WIDTH + 10, 3), np.uint8)
+        pixels[:, :WIDTH] = frame_with(first)
+        pixels[:, 10:] |= frame_with(second)
+        return pixels
+
+    regions = f"0,0,{WIDTH},{HEIGHT};10,0,{WIDTH + 10},{HEIGHT}"
+    frames = [frame([walker(100)], []), *[frame([], [walker(90)])] * 2, frame([walker(100)], [])]
+    requests = [
+        with_parameters(infer_request("scripted", frame=each), track=True, regions=regions)
+        for each in frames
+    ]
+    found = [reply.outputs["track_ids"].tolist() for reply in exchange(client, requests)]
+    assert found == [[1], [], [2], [1]]
 
 
 def test_boxes_stay_in_the_frame(client):
