@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "media/video/rate_limit.h"
 
 namespace convlane::watch {
 namespace {
@@ -61,24 +62,22 @@ absl::Status Sender::SendAll() {
   bool needs_key = options_.live;
   int64_t left_out = 0;
   double time = -period;
-  std::optional<double> turn;
+  video::RateLimit rate_limit;
   while (!stopped_) {
     ASSIGN_OR_RETURN(std::optional<Unit> unit, source_.Read());
     if (!unit) break;
     time = unit->time.value_or(time + period);
     if (unit->index < options_.restart.key_index) continue;
     bool wanted = !unit->corrupt && (unit->key || !needs_key);
-    if (wanted && max_fps != nullptr) {
-      const double its_turn = std::floor((time + period / 2) * *max_fps);
-      wanted = std::exchange(turn, its_turn) != its_turn;
-    }
+    const int64_t time_us = std::llround(time * 1e6);
+    if (wanted && max_fps != nullptr) wanted = rate_limit.Admits(time_us, *max_fps);
     if (wanted) needs_key = !FindRoom();
     if (!wanted || needs_key) {
       if (started || !options_.live) ++left_out;
       continue;
     }
     RETURN_IF_ERROR(
-        Send(*std::move(unit), time, !std::exchange(started, true), std::exchange(left_out, 0)));
+        Send(*std::move(unit), time_us, !std::exchange(started, true), std::exchange(left_out, 0)));
   }
   return absl::OkStatus();
 }
@@ -90,7 +89,7 @@ bool Sender::FindRoom() {
   return unanswered_.size() < most;
 }
 
-absl::Status Sender::Send(Unit unit, double time, bool first, int64_t left_out) {
+absl::Status Sender::Send(Unit unit, int64_t time_us, bool first, int64_t left_out) {
   Sent sent{.index = unit.index,
             .time = unit.time,
             .read_at = std::chrono::steady_clock::now(),
@@ -108,7 +107,7 @@ absl::Status Sender::Send(Unit unit, double time, bool first, int64_t left_out) 
     if (left_out > 0) request.parameters["lost"] = true;
     if (options_.live) request.parameters["newest_wins"] = true;
   }
-  request.parameters["time_us"] = int64_t{std::llround(time * 1e6)};
+  request.parameters["time_us"] = time_us;
   const std::string id = absl::StrCat(unit.index);
   {
     const std::scoped_lock lock(mutex_);

@@ -66,7 +66,7 @@ class Sender {
 
  private:
   absl::Status SendAll();
-  absl::Status Send(Unit unit, double time, bool first, int64_t left_out);
+  absl::Status Send(Unit unit, int64_t time_us, bool first, int64_t left_out);
   bool FindRoom();
 
   Source& source_;

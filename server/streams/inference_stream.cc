@@ -176,6 +176,7 @@ void InferenceStream::OnDecoded(video::Player::Results results) {
     item->is_damaged = result.is_damaged;
     item->picture = std::move(result.picture);
     if (item->picture != nullptr) {
+      TakeEarliestTime(*item, result.tag);
       const video::Picture::Facts facts = item->picture->facts();
       const bool is_sideways = item->directions.quarter_turns % 2 == 1;
       item->reply_parameters["width"] = int64_t{is_sideways ? facts.height : facts.width};
@@ -183,6 +184,19 @@ void InferenceStream::OnDecoded(video::Player::Results results) {
     }
     Present(std::move(item));
   }
+}
+
+// A bare stream's sender knows only the decoding order, and counts time in that. So for max_fps, a
+// picture trades times with one that it overtook, if that claims to be earlier.
+void InferenceStream::TakeEarliestTime(Item& shown, int64_t tag) {
+  std::optional<int64_t>* own = &shown.directions.time_us;
+  std::optional<int64_t>* earliest = own;
+  for (auto overtaken = in_decoder_.begin(); overtaken != in_decoder_.lower_bound(tag);
+       ++overtaken) {
+    std::optional<int64_t>& time = overtaken->second->directions.time_us;
+    if (time && time < *earliest) earliest = &time;
+  }
+  std::swap(*own, *earliest);
 }
 
 // A new decoder would lack the parameter sets, which many cameras send only once.

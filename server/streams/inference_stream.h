@@ -9,10 +9,10 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "media/video/rate_limit.h"
 #include "server/core/inference.h"
 #include "server/metrics/video.h"
 #include "server/streams/playback.h"
-#include "server/streams/rate_limit.h"
 #include "server/streams/strand.h"
 #include "server/streams/trackers.h"
 
@@ -55,6 +55,7 @@ class InferenceStream : public std::enable_shared_from_this<InferenceStream> {
   bool AdvanceArrivals();
   void Decode(Item* packet);  // Null closes the decoder.
   void OnDecoded(video::Player::Results results);
+  void TakeEarliestTime(Item& shown, int64_t tag);
   void FailVideo(const absl::Status& status);
   void Present(OwnedItem item);  // Gives it its place among the replies.
   bool AdvanceWaiting();
@@ -78,7 +79,7 @@ class InferenceStream : public std::enable_shared_from_this<InferenceStream> {
   absl::Status video_failure_;  // It refuses all later packets.
   std::optional<absl::Status> end_status_;
 
-  RateLimit rate_limit_;
+  video::RateLimit rate_limit_;
   Trackers trackers_;
   int64_t packets_ = 0;
   int64_t frames_ = 0;  // Those that max_fps let through.

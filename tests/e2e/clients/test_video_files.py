@@ -73,7 +73,7 @@ def test_every_frame_is_answered_in_order(watch, clips, name):
     assert set(column(answers, "track_id")) == {1}
 
 
-@pytest.mark.parametrize("name", ["h265.mp4", "mpeg4.avi"])
+@pytest.mark.parametrize("name", ["h265.mp4", "bare.h264", "mpeg4.avi"])
 def test_max_fps_leaves_frames_out(watch, clips, name):
     answers = watch(clips[name], max_fps=5)
     assert column(answers, "frame") == numbers(answers) == list(range(0, FRAMES, RATE // 5))

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-namespace convlane::streams {
+namespace convlane::video {
 
 class RateLimit {
  public:
@@ -30,4 +30,4 @@ class RateLimit {
   double turn_us_ = 0;  // The last that was taken.
 };
 
-}  // namespace convlane::streams
+}  // namespace convlane::video
