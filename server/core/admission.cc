@@ -1,12 +1,28 @@
 #include "server/core/admission.h"
 
 #include <algorithm>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 namespace convlane::core {
+namespace {
+
+std::string NoRoom(std::string_view thing, int64_t all, int64_t own, std::string_view flag,
+                   int64_t limit) {
+  if (all >= limit) {
+    return absl::StrCat("no room for a ", thing, ": all ", limit, " that ", flag,
+                        " allows are in use");
+  }
+  return absl::StrCat("no room for a ", thing, ": this connection holds ", own,
+                      ", and may hold only as many as it leaves free; ", all, " of the ", limit,
+                      " that ", flag, " allows are in use");
+}
+
+}  // namespace
 
 Admission::Usage Admission::usage() const {
   const std::scoped_lock lock(mutex_);
@@ -72,8 +88,7 @@ absl::Status Admission::Ticket::HoldDecoder(int64_t bytes) {
   const Usage& own = account_->usage_;
   if (held_.decoders == 0 && own.decoders >= limits.decoders - all.decoders) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("no room for a video decoder: the server has ", all.decoders, ", ",
-                     own.decoders, " of this connection; --max-decoders is ", limits.decoders));
+        NoRoom("video decoder", all.decoders, own.decoders, "--max-decoders", limits.decoders));
   }
   const int64_t others = all.decoder_bytes - held_.decoder_bytes;
   const int64_t own_others = own.decoder_bytes - held_.decoder_bytes;
@@ -93,9 +108,7 @@ absl::Status Admission::Ticket::AdmitTracker() {
   const int64_t all = admission_.usage_.trackers;
   const int64_t own = account_->usage_.trackers;
   if (own >= limit - all) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("no room for a tracker: the server has ", all, ", ", own,
-                     " of this connection; --max-trackers is ", limit));
+    return absl::ResourceExhaustedError(NoRoom("tracker", all, own, "--max-trackers", limit));
   }
   Hold({.trackers = 1});
   return absl::OkStatus();

@@ -64,6 +64,8 @@ def test_their_number_is_bounded_and_shared(models, flag):
         greedy, other, late = (server.connect() for _ in range(3))
         streams = [start(client, packets, track=True) for client in (greedy, greedy, other, late)]
         assert [flag in first.error for _, first in streams] == [False, True, False, True]
+        assert "this connection holds 1, and may hold only as many as" in streams[1][1].error
+        assert f"all 2 that {flag} allows are in use" in streams[3][1].error
         for stream, _ in streams:
             assert len(stream.close()) == 5
         wait_until(lambda: not any(held(server)))
