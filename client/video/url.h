@@ -6,6 +6,7 @@
 
 namespace convlane::watch {
 
+// Also of a mistyped one, unless a file has that name.
 bool IsUrl(std::string_view location);
 
 // Leaves out each place where cameras take a password: before an @, in a query, and as KEY=VALUE in

@@ -23,15 +23,22 @@ _FILE_OPTIONS = {"protocol_whitelist": "file"}
 # The codecs that the server decodes, by FFmpeg's names for them.
 _SERVER_CODECS = {"h264": "h264", "hevc": "h265"}
 _USUAL_RATE = 25
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+def is_url(location: str) -> bool:
+    """Also of a mistyped one, unless a file has that name."""
+    resembles = re.search(r"://|rtsps?(:|//)|:.*@", location, re.IGNORECASE | re.DOTALL)
+    return bool(_SCHEME.match(location) or (resembles and not os.path.exists(location)))
 
 
 def without_secrets(url: str) -> str:
     """Cameras take passwords before an @, in a query, and as KEY=VALUE in the path."""
-    scheme, _, rest = url.partition("://")
-    user, _, rest = rest.rpartition("@")
+    scheme = found[0] if (found := _SCHEME.match(url)) else ""
+    user, _, rest = url.removeprefix(scheme).rpartition("@")
     if re.search("[?=]", user):  # The @ may be a part of a query's password.
-        return f"{scheme}://***"
-    return f"{scheme}://" + re.sub(r"([?=]).*", r"\1***", rest, flags=re.DOTALL)
+        return f"{scheme}***"
+    return scheme + re.sub(r"([?=]).*", r"\1***", rest, flags=re.DOTALL)
 
 
 def _time_of(item: Any, stream: Any) -> float | None:
@@ -64,12 +71,11 @@ class Source:
             raise ImportError("video needs PyAV: pip install 'convlane[video]'") from None
         self._av = av
         self._location = os.fspath(location)
-        scheme = re.match(r"([A-Za-z][\w+.-]*)://", self._location)
-        self.live = scheme is not None
-        self.name = without_secrets(self._location) if scheme else self._location
-        if scheme and scheme[1] not in ("rtsp", "rtsps"):
+        self.live = is_url(self._location)
+        self.name = without_secrets(self._location) if self.live else self._location
+        if self.live and not self._location.startswith(("rtsp://", "rtsps://")):
             raise ValueError(f"{self.name}: a camera's URL starts with rtsp:// or rtsps://")
-        if not scheme and not stat.S_ISREG(os.stat(location).st_mode):
+        if not self.live and not stat.S_ISREG(os.stat(location).st_mode):
             raise ValueError(f"{self.name}: a video must be a regular file")
         # These are known once `read` has given a unit.
         self.codec: str | None = None  # None if frames are decoded here.

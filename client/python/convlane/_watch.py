@@ -15,7 +15,7 @@ from . import _wire
 from ._calls import Predict
 from ._packets import Sender, Sent
 from ._results import Error, Prediction
-from ._video import Source
+from ._video import Source, is_url
 
 _log = logging.getLogger("convlane")
 
@@ -107,7 +107,7 @@ class Watch:
         version: str,
         parameters: Mapping[str, Any],
     ) -> None:
-        if "://" in model:  # The server would log it.
+        if is_url(model):  # The server would log it.
             raise ValueError("the model's name comes first, and then the camera's URL")
         if (max_fps := parameters.get("max_fps")) is not None and not 0 < max_fps < float("inf"):
             raise ValueError(f"max_fps is {max_fps}; it must be above 0")

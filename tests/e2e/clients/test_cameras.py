@@ -152,6 +152,10 @@ SECRET_URLS = {
     "rtsp://{}/user=admin_password=hunter2_channel=1": "rtsp://{}/user=***",
     "rtsp://{}/gate?password=hun@ter2": "rtsp://***",
     "http://admin:hunter2@{}/gate": "http://{}/gate: a camera's URL starts with rtsp://",
+    " rtsp://admin:hunter2@{}/gate": "{}/gate: a camera's URL starts with rtsp://",
+    "rtsp:/admin:hunter2@{}/gate": "{}/gate: a camera's URL starts with rtsp://",
+    "admin:hunter2@{}/gate": "{}/gate: a camera's URL starts with rtsp://",
+    "rtsp//{}/gate?password=hunter2": "rtsp//{}/gate?***: a camera's URL starts with rtsp://",
 }
 
 

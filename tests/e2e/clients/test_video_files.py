@@ -79,6 +79,11 @@ def test_max_fps_leaves_frames_out(watch, clips, name):
     assert column(answers, "frame") == numbers(answers) == list(range(0, FRAMES, RATE // 5))
 
 
+def test_a_files_name_may_resemble_a_url(watch, clips):
+    Path("12:30@door.mp4").symlink_to(clips["h264.mp4"])
+    assert len(watch("12:30@door.mp4")) == FRAMES
+
+
 def test_frames_that_were_trimmed_off_are_not_answered(watch, clips):
     trim = ["-v", "error", "-ss", "0.12", "-i", clips["h264.mp4"], "-c", "copy", "trimmed.mp4"]
     subprocess.run([program("ffmpeg"), *trim], check=True)
