@@ -7,6 +7,8 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <span>
+#include <string_view>
 #include <variant>
 
 #include "absl/status/status_macros.h"
@@ -37,21 +39,22 @@ std::string JsonLine(const watch::Picture& picture, double gap) {
   return results::Dump(line);
 }
 
-std::string Text(const watch::Picture& picture) {
+std::string Text(const watch::Picture& picture, std::string_view subject) {
   const std::string heading = absl::StrFormat("frame %d at %.2f s", picture.frame, picture.time);
-  if (picture.answers) return absl::StrCat(heading, "\n", ToText(*picture.answers), "\n");
+  if (picture.answers) return absl::StrCat(heading, "\n", ToText(*picture.answers, subject), "\n");
   return heading + (picture.damaged ? " is damaged\n\n" : " was skipped under overload\n\n");
 }
 
 // The frame with its answers drawn on it, or the picture that the model made of it.
-absl::StatusOr<std::optional<Tensor>> Drawn(const watch::Picture& picture) {
+absl::StatusOr<std::optional<Tensor>> Drawn(const watch::Picture& picture,
+                                            std::span<const client::Box> regions) {
   if (!picture.answers || picture.answers->empty()) return std::nullopt;
   if (const auto* outputs = std::get_if<client::Outputs>(&picture.answers->front())) {
     if (outputs->empty()) return std::nullopt;
     return outputs->front().ToTensor();
   }
   if (picture.pixels) {
-    RETURN_IF_ERROR(DrawAnswers(*picture.answers, *picture.pixels));
+    RETURN_IF_ERROR(DrawAnswers(*picture.answers, *picture.pixels, regions));
   }
   return picture.pixels;
 }
@@ -59,8 +62,11 @@ absl::StatusOr<std::optional<Tensor>> Drawn(const watch::Picture& picture) {
 // Prints and draws each picture.
 class Presenter {
  public:
-  Presenter(const InferOptions& options, watch::Writer* writer)
-      : options_(options), name_(watch::WithoutSecrets(options.inputs[0])), writer_(writer) {}
+  Presenter(const InferOptions& options, const client::InferRequest& request, watch::Writer* writer)
+      : options_(options),
+        request_(request),
+        name_(watch::WithoutSecrets(options.inputs[0])),
+        writer_(writer) {}
 
   absl::Status Show(const watch::Picture& picture, const watch::VideoInfo& video) {
     if (picture.gap > 0) {
@@ -68,7 +74,8 @@ class Presenter {
     }
     gap_ += picture.gap;
     if (picture.skipped == "rate") return absl::OkStatus();
-    Print(options_.json ? JsonLine(picture, gap_) : Text(picture));
+    Print(options_.json ? JsonLine(picture, gap_)
+                        : Text(picture, options_.model.regions.empty() ? "frame" : "region"));
     if (std::ferror(stdout) != 0)
       return absl::AbortedError("the standard output could not be written");
     gap_ = 0;
@@ -82,7 +89,7 @@ class Presenter {
                    absl::StrFormat("%.1f of %.1f s", picture.time, *video.duration));
     }
     if (writer_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::optional<Tensor> drawn, Drawn(picture));
+    ASSIGN_OR_RETURN(const std::optional<Tensor> drawn, Drawn(picture, RegionsOf(request_)));
     if (!drawn) return absl::OkStatus();
     const double rate =
         std::min(video.frames_per_second, options_.model.max_fps.value_or(video.frames_per_second));
@@ -91,6 +98,7 @@ class Presenter {
 
  private:
   const InferOptions& options_;
+  const client::InferRequest& request_;
   const std::string name_;
   watch::Writer* const writer_;
   double gap_ = 0;  // Since the last line.
@@ -112,7 +120,7 @@ absl::Status InferVideo(const ServerOptions& server, const InferOptions& options
   RETURN_IF_ERROR(CheckTakesVideo(model));
   const auto run = [&](watch::Writer* writer) {
     CatchInterrupts();
-    Presenter presenter(options, writer);
+    Presenter presenter(options, request, writer);
     absl::Status status = watch::Watch({.connection = server.connection,
                                         .request = request,
                                         .location = options.inputs[0],
@@ -127,6 +135,10 @@ absl::Status InferVideo(const ServerOptions& server, const InferOptions& options
 
   if (model.task == "embed" || model.task == "outputs") {
     return absl::InvalidArgumentError("this model's answers cannot be drawn; --json prints them");
+  }
+  if (model.task == "image" && options.model.regions.size() > 1) {
+    return absl::InvalidArgumentError(
+        "this model makes a picture of each region, and a video holds only one; give one --region");
   }
   const absl::StatusOr<std::string> container = watch::ContainerOfName(options.output);
   RETURN_IF_ERROR(AboutFile(options.output, container.status()));

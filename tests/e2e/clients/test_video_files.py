@@ -124,6 +124,17 @@ def test_results_are_drawn_on_their_own_frames(command, rng, encoder, output):
         assert (left > 30, right > 30) == (red, not red)
 
 
+def test_regions_are_named_and_outlined(command):
+    write_clip("clip.mp4", frames=[np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
+    regions = ["--region=8,8,56,88", "--region=72,8,120,88"]
+    assert "region 1:" in command("infer", "boxes", "clip.mp4", *regions, "-o", "out.mp4")
+    ((_, picture),) = pictures_of("out.mp4")
+    assert picture[40:60, 70:75].max() > 100
+    assert "one --region" in command(
+        "infer", "negative", "clip.mp4", *regions, "-o", "two.mp4", status=1
+    )
+
+
 def test_damage_is_reported_and_ends_at_the_next_key_frame(command, convlane, address, clips):
     with av.open(str(clips["h264.mp4"])) as whole, av.open("holed.mp4", "w") as holed:
         stream = holed.add_stream_from_template(whole.streams.video[0])
