@@ -55,7 +55,7 @@ class Watcher {
       if (timeline_.empty() || IsFinal(status) || (!live_ && IsOverdue(last_picture_))) {
         return status;
       }
-      if (std::exchange(reported, status.message()) != status.message()) {
+      if (const std::string cause = CauseOf(status); std::exchange(reported, cause) != cause) {
         options_.on_outage(absl::StrCat(status.message(), "; trying again"));
       }
       const double until =
@@ -68,6 +68,12 @@ class Watcher {
   }
 
  private:
+  // gRPC words one outage in many ways, as it tries each of the server's addresses in turn.
+  std::string CauseOf(const absl::Status& status) const {
+    const bool is_the_cameras = status.message().starts_with(WithoutSecrets(options_.location));
+    return is_the_cameras ? status.ToString() : absl::StatusCodeToString(status.code());
+  }
+
   bool IsOverdue(double since) const {
     return absl::Seconds(SteadySeconds() - since) > options_.connection.timeout;
   }

@@ -173,8 +173,11 @@ class Watch:
                 # What has never worked is more likely a mistake than an outage.
                 if not self._pictures or error.code in _FINAL or not (self._source.live or patient):
                     raise
-                if error.message != reported and not self._closed:
-                    _log.warning("%s; trying again", reported := error.message)
+                # gRPC words one outage in many ways, as it tries each address in turn.
+                cause = error.message if error.message.startswith(self._source.name) else error.code
+                if cause != reported and not self._closed:
+                    _log.warning("%s; trying again", error.message)
+                reported = cause
             with self._changed:
                 self._changed.wait_for(lambda: self._closed, delay * random.uniform(0.5, 1))
             delay = min(2 * delay, _LONGEST_DELAY_SECONDS)

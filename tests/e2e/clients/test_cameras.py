@@ -5,15 +5,17 @@ import itertools
 import json
 import logging
 import signal
+import socket
 import subprocess
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
 import known_models
 import pytest
 from clips import FRAMES, PASSWORD, Camera, frame_of, free_port, number_of, write_clip
-from harness import PATIENCE_SECONDS, Server, program
+from harness import PATIENCE_SECONDS, Server, program, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -112,18 +114,30 @@ def test_a_watch_goes_on_when_the_camera_and_then_the_server_restart(
     assert PASSWORD not in watch.log() + told_the_server
 
 
-def test_a_file_has_every_frame_answered_once_across_a_restart(watch, models, tmp_path):
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 0)])
+def test_a_file_has_every_frame_answered_once_across_a_restart(watch, models, tmp_path, stop, code):
     count = 400  # More than the clients and a pipe read ahead.
     frames = [frame_of(n)[:24, :32] for n in range(count)]
     clip = write_clip(tmp_path / "clip.mp4", "libx265", frames)
-    flags = ["--models", models, f"--port={free_port()}"]
-    with Server(*flags, exit_code=-signal.SIGKILL) as first, watch(first.address, clip) as answers:
+    port = free_port()
+    flags = ["--models", models, f"--port={port}"]
+    with (
+        ThreadPoolExecutor(1) as reader,
+        Server(*flags, exit_code=code) as first,
+        watch(first.address, clip) as answers,
+    ):
         found = some(answers, 25)
-        first.process.kill()
+        first.process.send_signal(stop)
+        wait_until(lambda: stop == signal.SIGKILL or "drain" in first.log())
+        rest = reader.submit(list, answers)
         first.process.wait()
+        with socket.create_server(("127.0.0.1", port)) as listener:  # Two attempts fail.
+            listener.settimeout(PATIENCE_SECONDS)
+            for _ in range(2):
+                listener.accept()[0].close()
         with Server(*flags):
-            found += answers
-    assert "trying again" in watch.log()
+            found += rest.result()
+    assert watch.log().count("trying again") == 1
     assert [one["frame"] for one in found] == list(range(count))
     assert [number_of(one["score"]) for one in found] == [n % FRAMES for n in range(count)]
 
