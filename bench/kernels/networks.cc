@@ -16,6 +16,7 @@
 #include "kernels/backend/thread_pool.h"
 #include "server/device/estimate.h"
 #include "server/engine/backends.h"
+#include "server/engine/integer_kernels.h"
 #include "server/graph/compile.h"
 #include "server/onnx/model.h"
 #include "tests/tester/case.h"
@@ -101,7 +102,9 @@ absl::StatusOr<Network> Prepare(const NetworkRun& run, const Backend& backend) {
   const auto precision =
       run.precision == DType::kFloat16 ? graph::Precision::kFloat16 : graph::Precision::kFloat32;
   ASSIGN_OR_RETURN(network.program,
-                   graph::Compile(graph, backend.layout_rules(), {.precision = precision}));
+                   graph::Compile(graph, backend.layout_rules(),
+                                  {.precision = precision,
+                                   .integer_weight_bits = engine::IntegerWeightBits(backend)}));
   for (const Step& step : network.program.steps) {
     // Near ties may swap, so ranked rows cannot be compared by position.
     if (std::holds_alternative<TopK>(step.op())) network.expected.clear();

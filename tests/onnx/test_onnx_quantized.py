@@ -68,7 +68,8 @@ OPERATORS = {
     ),
     "mul": (
         IMAGE,
-        "p = ms.QLinearGlobalAveragePool (q, s, z, t, u) r = ms.QLinearMul (q, s, z, p, t, z, t, u)",
+        "p = ms.QLinearGlobalAveragePool (q, s, z, t, u) "
+        "r = ms.QLinearMul (q, s, z, p, t, z, t, u)",
         {},
     ),
     "sigmoid": (IMAGE, "r = ms.QLinearSigmoid (q, s, z, t, u)", {}),
@@ -214,7 +215,8 @@ def random_integer_conv(folder, seed, most):
     }
     attributes = (
         f"group={groups}, pads={rng.integers(0, 3, 2 * axes).tolist()}, "
-        f"strides={rng.integers(1, 3, axes).tolist()}, dilations={rng.integers(1, 3, axes).tolist()}"
+        f"strides={rng.integers(1, 3, axes).tolist()}, "
+        f"dilations={rng.integers(1, 3, axes).tolist()}"
     )
     port = f"{np.dtype(dtype).name}{list(shape)} x"
     save(model(port, f"y = ConvInteger <{attributes}> (x, w, z)", weights, output="int32"), folder)
