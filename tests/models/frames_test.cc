@@ -270,7 +270,7 @@ TEST_P(FramesTest, KnowsLogitsThatTheTestPictureDoesNotShow) {
 
 TEST_F(FrameRefusalTest, AnUnknownValueIsToldTheKnownOnes) {
   EXPECT_TRUE(Says(Load(Identity(), "frames { interpolation: NEAREST } image {}"), "BICUBIC"));
-  EXPECT_TRUE(Says(Load(Identity(), "precision: INT8"), "FP16"));
+  EXPECT_TRUE(Says(Load(Identity(), "precision: FP8"), "FP16"));
 }
 
 TEST_F(FrameRefusalTest, APresetThatContradictsTheNetwork) {
