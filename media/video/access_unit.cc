@@ -20,6 +20,22 @@ unsigned ByteAt(std::string_view bytes, size_t at) {
   return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : 0;
 }
 
+uint32_t WordAt(std::string_view bytes, size_t at) {
+  uint32_t bits = 0;
+  for (size_t i = 0; i < 4; ++i) bits = bits << 8 | ByteAt(bytes, at + i);
+  return bits;
+}
+
+// Of the Exp-Golomb code with which `bits` begin.
+int CodeLength(uint32_t bits) { return 2 * std::countl_zero(bits) + 1; }
+
+// An H.264 picture parameter set's entropy_coding_mode_flag, which follows two ids (7.3.2.2).
+bool UsesCabac(std::string_view unit) {
+  uint32_t bits = WordAt(unit, 1);
+  for (int id = 0; id < 2; ++id) bits = CodeLength(bits) < 32 ? bits << CodeLength(bits) : 0;
+  return bits >> 31 != 0;
+}
+
 // An SEI message's type or size.
 size_t ReadSeiNumber(std::string_view bytes, size_t& at) {
   size_t number = 0;
@@ -35,9 +51,8 @@ std::optional<int> RecoveryCount(std::string_view unit) {
     const size_t type = ReadSeiNumber(bytes, at);
     const size_t size = ReadSeiNumber(bytes, at);
     if (type == kRecoveryPoint) {
-      uint32_t bits = 0;
-      for (size_t i = 0; i < 4; ++i) bits = bits << 8 | ByteAt(bytes, at + i);
-      const int length = 2 * std::countl_zero(bits) + 1;  // Of the Exp-Golomb code.
+      const uint32_t bits = WordAt(bytes, at);
+      const int length = CodeLength(bits);
       return length < 32 ? std::optional<int>((bits >> (32 - length)) - 1) : std::nullopt;
     }
     at += size;
@@ -49,11 +64,13 @@ std::optional<int> RecoveryCount(std::string_view unit) {
 // first bit after the unit's header says so.
 
 bool NoteH264(std::string_view unit, AccessUnit& found) {
-  enum : uint8_t { kSlice = 1, kIdrSlice = 5, kSei = 6, kSps = 7 };  // Table 7-1.
+  enum : uint8_t { kSlice = 1, kIdrSlice = 5, kSei = 6, kSps = 7, kPps = 8 };  // Table 7-1.
   const unsigned type = ByteAt(unit, 0) & 0x1F;
   found.has_sequence_parameters |= type == kSps;
   if (type == kSei && !found.recovers_after) found.recovers_after = RecoveryCount(unit);
-  if (type != kSlice && type != kIdrSlice) return false;
+  if (type == kPps) found.uses_cabac = UsesCabac(unit);
+  found.ends_in_slice = type == kSlice || type == kIdrSlice;
+  if (!found.ends_in_slice) return false;
   found.has_slices = true;
   found.is_reference |= (ByteAt(unit, 0) & 0x60) != 0;
   if (type == kIdrSlice) {

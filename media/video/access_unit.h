@@ -13,7 +13,8 @@ enum class Codec : uint8_t { kH264, kH265 };
 
 struct AccessUnit {
   bool has_slices = false;
-  bool ends_in_slice = false;  // Only noted for H.265.
+  bool ends_in_slice = false;
+  std::optional<bool> uses_cabac;  // Only noted for H.264, whose picture parameter sets say so.
   bool has_sequence_parameters = false;
   // Set for a key frame. This many more reference pictures make the stream whole again: 0, unless
   // the encoder refreshes the picture a strip at a time.

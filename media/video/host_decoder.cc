@@ -2,15 +2,16 @@
 //
 // libavcodec tells of an H.264 picture's faults only when that picture is shown, which is after the
 // B-frames that refer to it, and tells of few faults in H.265. AV_EF_EXPLODE finds no more, and
-// fails on the sloppy SEI of many cameras.
-// So each new picture's blocks are
-// marked before it is decoded. A mark that is still there afterwards shows a block that no slice
-// wrote.
+// fails on the sloppy SEI of many cameras. So each new picture's blocks are marked before it is
+// decoded. A mark that is still there afterwards shows a block that no slice wrote.
 
 #include <array>
+#include <cstdarg>
 #include <cstring>
+#include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -30,10 +31,15 @@ namespace {
 constexpr int64_t kMaxPixels = 8192 * 4352;  // The highest level's, in both codecs.
 constexpr int64_t kContextBytes = 1 << 20;
 
-// An H.265 slice that was cut short would go on in zeros, which decode to the picture's end without
-// a fault. Ones drive the arithmetic decoder to the top of its range, and there it finds the flag
-// that ends a slice, so that marks are left. A whole slice never reads them.
-constexpr size_t kGuardBytes = 4 << 10;
+// A slice in CABAC that was cut short would go on in zeros, which can decode to the picture's end
+// without a fault. Ones drive the arithmetic decoder to the top of its range, and there it finds
+// the flag that ends a slice, so that marks are left. A whole slice never reads them.
+size_t GuardBytes(Codec codec, const AccessUnit& unit) {
+  if (!unit.ends_in_slice) return 0;
+  if (codec == Codec::kH265) return 4 << 10;
+  // More would hide that the decoder has read past the slice. CAVLC would take them for data.
+  return unit.uses_cabac == true ? 2 : 0;
+}
 
 // A slice holds whole blocks of at least this size.
 constexpr int kBlockSide = 16;
@@ -72,6 +78,14 @@ bool HasMarks(const AVFrame& frame) {
   return found;
 }
 
+// libavcodec bears with an H.264 slice that lacks a few bytes, and writes the picture's last block
+// whatever that lacks. So no mark is left, and only its log tells of it.
+thread_local bool has_read_past_slice = false;
+
+void WatchLog(void* /*context*/, int /*level*/, const char* format, va_list /*arguments*/) {
+  has_read_past_slice |= std::string_view(format).starts_with("bytestream overread");
+}
+
 absl::Status OutOfMemory() { return absl::ResourceExhaustedError("no memory for a video decoder"); }
 
 class HostDecoder : public Decoder {
@@ -81,6 +95,8 @@ class HostDecoder : public Decoder {
 
   absl::Status Open() {
     RETURN_IF_ERROR(ffmpeg::LoadCodecs());
+    static std::once_flag once;
+    std::call_once(once, FFMPEG(av_log_set_callback), WatchLog);
     RETURN_IF_ERROR(hold_(kContextBytes));
     const char* name = codec_ == Codec::kH264 ? "h264" : "hevc";
     const AVCodec* codec = FFMPEG(avcodec_find_decoder_by_name)(name);
@@ -111,13 +127,15 @@ class HostDecoder : public Decoder {
   absl::StatusOr<Report> Decode(std::string_view packet, const AccessUnit& unit,
                                 int64_t tag) override {
     std::string guarded;
-    if (codec_ == Codec::kH265 && unit.ends_in_slice) {
-      packet = guarded.append(packet).append(kGuardBytes, '\xFF');
+    if (const size_t guard_bytes = GuardBytes(codec_, unit); guard_bytes > 0) {
+      packet = guarded.append(packet).append(guard_bytes, '\xFF');
     }
     allocations_ = 0;
+    has_read_past_slice = false;
     Report report;
     report.has_fault = !Send(packet, tag);
     report.has_fault |= !Receive(report.shown);
+    report.has_fault |= has_read_past_slice;
     RETURN_IF_ERROR(failure_);
     // It then waits as long as the stream's level allows, unless the stream names a shorter wait.
     if (!is_live_ && context_->has_b_frames > 0)

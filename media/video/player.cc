@@ -12,7 +12,7 @@ absl::StatusOr<Player::Results> Player::Play(std::string_view packet, int64_t ta
                                              bool follows_loss, std::optional<int64_t> time) {
   Results results;
   const Held held{.tag = tag, .time = time.value_or(tag), .bytes = packet.size()};
-  const absl::StatusOr<AccessUnit> unit = ReadAccessUnit(codec_, packet);
+  absl::StatusOr<AccessUnit> unit = ReadAccessUnit(codec_, packet);
   if (follows_loss || !unit.ok()) until_whole_.reset();
   if (!unit.ok()) {
     // A client's mistake shows at once. Later, the data has suffered on its way.
@@ -24,6 +24,7 @@ absl::StatusOr<Player::Results> Player::Play(std::string_view packet, int64_t ta
     }
     return results;
   }
+  unit->uses_cabac = uses_cabac_ = unit->uses_cabac.value_or(uses_cabac_);
   has_parameters_ |= unit->has_sequence_parameters;
   if (unit->recovers_after && !has_parameters_) {
     results.push_back({tag, Invalid("the key frame cannot be decoded, because no packet has held "

@@ -71,6 +71,7 @@ class Player {
   // By time. They gave no picture, and wait for the whole ones that are shown before them.
   std::multimap<int64_t, Held> ruined_;
   bool has_parameters_ = false;
+  bool uses_cabac_ = false;  // As the latest parameter set says.
   bool has_started_ = false;
   // The reference pictures still to come before the stream is whole. None until a key frame.
   std::optional<int> until_whole_;

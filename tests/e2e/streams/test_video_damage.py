@@ -12,6 +12,7 @@ from footage import (
     encode,
     exchange,
     play,
+    read_clip,
     request_of,
 )
 
@@ -72,6 +73,18 @@ def test_a_packet_that_was_cut_short(client, codec, place):
     cut = replace(packets[place], data=data[: (data.rindex(START_CODE) + len(data)) // 2])
     replies = play(client, [*packets[:place], cut, *packets[place + 1 :]])
     assert right_answers(replies, packets) == [*range(place), *range(2 * GOP, 3 * GOP)]
+
+
+@pytest.mark.parametrize("place", [1, 5])
+def test_a_cut_in_a_picture_that_hardly_changes(client, place):
+    *before, whole = read_clip("people.mp4")[: place + 1]
+    unnoticed = []
+    for length in range(5, len(whole.data) - 3):
+        stream = [*before, replace(whole, data=whole.data[:length])]
+        replies = exchange(client, [request_of("still", each, max_fps=1e-3) for each in stream])
+        if next(reply for reply in replies if reply.index == whole.index).state != "damaged":
+            unnoticed.append(length)
+    assert unnoticed == []
 
 
 def test_a_garbled_packet_leaves_whole_pictures_in_their_places(client, codec):
