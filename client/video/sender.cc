@@ -138,9 +138,11 @@ absl::Status Sender::failure() const {
 std::optional<Unit> Sender::NextPacket() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !packets_.empty() || ended_; });
-  if (packets_.empty()) return std::nullopt;
-  Unit unit = std::move(packets_.front());
-  packets_.pop_front();
+  std::optional<Unit> unit;
+  if (!packets_.empty()) {
+    unit.emplace(std::move(packets_.front()));
+    packets_.pop_front();
+  }
   return unit;
 }
 
