@@ -83,8 +83,16 @@ template <class T>
 void RankLine(const TopK& op, const std::vector<T>& values, const Tile& out, const Tile& indices) {
   std::vector<Ranked<T>> ranked(values.size());
   for (int i = 0; i < std::ssize(values); ++i) ranked[i] = {values[i], i};
-  std::partial_sort(ranked.begin(), ranked.begin() + op.k, ranked.end(),
-                    [&](Ranked<T> a, Ranked<T> b) { return RanksBefore(a, b, op.largest); });
+  const auto before = [&](Ranked<T> a, Ranked<T> b) { return RanksBefore(a, b, op.largest); };
+  if (op.k < std::ssize(ranked)) {
+    std::ranges::partial_sort(ranked, ranked.begin() + op.k, before);
+  } else {
+    // NonZero ranks flags, which are in order once the best are at the front.
+    const T top = std::ranges::min(ranked, before).value;
+    const auto rest =
+        std::ranges::stable_partition(ranked, [&](Ranked<T> each) { return each.value == top; });
+    if (!std::ranges::is_sorted(rest, before)) std::ranges::sort(rest, before);
+  }
   std::vector<T> best(op.k);
   for (int i = 0; i < op.k; ++i) {
     best[i] = ranked[i].value;

@@ -27,12 +27,21 @@ FILTER = """
     g = Greater (s, zero) z = NonZero (g) t = Transpose (z) i = Squeeze (t, l1)
     r = GatherND (x, t) v = Gather (s, i) h = Shape (r) n = Slice (h, l0, l1)
 """
+AT_MOST_THREE = "c = Concat <axis=0> (l3, n) k = ReduceMin (c) "
+# The second branch alone would fail where there are no rows.
+UNLESS_EMPTY = """
+    k = Equal (n, l0)
+    y = If <then_branch = none () => (float[] a) { a = Slice (x, l0, l0) },
+            else_branch = some () => (float[] b) { e = Gather (r, last) b = Sub (r, e) }> (k)
+"""
 FOLLOWERS = {
     "rows": "y = Identity (r)",
     "arithmetic": "c = Reshape (v, column) m = Mul (r, c) y = Sigmoid (m)",
     "transposed": "y = Transpose (r)",
     "unsqueezed": "y = Unsqueeze (r, l0)",
     "flattened": "y = Reshape (r, minus)",
+    "flattened_to_rows": "c = Reshape (r, cube) y = Flatten (c)",
+    "flattened_to_one_row": "y = Flatten <axis=-2> (r)",
     "reshaped": "y = Reshape (r, cube)",
     "reshaped_by_its_size": "k = Concat <axis=0> (l1, n, l4) y = Reshape (r, k)",
     "reshaped_by_another_axis": "w = Slice (h, l1, l2) k = Concat <axis=0> (minus, w)"
@@ -53,6 +62,19 @@ FOLLOWERS = {
     "padded": "k = Concat <axis=0> (l1, l0, l2, l1) y = Pad (r, k)",
     "padded_to_a_fixed_size": "b = Slice (r, l0, l5) e = Shape <end=1> (b) d = Sub (l5, e)"
     " k = Concat <axis=0> (l0, l0, d, l0) p = Pad (b, k) y = Reshape (p, fixed)",
+    "joined": "b = Slice (r, l1, l3) y = Concat <axis=0> (r, b, r)",
+    "joined_to_a_fixed_size": "y = Concat <axis=0> (x, r, x)",
+    "joined_on_a_later_axis": "e = Transpose (r) y = Concat <axis=-1> (e, e)",
+    "summed": "y = ReduceSum (r, l0)",
+    "multiplied": "y = ReduceProd <keepdims=0> (r, l0)",
+    "scaled_by_its_extremes": "e = Neg (v) a = ReduceMax (e) b = ReduceMin (v) c = Mul (a, b)"
+    " y = Mul (v, c)",
+    "filled": "y = ConstantOfShape <value=float[1] {7}> (h)",
+    "best": AT_MOST_THREE + "e = Neg (v) b, j = TopK (e, k) y = Gather (r, j)",
+    "worst": AT_MOST_THREE + "y, j = TopK <largest=0> (v, k)",
+    "best_integers": AT_MOST_THREE + "e = Neg (i) b, j = TopK (e, k) y = Cast <to=1> (b)",
+    "best_of_each_row": "y, j = TopK (r, l2)",
+    "unless_empty": UNLESS_EMPTY,
 }
 
 
@@ -87,6 +109,25 @@ def test_indices_count_from_the_true_end_and_are_checked(tmp_path, backend):
     assert "an index is out of range" in run([tmp_path], backend)[0].details
 
 
+@pytest.mark.parametrize(
+    ("nodes", "problem"),
+    [
+        ("y, j = TopK (v, l1)", "k is more than the axis's size"),
+        (
+            UNLESS_EMPTY.replace(" y = ", " w = ") + "y = Gather (r, last)",
+            "an index is out of range",
+        ),
+    ],
+    ids=["TopK", "after an If"],
+)
+def test_too_few_elements_fail_the_run(tmp_path, nodes, problem):
+    *some, none = some_all_and_none()
+    assert_pass([write_case(tmp_path / "some", follower(nodes), *some)])
+    save(follower(nodes), tmp_path)
+    write_data(tmp_path, none, [noise(4)])
+    assert problem in run([tmp_path])[0].details
+
+
 def test_counts_that_differ_fail_the_run(tmp_path):
     nodes = "p = Not (g) q = NonZero (p) u = Squeeze (q, l0) w = Gather (s, u) y = Add (v, w)"
     save(follower(nodes), tmp_path)
@@ -97,16 +138,19 @@ def test_counts_that_differ_fail_the_run(tmp_path):
 @pytest.mark.parametrize(
     "nodes",
     [
-        "y = ReduceSum (r, l0)",
-        "y = Concat <axis=0> (r, r)",
+        "y = ReduceMean (r, l0)",
+        "y = Concat <axis=1> (x, r)",
+        "y = Split <num_outputs=1> (r)",
         "y = Add (r, x)",
         "y = Softmax <axis=0> (r)",
         "y = Slice (r, minus, l5)",
         "y = Squeeze (r)",
+        "e = Transpose (r) y = Flatten <axis=0> (e)",
         "b = Slice (r, l0, l5) y = Reshape (b, fixed)",
         "e = Transpose (r) y = Reshape (e, minus)",
         "c = Unsqueeze (v, l1) y = Add (c, v)",
-        "y = ConstantOfShape (h)",
+        "k = Sub (l5, n) y = ConstantOfShape (k)",
+        UNLESS_EMPTY.replace("Slice (x, l0, l0)", "Slice (x, l0, l1)"),
     ],
 )
 def test_what_has_no_rule_is_refused(tmp_path, nodes):

@@ -1,6 +1,7 @@
 #include "server/onnx/checks/guards.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
@@ -77,6 +78,14 @@ void Guards::Forbid(std::function<Result(Builder&)> where, std::string_view prob
   guards_.push_back({std::move(where), absl::StrCat(subject_, ": ", problem)});
 }
 
+void Guards::Restrict(size_t first, const Result& applies) {
+  for (Guard& guard : std::span(guards_).subspan(first)) {
+    guard.where = [where = std::move(guard.where), applies](Builder& builder) {
+      return builder.Map(kAnd, {where(builder), applies});
+    };
+  }
+}
+
 absl::StatusOr<std::vector<Check>> Guards::AddChecks() {
   Builder builder(graph_);
   graph_.SetNodeName("check");
@@ -89,6 +98,7 @@ absl::StatusOr<std::vector<Check>> Guards::AddChecks() {
     }
     const Result row = builder.Reshape(where, {1, builder.elements(where)});
     ASSIGN_OR_RETURN(const Value failed, builder.Reduce(row, Reduction::kMax, {1}));
+    if (std::ranges::count(checks, failed, &Check::failed) > 0) continue;
     checks.push_back({guard.problem, failed});
   }
   return checks;

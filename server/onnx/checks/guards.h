@@ -31,6 +31,10 @@ class Guards {
   // `where` makes a BOOL of any shape, which must be false throughout.
   void Forbid(std::function<Result(Builder&)> where, std::string_view problem);
 
+  size_t size() const { return guards_.size(); }
+  // Those from `first` on are checked only in the runs in which the BOOL scalar is true.
+  void Restrict(size_t first, const Result& applies);
+
   // Until this is called, the graph holds no node of theirs.
   absl::StatusOr<std::vector<Check>> AddChecks();
 

@@ -9,6 +9,7 @@
 #include "kernels/ops/vision/box_filter.h"
 #include "kernels/ops/vision/detect.h"
 #include "server/onnx/operator.h"
+#include "server/onnx/sizes/places.h"
 
 namespace convlane::onnx {
 namespace {
@@ -21,32 +22,6 @@ static_assert(Detect::kMaxCandidates == 4096 && Detect::kMaxDetections == 1024,
 Result Whole(Call& call, int64_t number) {
   return call.Scalar(static_cast<double>(number), DType::kInt64);
 }
-
-// The indices of the best `k` along the last axis, and equals by rising index.
-Result BestIndices(Call& call, const Result& values, int64_t k) {
-  ASSIGN_OR_RETURN(const Value x, values);
-  ASSIGN_OR_RETURN(const std::vector<Value> best,
-                   call.graph().ApplyAll(TopK{.axis = call.rank(x) - 1, .k = k}, {x}));
-  return best[1];
-}
-
-// The places of the true ones among `flags`, followed by the others, and how many are true.
-struct Places {
-  static absl::StatusOr<Places> Of(Call& call, const Result& flags) {
-    RETURN_IF_ERROR(flags.status());
-    const int64_t size = call.elements(*flags);
-    const Result ones = call.Convert(call.Reshape(flags, {size}), DType::kInt32);
-    Places places;
-    ASSIGN_OR_RETURN(places.indices, BestIndices(call, ones, size));
-    ASSIGN_OR_RETURN(
-        places.count,
-        call.Reshape(call.Convert(call.Reduce(ones, Reduction::kSum, {0}), DType::kInt64), {}));
-    return places;
-  }
-
-  Value indices{};
-  Value count{};
-};
 
 // A result whose count is known needs no counted axis.
 Result Counted(Call& call, const Result& result, const CountedAxis& counted) {

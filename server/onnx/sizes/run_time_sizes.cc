@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/onnx/limits.h"
+#include "server/onnx/sizes/size_list.h"
 
 namespace convlane::onnx {
 namespace {
@@ -17,48 +18,15 @@ constexpr std::string_view kElementwise =
     "Abs Add And Cast CastLike Ceil Clip Cos Div Equal Exp Floor Greater GreaterOrEqual Identity "
     "IsInf IsNaN Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Relu Round "
     "Sigmoid Sign Sin Sqrt Sub Sum Tanh Where Xor";
-constexpr std::string_view kOtherSize =
-    "a size that depends on values does not fit the shapes that it is used with";
 constexpr std::string_view kAlongAxes =
-    "ArgMax ArgMin Concat ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Split";
+    "ArgMax ArgMin ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Split";
 
-absl::Status NoRule(std::string_view what = "it") {
-  return Unsupported(what,
-                     " is not supported on an axis whose size depends on values, as after NonZero "
-                     "or NonMaxSuppression; export the model without its filtering or its NMS");
-}
-
-bool IsCounted(const std::optional<Operand>& x) { return x && x->counted; }
 bool HasExtremes(const std::optional<Operand>& x) { return x && x->extremes; }
 bool IsItself(const std::optional<Operand>& x) { return !x || x->form == Operand::Form::kItself; }
 
 std::optional<Value> CountOf(const Operand& x) {
   return x.counted ? std::optional(x.counted->count) : std::nullopt;
 }
-
-// A list of sizes or pads, which is constant or follows from the counts.
-struct List {
-  static absl::StatusOr<List> Of(const Builder& builder, const Operand& x) {
-    const Tensor* empty = builder.constant(x.extremes ? x.extremes->when_empty : x.value);
-    const Tensor* full = builder.constant(x.extremes ? x.extremes->when_full : x.value);
-    if (full == nullptr || full->type().rank() != 1 || full->dtype() != DType::kInt64) {
-      return NoRule("a list that does not follow from shapes");
-    }
-    List list{.when_empty = empty->ToInts(), .when_full = full->ToInts()};
-    for (int64_t i = 0; i < std::ssize(list.when_full); ++i) {
-      if (list.when_empty[i] == list.when_full[i]) continue;
-      if (list.varying) return NoRule("a list with two such sizes");
-      list.varying = i;
-    }
-    return list;
-  }
-
-  std::vector<int64_t> when_empty;
-  std::vector<int64_t> when_full;
-  std::optional<int64_t> varying;  // The index of the entry that differs in them.
-};
-
-Operand WhenFull(const Operand& x) { return x.extremes ? Operand{x.extremes->when_full} : x; }
 
 int64_t CountBelow(const Dims& axes, int axis) {
   return std::ranges::count_if(axes, [&](int64_t each) { return each < axis; });
@@ -81,21 +49,27 @@ absl::StatusOr<Operands> RunTimeSizes::Lower(const Node& node, const Call& call,
     return lower(inputs);
   }
   const Task task = {node, call, inputs, lower};
-  if (std::ranges::none_of(inputs, IsCounted)) return LowerOnSizes(task);
+  const std::string& op = node.op;
+  if (std::ranges::none_of(inputs, IsCounted)) {
+    if (op == "If") return LowerIf(task);
+    return op == "ConstantOfShape" ? LowerConstantOfShape(task) : LowerOnSizes(task);
+  }
   if (node.stands_for != StandsFor::kItself || !std::ranges::all_of(inputs, IsItself)) {
     return NoRule("DOUBLE or INT16");
   }
-  const std::string& op = node.op;
   if (IsOneOf(op, kElementwise)) return LowerElementwise(task);
   if (IsOneOf(op, "Gather GatherND")) return LowerGather(task);
   if (IsOneOf(op, "NonMaxSuppression NonZero")) return LowerSelection(task);
+  if (op == "Concat") return LowerConcat(task);
   if (!IsCounted(inputs[0])) return NoRule();
-  if (IsOneOf(op, kAlongAxes)) return LowerAlongOtherAxes(task);
+  if (IsOneOf(op, kAlongAxes)) return LowerAlongAxes(task);
   if (std::any_of(inputs.begin() + 1, inputs.end(), IsCounted)) return NoRule();
   if (IsOneOf(op, "Shape Size")) return LowerShape(task);
   if (IsOneOf(op, "Squeeze Transpose Unsqueeze")) return LowerAxisMove(task);
   if (op == "Reshape") return LowerReshape(task);
+  if (op == "Flatten") return LowerFlatten(task);
   if (op == "Expand") return LowerExpand(task);
+  if (op == "TopK") return LowerTopK(task);
   if (op == "Slice") return LowerSlice(task);
   return op == "Pad" ? LowerPad(task) : NoRule();
 }
@@ -215,8 +189,9 @@ RunTimeSizes::Lowered RunTimeSizes::LowerElementwise(Task task) {
   return Carrying(task, counted);
 }
 
-RunTimeSizes::Lowered RunTimeSizes::LowerAlongOtherAxes(const Task& task) {
+RunTimeSizes::Lowered RunTimeSizes::LowerAlongAxes(const Task& task) {
   const std::string& op = task.node.op;
+  if (!IsCounted(task.inputs[0])) return NoRule();
   CountedAxis counted = *task.inputs[0]->counted;
   for (const std::optional<Operand>& x : std::span(task.inputs).subspan(1)) {
     if (IsCounted(x) != (op == "Concat")) return NoRule();
@@ -229,7 +204,8 @@ RunTimeSizes::Lowered RunTimeSizes::LowerAlongOtherAxes(const Task& task) {
                    ResolveAxes(op.starts_with("Reduce") ? task.call.InputOrInts(1, "axes")
                                                         : Dims{task.call.Int("axis")},
                                builder_.rank(task.inputs[0]->value)));
-  if (axes.empty() || std::ranges::count(axes, counted.axis) > 0) return NoRule();
+  const bool takes_all = axes.empty() && task.call.Int("noop_with_empty_axes") == 0;
+  if (takes_all || std::ranges::count(axes, counted.axis) > 0) return LowerReduction(task);
   if (task.call.Int("keepdims", 1) == 0) {
     counted.axis -= static_cast<int>(CountBelow(axes, counted.axis));
   }
@@ -260,22 +236,41 @@ RunTimeSizes::Lowered RunTimeSizes::LowerAxisMove(const Task& task) {
   return outputs;
 }
 
-// The counted axis may swallow those after it, and the others may change among themselves.
 RunTimeSizes::Lowered RunTimeSizes::LowerReshape(Task task) {
   const Operand given = *task.inputs[1];
-  ASSIGN_OR_RETURN(const List list, List::Of(builder_, given));
+  ASSIGN_OR_RETURN(const SizeList list, SizeList::Of(builder_, given));
   task.inputs[1] = WhenFull(given);
   ASSIGN_OR_RETURN(Operands outputs, task.lower(task.inputs));
   if (!outputs[0]) return outputs;
 
-  CountedAxis counted = *task.inputs[0]->counted;
-  const Dims from = builder_.shape(task.inputs[0]->value);
-  const Dims to = builder_.shape(outputs[0]->value);
+  const int from = task.inputs[0]->counted->axis;
   const std::vector<int64_t>& sizes = list.when_full;
-  const bool copies = counted.axis < std::ssize(sizes) && sizes[counted.axis] == 0;
+  const bool copies = from < std::ssize(sizes) && sizes[from] == 0;
   const int64_t axis =
-      copies ? counted.axis : list.varying.value_or(std::ranges::find(sizes, -1) - sizes.begin());
-  if (axis == std::ssize(to) || Product(to) == 0 || list.varying.value_or(axis) != axis ||
+      copies ? from : list.varying.value_or(std::ranges::find(sizes, -1) - sizes.begin());
+  if (list.varying.value_or(axis) != axis) return NoRule("such a shape");
+  ASSIGN_OR_RETURN(outputs[0]->counted, Reshaped(*task.inputs[0], outputs[0]->value, axis));
+  RETURN_IF_ERROR(RequireList(given, list.varying, outputs[0]->counted->count));
+  return outputs;
+}
+
+RunTimeSizes::Lowered RunTimeSizes::LowerFlatten(const Task& task) {
+  ASSIGN_OR_RETURN(Operands outputs, task.lower(task.inputs));
+  if (!outputs[0]) return outputs;
+  const Operand& x = *task.inputs[0];
+  const int64_t given = task.call.Int("axis", 1);
+  const int64_t split = given < 0 ? given + builder_.rank(x.value) : given;
+  ASSIGN_OR_RETURN(outputs[0]->counted,
+                   Reshaped(x, outputs[0]->value, x.counted->axis < split ? 0 : 1));
+  return outputs;
+}
+
+// The counted axis may swallow those after it, and the others may change among themselves.
+absl::StatusOr<CountedAxis> RunTimeSizes::Reshaped(const Operand& x, Value result, int64_t axis) {
+  CountedAxis counted = *x.counted;
+  const Dims from = builder_.shape(x.value);
+  const Dims to = builder_.shape(result);
+  if (axis == std::ssize(to) || Product(to) == 0 ||
       Product(Part(to, 0, axis)) != Product(Part(from, 0, counted.axis)) ||
       to[axis] % from[counted.axis] != 0) {
     return NoRule("such a shape");
@@ -284,14 +279,12 @@ RunTimeSizes::Lowered RunTimeSizes::LowerReshape(Task task) {
     ASSIGN_OR_RETURN(counted.count, builder_.Map(kMul, {counted.count, Whole(factor)}));
     counted.when_empty *= factor;
   }
-  RETURN_IF_ERROR(RequireList(given, list.varying, counted.count));
   counted.axis = static_cast<int>(axis);
-  outputs[0]->counted = counted;
-  return outputs;
+  return counted;
 }
 
 RunTimeSizes::Lowered RunTimeSizes::LowerExpand(Task task) {
-  ASSIGN_OR_RETURN(const List list, List::Of(builder_, *task.inputs[1]));
+  ASSIGN_OR_RETURN(const SizeList list, SizeList::Of(builder_, *task.inputs[1]));
   CountedAxis counted = *task.inputs[0]->counted;
   const Dims from = builder_.shape(task.inputs[0]->value);
   const int64_t added = std::ssize(list.when_full) - std::ssize(from);
@@ -304,76 +297,6 @@ RunTimeSizes::Lowered RunTimeSizes::LowerExpand(Task task) {
   task.inputs[1] = WhenFull(*task.inputs[1]);
   counted.axis += static_cast<int>(std::max<int64_t>(added, 0));
   return Carrying(task, counted);
-}
-
-RunTimeSizes::Lowered RunTimeSizes::LowerSlice(const Task& task) {
-  RETURN_IF_ERROR(task.lower(task.inputs).status());  // The bounds are known if this passes.
-  const Call& call = task.call;
-  CountedAxis counted = *task.inputs[0]->counted;
-  const Dims starts = call.InputOrInts(1, "starts");
-  Dims axes = call.InputOrInts(3, "axes");
-  if (axes.empty()) axes = Iota(0, std::ssize(starts));
-  ASSIGN_OR_RETURN(axes, ResolveAxes(axes, call.rank(call.input())));
-  const auto index = std::ranges::find(axes, counted.axis) - axes.begin();
-  if (index == std::ssize(axes)) return Carrying(task, counted);
-
-  const int64_t start = starts[index];
-  const int64_t end = call.InputOrInts(2, "ends")[index];
-  if (start < 0 || end < 0 || (call.has_input(4) && call.InputInts(4)[index] != 1)) {
-    return NoRule("a step, or a bound from the end,");
-  }
-  if (counted.is_cut) {
-    // What was cut off matters only if the slice would reach it.
-    ASSIGN_OR_RETURN(
-        counted.is_cut,
-        builder_.Map(kAnd, {*counted.is_cut, builder_.Map(kLess, {counted.count, Whole(end)})}));
-  }
-  ASSIGN_OR_RETURN(counted.count, builder_.Map(kMin, {counted.count, Whole(end)}));
-  if (start > 0) {
-    const Result from_start = builder_.Map(kMax, {counted.count, Whole(start)});
-    ASSIGN_OR_RETURN(counted.count, builder_.Map(kSub, {from_start, Whole(start)}));
-  }
-  counted.when_empty = std::max(std::min(counted.when_empty, end), start) - start;
-  return Carrying(task, counted);
-}
-
-// Padding by what the count lacks gives the axis a fixed size again.
-RunTimeSizes::Lowered RunTimeSizes::LowerPad(Task task) {
-  const Call& call = task.call;
-  if (call.String("mode", "constant") != "constant") return NoRule("that mode");
-  if (!call.has_input(1)) return NoRule("the Pad of opsets before 11");
-  const Operand pads = *task.inputs[1];
-  ASSIGN_OR_RETURN(const List list, List::Of(builder_, pads));
-  CountedAxis counted = *task.inputs[0]->counted;
-  RequireWhole(counted);
-  counted.is_cut.reset();
-  const bool has_filler = call.has_input(2) && call.elements(call.input(2)) > 0;
-  RETURN_IF_ERROR(
-      Fill(*task.inputs[0], has_filler ? builder_.Reshape(call.input(2), {}) : Whole(0)));
-  task.inputs[1] = WhenFull(pads);
-  ASSIGN_OR_RETURN(Operands outputs, task.lower(task.inputs));
-
-  const int rank = call.rank(call.input());
-  ASSIGN_OR_RETURN(const Dims axes,
-                   ResolveAxes(call.has_input(3) ? call.InputInts(3) : Iota(0, rank), rank));
-  const auto before = std::ranges::find(axes, counted.axis) - axes.begin();
-  if (before == std::ssize(axes) || !outputs[0]) return NoRule("padding only other axes");
-  const int64_t after = before + std::ssize(axes);
-  if (list.when_full[before] < 0 || list.varying.value_or(after) != after ||
-      std::abs(static_cast<double>(list.when_empty[after])) > kMaxElements) {
-    return NoRule("such padding");
-  }
-  const Result added = builder_.Reshape(builder_.Slice(pads.value, 0, after, 1), {});
-  RETURN_IF_ERROR(RequireList(pads, list.varying, added));
-  ASSIGN_OR_RETURN(counted.count, builder_.Map(kAdd, {builder_.Map(kAdd, {counted.count, added}),
-                                                      Whole(list.when_full[before])}));
-  counted.when_empty += list.when_full[before] + list.when_empty[after];
-  const int64_t capacity = builder_.dim(outputs[0]->value, counted.axis);
-  const bool is_fixed = counted.when_empty == capacity;
-  if (counted.when_empty < 0 || counted.when_empty > capacity) return NoRule("such padding");
-  guards_.RequireWithin(counted.count, is_fixed ? capacity : 0, capacity, kOtherSize);
-  if (!is_fixed) outputs[0]->counted = counted;
-  return outputs;
 }
 
 RunTimeSizes::Lowered RunTimeSizes::LowerGather(Task task) {
@@ -455,6 +378,9 @@ Result RunTimeSizes::CheckedIndices(const Operand& indices, const Operand& data,
   }
   const int64_t capacity = builder_.dim(data.value, axis);
   if (capacity == 0) return NoRule("gathering from an empty axis");
+  if (!data.counted && guards_.BoundsOf(indices.value).Within(0, capacity - 1)) {
+    return indices.value;
+  }
   const std::tuple key(indices.value, CountOf(indices), CountOf(data), capacity);
   if (const auto found = indices_.find(key); found != indices_.end()) return found->second;
 

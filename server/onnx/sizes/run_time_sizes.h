@@ -46,16 +46,26 @@ class RunTimeSizes {
   Lowered LowerShape(const Task& task);
   Lowered LowerSelection(Task task);
   Lowered LowerElementwise(Task task);
-  Lowered LowerAlongOtherAxes(const Task& task);
+  Lowered LowerAlongAxes(const Task& task);
   Lowered LowerAxisMove(const Task& task);
   Lowered LowerReshape(Task task);
+  Lowered LowerFlatten(const Task& task);
   Lowered LowerExpand(Task task);
+  Lowered LowerGather(Task task);
+
+  // In along_counted_axis.cc.
   Lowered LowerSlice(const Task& task);
   Lowered LowerPad(Task task);
-  Lowered LowerGather(Task task);
+  Lowered LowerConcat(const Task& task);
+  Lowered LowerReduction(Task task);
+  Lowered LowerTopK(Task task);
+  Lowered LowerConstantOfShape(Task task);
+  Lowered LowerIf(const Task& task);
+  absl::StatusOr<CountedAxis> CountedBy(const Operand& sizes);  // The entry that varies.
 
   // Lowers the task, and gives all its results that axis.
   Lowered Carrying(const Task& task, const CountedAxis& counted);
+  absl::StatusOr<CountedAxis> Reshaped(const Operand& x, Value result, int64_t axis);
   absl::StatusOr<CountedAxis> Common(const CountedAxis& a, const CountedAxis& b);
   Result Exists(const Operand& x);  // BOOL that broadcasts to x: whether it is below the count.
   absl::Status Fill(Operand& x, const Result& filler);  // Beyond its count.
