@@ -97,8 +97,13 @@ absl::StatusOr<Network> Prepare(const NetworkRun& run, const Backend& backend) {
     }
     inputs.push_back(graph.AddInput(port.name, type));
   }
-  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs, model.AddTo(graph, inputs));
+  std::vector<onnx::Check> checks;
+  std::vector<onnx::OutputSize> sizes;
+  ASSIGN_OR_RETURN(const std::vector<graph::Value> outputs,
+                   model.AddTo(graph, inputs, &checks, &sizes));
   for (size_t i = 0; i < outputs.size(); ++i) graph.AddOutput(model.outputs()[i].name, outputs[i]);
+  onnx::AddCheckOutputs(graph, checks);
+  RETURN_IF_ERROR(onnx::AddSizeOutputs(graph, sizes));
   const auto precision =
       run.precision == DType::kFloat16 ? graph::Precision::kFloat16 : graph::Precision::kFloat32;
   ASSIGN_OR_RETURN(network.program,
