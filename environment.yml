@@ -24,6 +24,7 @@ dependencies:
   - hdrhistogram-c=0.11
   - libabseil=20260526
   - libboost-headers=1.91
+  - libdeflate=1
   - libgrpc=1.83
   - libjpeg-turbo=3.2
   - libonnx=1.22

@@ -1,4 +1,5 @@
 find_package(JPEG REQUIRED)
+find_package(libdeflate CONFIG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(TIFF 4.7 REQUIRED)
 find_package(WebP CONFIG REQUIRED)
@@ -6,4 +7,5 @@ find_package(ZLIB REQUIRED)
 
 convlane_library(picture
   PUBLIC convlane::ops absl::function_ref
-  PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux ZLIB::ZLIB)
+  PRIVATE JPEG::JPEG libdeflate::libdeflate_shared PNG::PNG TIFF::TIFF WebP::webp WebP::webpdemux
+    ZLIB::ZLIB)

@@ -12,6 +12,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "media/picture/codec.h"
+#include "media/picture/png_chunks.h"
+#include "media/picture/png_plain.h"
 
 namespace convlane {
 namespace {
@@ -83,19 +85,6 @@ absl::Status WithFile(std::span<const std::byte> file, const Read& read) {
   return source.ran_out ? PictureCutShort(PictureFormat::kPng) : status;
 }
 
-// Some editors put it after the pixels, where libpng would find it only by decoding them.
-std::span<const std::byte> FindExif(std::span<const std::byte> file) {
-  constexpr size_t kFraming = 12;  // A chunk's size and type, and after its data a checksum.
-  for (file = file.subspan(8); file.size() >= kFraming;) {
-    const size_t size = png_get_uint_32(reinterpret_cast<png_const_bytep>(file.data()));
-    const std::string_view type(reinterpret_cast<const char*>(&file[4]), 4);
-    if (size > file.size() - kFraming || type == "IEND") break;
-    if (type == "eXIf") return file.subspan(8, size);
-    file = file.subspan(kFraming + size);
-  }
-  return {};
-}
-
 absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
   PictureInfo info{.format = PictureFormat::kPng};
   RETURN_IF_ERROR(WithFile(file, [&](png_structp png, png_infop header) {
@@ -104,7 +93,10 @@ absl::StatusOr<PictureInfo> ReadHeader(std::span<const std::byte> file) {
     info.channels = (png_get_color_type(png, header) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1;
     info.dtype = png_get_bit_depth(png, header) == 16 ? DType::kUint16 : DType::kUint8;
   }));
-  info.orientation = ExifOrientation(FindExif(file));
+  // Some editors put it after the pixels, where libpng would find it only by decoding them.
+  if (const auto exif = PngChunks(file).Find("eXIf"))
+    info.orientation = ExifOrientation(exif->data);
+  info.working_bytes = PlainPngWorkingBytes(file, info);
   return info;
 }
 
@@ -123,6 +115,7 @@ void CountRow(png_structp png, png_row_infop /*info*/, png_bytep /*row*/) {
 
 // libpng checks the pixels' checksums with the last row. What follows them does not matter.
 absl::Status Decode(std::span<const std::byte> file, const PictureInfo& info, std::byte* pixels) {
+  if (DecodePlainPng(file, info, pixels)) return absl::OkStatus();
   int64_t rows_left = 1;
   absl::Status status = WithFile(file, [&](png_structp png, png_infop header) {
     png_set_expand(png);
