@@ -14,11 +14,7 @@ namespace convlane::pipelines {
 namespace {
 
 void FinishLines(Outputs& lines) {
-  // A line that has grown may now hold more of its own pieces.
-  const auto count = [&] { return models::FindOutput(lines, "scores")->shape[0]; };
-  for (int64_t before = -1; std::exchange(before, count()) != count();) {
-    MergeObjects(std::nullopt, lines);
-  }
+  MergeLines(lines);
   const std::vector<float> corners = models::ValuesOf<float>(*models::FindOutput(lines, "corners"));
   std::vector<models::MapPoint> starts;
   for (size_t at = 0; at < corners.size(); at += 8)
@@ -69,8 +65,11 @@ absl::StatusOr<Outputs> PicturePass::FromTiles(const Cut& picture, std::span<Out
     for (const int left : grid.lefts) MoveToFrame(task, Cut().Part(left, top, 0, 0), tiles[i++]);
   }
   ASSIGN_OR_RETURN(Outputs found, Join(task, entry_.signature().outputs, tiles, reserve_));
-  MergeObjects(look_.score_threshold, found);
-  if (task == "detect_text") FinishLines(found);
+  if (task == "detect_text") {
+    FinishLines(found);
+  } else {
+    MergeObjects(look_.score_threshold, found);
+  }
   return found;
 }
 

@@ -75,13 +75,21 @@ TEST(MergeTest, AWeakObjectThatOnlyATrackerWantsMakesNoneGrow) {
   EXPECT_THAT(Values<Rectangle>(found, "boxes"), ElementsAre(Rectangle{0, 0, 12, 10}));
 }
 
-TEST(MergeTest, CornersGrowAtTheBestObjectsAngle) {
+TEST(MergeTest, CornersGrowAtTheirAngle) {
   Outputs found = Found({{0, 0, 7, 7}, {1, 1, 11, 11}}, {0.9, 0.5}, {0, 0});
   found.push_back(ToWire<float>("corners", DType::kFloat32, {2, 4, 2},
                                 {1, 0, 7, 6, 6, 7, 0, 1, 2, 1, 11, 10, 10, 11, 1, 2}));
   MergeObjects(0.25, found);
   EXPECT_THAT(Values<float>(found, "corners"),
               Pointwise(FloatNear(1e-4), {1, 0, 11, 10, 10, 11, 0, 1}));
+}
+
+TEST(MergeTest, SlantedNeighboursStayApart) {
+  Outputs found = Found({{0, 0, 21, 21}, {4, 0, 25, 21}}, {0.9, 0.5}, {0, 0});
+  found.push_back(ToWire<float>("corners", DType::kFloat32, {2, 4, 2},
+                                {1, 0, 21, 20, 20, 21, 0, 1, 5, 0, 25, 20, 24, 21, 4, 1}));
+  MergeObjects(0.25, found);
+  EXPECT_THAT(Values<float>(found, "scores"), ElementsAre(0.9F, 0.5F));
 }
 
 TEST(MergeTest, MasksJoinOnTheFinestOfTheirGrids) {

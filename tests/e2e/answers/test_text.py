@@ -61,6 +61,20 @@ def test_lines_are_paddleocrs_in_reading_order(models, backend):
     assert lines["truncated"].tolist() == [False]
 
 
+@pytest.mark.parametrize("slope", [0, 0.05, -0.15])
+@pytest.mark.parametrize("model", ["map", "shrunk"])  # The second sees no text in a whole page.
+def test_tiles_give_each_slanted_line_once_and_whole(models, model, slope):
+    page = Image.new("L", (600, 400))
+    tops = range(120, 260, 28)
+    for top in tops:
+        ends = [(20, 0), (580, 0), (580, 7), (20, 7)]
+        ImageDraw.Draw(page).polygon([(x, top + y + slope * x) for x, y in ends], 255)
+    lines = ask(models, model, np.asarray(page), tile=128)["corners"]
+    assert lines.shape == (len(tops), 4, 2)
+    centres = [(300, top + 3.5 + slope * 300) for top in tops]
+    np.testing.assert_allclose(lines.mean(1), centres, atol=3)
+
+
 def test_a_lower_threshold_finds_the_faint_line_within_the_frame(models):
     lines = ask(models, "map", text_map(), score_threshold=0.4)
     assert lines["boxes"][3].tolist() == [144, 104, 199, 119]
