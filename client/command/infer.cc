@@ -165,6 +165,9 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
   if (options.model.track || options.model.max_fps) {
     if (options.inputs.size() == 1) {  // A wrong name is the likelier mistake.
       RETURN_IF_ERROR(CheckExists(options.inputs[0]));
+      if (fs::is_regular_file(options.inputs[0])) {
+        RETURN_IF_ERROR(KindOfFile(options.inputs[0]).status());
+      }
     }
     return absl::InvalidArgumentError("--track and --max-fps are for one video file or camera");
   }

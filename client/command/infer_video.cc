@@ -93,7 +93,8 @@ class Presenter {
     if (!drawn) return absl::OkStatus();
     const double rate =
         std::min(video.frames_per_second, options_.model.max_fps.value_or(video.frames_per_second));
-    return AboutFile(options_.output, writer_->Write(*drawn, picture.time, 1 / rate));
+    return AboutFile(options_.output,
+                     writer_->Write(*drawn, picture.time, 1 / rate, video.pixel_aspect));
   }
 
  private:

@@ -78,7 +78,7 @@ absl::StatusOr<std::vector<client::NamedTensor>> ReadFrames(const std::filesyste
   for (size_t bytes = 0; bytes < kMostBytes;) {
     ASSIGN_OR_RETURN(const std::optional<watch::Unit> unit, source->Read());
     if (!unit) break;
-    ASSIGN_OR_RETURN(const Tensor rgb, converter.ToRgb(*unit->frame, source->info().rotation));
+    ASSIGN_OR_RETURN(const Tensor rgb, converter.ToRgb(*unit->frame, source->info().orientation));
     frames.push_back(client::NamedTensor::Frame(rgb));
     bytes += rgb.bytes().size();
   }

@@ -83,7 +83,10 @@ absl::StatusOr<FileKind> KindOfFile(const fs::path& path) {
 bool IsVideoFile(const fs::path& path) {
   if (std::error_code error; !fs::is_regular_file(path, error)) return false;
   const absl::StatusOr<std::vector<std::byte>> start = ReadStart(path);
-  return start.ok() && !IsNpy(*start) && IsVideo(*start);
+  if (!start.ok() || IsNpy(*start)) return false;
+  // Only its name tells Motion JPEG from a phone's photo, which may hold further pictures too.
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  return IsVideo(*start) || extension == ".mjpeg" || extension == ".mjpg";
 }
 
 absl::StatusOr<Tensor> ParseTensor(const fs::path& path, const Tensor& file) {

@@ -53,7 +53,8 @@ absl::Status Converter::Convert(const AVFrame& from, AVFrame& to) {
   return absl::InvalidArgumentError("a frame cannot be converted: " + ffmpeg::ErrorText(result));
 }
 
-absl::StatusOr<Tensor> Converter::ToRgb(const AVFrame& frame, int rotation) {
+absl::StatusOr<Tensor> Converter::ToRgb(const AVFrame& frame, Orientation orientation) {
+  const auto [flips, rotation] = orientation;
   const Frame rgb(FFMPEG(av_frame_alloc)());
   rgb->format = AV_PIX_FMT_RGB24;
   rgb->width = frame.width;
@@ -73,6 +74,10 @@ absl::StatusOr<Tensor> Converter::ToRgb(const AVFrame& frame, int rotation) {
   ptrdiff_t right = kRgbBytes;
   ptrdiff_t down = rgb->linesize[0];
   int64_t height = frame.height;
+  if (flips) {
+    corner += (height - 1) * down;
+    down = -down;
+  }
   for (int turned = 0; turned < rotation; turned += 90) {
     corner += (height - 1) * down;
     down = std::exchange(right, -down);

@@ -21,13 +21,19 @@ class Decoder {
   ffmpeg::Owned<AVCodecContext> context_;
 };
 
+// How a player makes a frame upright.
+struct Orientation {
+  bool flips = false;  // Top to bottom, before the rotation. With it, any mirror can be told.
+  int rotation = 0;    // Clockwise, in degrees.
+};
+
 // Converts between frames of any format and size, by the colour matrix and range of each.
 class Converter {
  public:
   absl::Status Convert(const AVFrame& from, AVFrame& to);
 
-  // UINT8 [height, width, 3], turned clockwise by `rotation` degrees.
-  absl::StatusOr<Tensor> ToRgb(const AVFrame& frame, int rotation);
+  // UINT8 [height, width, 3], upright.
+  absl::StatusOr<Tensor> ToRgb(const AVFrame& frame, Orientation orientation);
 
  private:
   ffmpeg::Owned<SwsContext> context_;

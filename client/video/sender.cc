@@ -27,7 +27,9 @@ client::InferRequest PacketRequest(client::InferRequest request, const VideoInfo
                                    const Tensor& packet, bool first) {
   request.inputs = {client::NamedTensor::Of("packet", packet)};
   if (first) request.parameters["codec"] = video.codec;
-  if (video.rotation != 0) request.parameters.emplace("rotation", int64_t{video.rotation});
+  if (const int64_t rotation = video.orientation.rotation; rotation != 0) {
+    request.parameters.emplace("rotation", rotation);
+  }
   return request;
 }
 
@@ -98,7 +100,7 @@ absl::Status Sender::Send(Unit unit, int64_t time_us, bool first, int64_t left_o
             .left_out = left_out};
   client::InferRequest request = options_.request;
   if (unit.frame) {
-    ASSIGN_OR_RETURN(sent.pixels, converter_.ToRgb(*unit.frame, source_.info().rotation));
+    ASSIGN_OR_RETURN(sent.pixels, converter_.ToRgb(*unit.frame, source_.info().orientation));
     request.inputs = {client::NamedTensor::Frame(*sent.pixels)};
     request.parameters.erase("max_fps");
   } else {

@@ -13,6 +13,7 @@ extern "C" {
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/video/stated_size.h"
 #include "client/video/url.h"
 
 namespace convlane::watch {
@@ -42,14 +43,15 @@ Tensor Joined(std::span<const uint8_t> first, std::span<const uint8_t> second = 
   return bytes;
 }
 
-int RotationOf(const AVCodecParameters& video) {
-  const AVPacketSideData* matrix = FFMPEG(av_packet_side_data_get)(
+Orientation OrientationOf(const AVCodecParameters& video) {
+  const AVPacketSideData* given = FFMPEG(av_packet_side_data_get)(
       video.coded_side_data, video.nb_coded_side_data, AV_PKT_DATA_DISPLAYMATRIX);
-  if (matrix == nullptr || matrix->size < 9 * sizeof(int32_t)) return 0;
-  const double anticlockwise =
-      FFMPEG(av_display_rotation_get)(reinterpret_cast<const int32_t*>(matrix->data));
-  return std::isnan(anticlockwise) ? 0
-                                   : static_cast<int>(4 - std::lround(anticlockwise / 90)) % 4 * 90;
+  if (given == nullptr || given->size < 9 * sizeof(int32_t)) return {};
+  const auto* matrix = reinterpret_cast<const int32_t*>(given->data);
+  const double anticlockwise = FFMPEG(av_display_rotation_get)(matrix);
+  if (std::isnan(anticlockwise)) return {};
+  return {.flips = int64_t{matrix[0]} * matrix[4] < int64_t{matrix[1]} * matrix[3],
+          .rotation = static_cast<int>(4 - std::lround(anticlockwise / 90)) % 4 * 90};
 }
 
 }  // namespace
@@ -100,15 +102,21 @@ absl::Status Source::ChooseStream() {
   const AVRational rate = FFMPEG(av_guess_frame_rate)(container_, stream_, nullptr);
   info_ = {.width = video.width,
            .height = video.height,
-           .rotation = RotationOf(video),
+           .orientation = OrientationOf(video),
            .frames_per_second = rate.num > 0 && rate.den > 0 ? av_q2d(rate) : kUsualRate,
            .reorder_depth = video.video_delay};
+  if (const double aspect =
+          av_q2d(FFMPEG(av_guess_sample_aspect_ratio)(container_, stream_, nullptr));
+      aspect > 0) {
+    info_.pixel_aspect = info_.orientation.rotation % 180 == 0 ? aspect : 1 / aspect;
+  }
   if (container_->duration > 0) {
     info_.duration = static_cast<double>(container_->duration) / AV_TIME_BASE;
   }
 
   const auto* codec = std::ranges::find(kServerCodecs, video.codec_id, &ServerCodec::id);
-  if (codec == std::end(kServerCodecs) || options_.always_decode) {
+  // The server turns pictures, but does not mirror them.
+  if (codec == std::end(kServerCodecs) || options_.always_decode || info_.orientation.flips) {
     absl::StatusOr<Decoder> decoder = Decoder::Open(video);
     if (!decoder.ok()) return Failure(decoder.status().message());
     decoder_ = *std::move(decoder);
@@ -123,7 +131,7 @@ absl::Status Source::ChooseStream() {
 
 absl::StatusOr<std::optional<Unit>> Source::Read() {
   ASSIGN_OR_RETURN(std::optional<Unit> unit, decoder_ ? ReadFrame() : ReadAccessUnit());
-  if (!unit && IsCutShort()) return Failure("the file is cut short, and lacks its last frames");
+  if (!unit && IsCutShort()) return Failure("the file is cut short, and may lack its last frames");
   return unit;
 }
 
@@ -131,7 +139,14 @@ absl::StatusOr<std::optional<Unit>> Source::Read() {
 bool Source::IsCutShort() const {
   const AVIndexEntry* last = FFMPEG(avformat_index_get_entry)(
       stream_, FFMPEG(avformat_index_get_entries_count)(stream_) - 1);
-  return last != nullptr && last->pos + last->size > FFMPEG(avio_size)(container_->pb);
+  const int64_t size = FFMPEG(avio_size)(container_->pb);
+  return (last != nullptr && last->pos + last->size > size) || StatedSize(options_.location) > size;
+}
+
+// An AVI tells only when to decode. Without B-frames, that is also when to show.
+int64_t Source::StampOfPacket() const {
+  const bool is_in_order = info_.reorder_depth == 0 && !IsUrl(options_.location);
+  return packet_->pts == AV_NOPTS_VALUE && is_in_order ? packet_->dts : packet_->pts;
 }
 
 absl::StatusOr<bool> Source::ReadPacket() {
@@ -150,7 +165,7 @@ absl::StatusOr<std::optional<Unit>> Source::ReadAccessUnit() {
   ASSIGN_OR_RETURN(const bool more, ReadPacket());
   if (!more) return std::nullopt;
   Unit unit{.index = units_++,
-            .time = TimeOf(packet_->pts),
+            .time = TimeOf(StampOfPacket()),
             .key = (packet_->flags & AV_PKT_FLAG_KEY) != 0,
             .corrupt = (packet_->flags & AV_PKT_FLAG_CORRUPT) != 0,
             .hidden = (packet_->flags & AV_PKT_FLAG_DISCARD) != 0,

@@ -33,7 +33,8 @@ struct VideoInfo {
   std::string codec;  // "h264" or "h265"; empty if the units are frames.
   int width = 0;      // Before rotation. A camera's may be 0.
   int height = 0;
-  int rotation = 0;  // Clockwise, in degrees.
+  Orientation orientation;
+  double pixel_aspect = 1;  // An upright pixel's width over its height.
   double frames_per_second = 0;
   int reorder_depth = 0;  // How many packets a decoder holds back, because of B-frames.
   std::optional<double> duration;
@@ -74,6 +75,7 @@ class Source {
   absl::StatusOr<std::optional<Unit>> ReadFrame();
   bool HasTimedOut() const;
   bool IsCutShort() const;
+  int64_t StampOfPacket() const;
   std::optional<double> TimeOf(int64_t stamp) const;
   absl::Status Failure(std::string_view reason) const;
   absl::Status Failure(int result) const;

@@ -138,7 +138,7 @@ class Watcher {
       timeline_.Renumber(*picture.answers);
       picture.pixels = sent.pixels;
       if (frame) {
-        ASSIGN_OR_RETURN(picture.pixels, converter_.ToRgb(*frame, video.rotation));
+        ASSIGN_OR_RETURN(picture.pixels, converter_.ToRgb(*frame, video.orientation));
       }
     }
     return callback_failure_ = options_.on_picture(picture, video);

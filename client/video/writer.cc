@@ -40,7 +40,7 @@ Writer::~Writer() {
   FFMPEG(avformat_free_context)(container_);
 }
 
-absl::Status Writer::Open(int width, int height, double duration) {
+absl::Status Writer::Open(int width, int height, double duration, double pixel_aspect) {
   RETURN_IF_ERROR(ffmpeg::LoadFormats());
   const AVCodec* codec = FFMPEG(avcodec_find_encoder_by_name)("libopenh264");
   if (codec == nullptr) return absl::UnimplementedError("this FFmpeg has no OpenH264 encoder");
@@ -69,8 +69,10 @@ absl::Status Writer::Open(int width, int height, double duration) {
 
   AVStream* stream = FFMPEG(avformat_new_stream)(container_, nullptr);
   stream->time_base = encoder->time_base;
+  stream->sample_aspect_ratio = FFMPEG(av_d2q)(pixel_aspect, UINT16_MAX);
   RETURN_IF_ERROR(
       Checked(FFMPEG(avcodec_parameters_from_context)(stream->codecpar, encoder.get())));
+  stream->codecpar->sample_aspect_ratio = stream->sample_aspect_ratio;
   const std::string url = "file:" + path_.string();
   RETURN_IF_ERROR(Checked(FFMPEG(avio_open)(&container_->pb, url.c_str(), AVIO_FLAG_WRITE)));
   RETURN_IF_ERROR(Checked(FFMPEG(avformat_write_header)(container_, nullptr)));
@@ -79,7 +81,8 @@ absl::Status Writer::Open(int width, int height, double duration) {
   return absl::OkStatus();
 }
 
-absl::Status Writer::Write(const Tensor& pixels, double time, double duration) {
+absl::Status Writer::Write(const Tensor& pixels, double time, double duration,
+                           double pixel_aspect) {
   const Dims& shape = pixels.shape();
   if (pixels.dtype() != DType::kUint8 || shape.size() != 3 || (shape[2] != 1 && shape[2] != 3)) {
     return absl::InvalidArgumentError(
@@ -88,7 +91,7 @@ absl::Status Writer::Write(const Tensor& pixels, double time, double duration) {
   const int height = static_cast<int>(shape[0]);
   const int width = static_cast<int>(shape[1]);
   if (!encoder_) {
-    RETURN_IF_ERROR(Open(width, height, duration));
+    RETURN_IF_ERROR(Open(width, height, duration, pixel_aspect));
   }
   // In FFmpeg's own memory, because its converters read beyond a row's end.
   const Frame given(FFMPEG(av_frame_alloc)());

@@ -26,12 +26,12 @@ class Writer {
 
   // `pixels` is UINT8 [height, width, 1 or 3]. It is shown from `time`, in seconds, until the next
   // frame, or for `duration` if it is the last.
-  absl::Status Write(const Tensor& pixels, double time, double duration);
+  absl::Status Write(const Tensor& pixels, double time, double duration, double pixel_aspect);
   // Makes the file playable. It is an error if there was no frame.
   absl::Status Finish();
 
  private:
-  absl::Status Open(int width, int height, double duration);
+  absl::Status Open(int width, int height, double duration, double pixel_aspect);
   absl::Status Encode(const AVFrame* frame);
 
   const std::filesystem::path path_;

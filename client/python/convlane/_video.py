@@ -41,9 +41,34 @@ def without_secrets(url: str) -> str:
     return scheme + re.sub(r"([?=]).*", r"\1***", rest, flags=re.DOTALL)
 
 
-def _time_of(item: Any, stream: Any) -> float | None:
+def _time_of(stamp: int | None, stream: Any) -> float | None:
     start = (stream.container.start_time or 0) / 1e6
-    return None if item.pts is None else float(item.pts * stream.time_base) - start
+    return None if stamp is None else float(stamp * stream.time_base) - start
+
+
+def _is_mirrored(frame: Any) -> bool:
+    """Then its rows are to be reversed before it is turned."""
+    if (given := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False
+    a, b, _, c, d = np.frombuffer(given, np.int32)[:5].tolist()
+    return bool(a * d < b * c)
+
+
+def _stated_size(path: str) -> int:
+    """The least size that the header of a Matroska, WebM or AVI file gives it, or else 0."""
+    with open(path, "rb") as file:
+        start = file.read(128).ljust(128, b"\0")
+    if start.startswith(b"RIFF"):
+        rest = int.from_bytes(start[4:8], "little")
+        return 0 if rest == 2**32 - 1 else 8 + rest
+    at = start.find(b"\x18\x53\x80\x67", 0, 120) + 4
+    if not start.startswith(b"\x1a\x45\xdf\xa3") or at < 4 or start[at] == 0:
+        return 0
+    # The number's leading zeros tell its length, and all ones mean that it is unknown.
+    length = 9 - start[at].bit_length()
+    unknown = 2 ** (7 * length) - 1
+    rest = int.from_bytes(start[at : at + length], "big") & unknown
+    return 0 if rest == unknown else at + length + rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +83,9 @@ class Unit:
     hidden: bool = False  # It was trimmed off, but later pictures refer to it.
 
     def pixels(self) -> np.ndarray:
-        return np.rot90(self.frame.to_ndarray(format="rgb24"), round(self.frame.rotation / 90))
+        stored = self.frame.to_ndarray(format="rgb24")
+        rows = stored[::-1] if _is_mirrored(self.frame) else stored
+        return np.rot90(rows, round(self.frame.rotation / 90))
 
 
 class Source:
@@ -123,21 +150,31 @@ class Source:
             raise self._error("it has no video that FFmpeg can read")
         self.period = 1 / float(stream.guessed_rate or _USUAL_RATE)
         self.codec = _SERVER_CODECS.get(stream.codec_context.codec.canonical_name)
+        first = self._first_frame(stream.index) if self.codec and not self.live else None
+        if first is not None:
+            self.rotation = -round(first.rotation / 90) % 4 * 90
+            if _is_mirrored(first):  # The server turns pictures, but does not mirror them.
+                self.codec = None
         container.flags &= ~self._av.container.Flags.gen_pts.value  # It guesses B-frames wrongly.
         if self.codec is None:
             for packet in container.demux(stream):
                 for frame in self._decode(packet):
-                    yield Unit(_time_of(frame, stream), frame=frame, corrupt=frame.is_corrupt)
+                    yield Unit(_time_of(frame.pts, stream), frame=frame, corrupt=frame.is_corrupt)
         else:
             yield from self._access_units(container, stream)
-        # FFmpeg ends such a file as it does a whole one.
-        if len(index := stream.index_entries) and index[-1].pos + index[-1].size > container.size:
-            raise self._error("the file is cut short, and lacks its last frames")
+        if not self.live and self._is_cut_short(container, stream):
+            raise self._error("the file is cut short, and may lack its last frames")
+
+    def _is_cut_short(self, container: Any, stream: Any) -> bool:
+        """FFmpeg ends such a file as it does a whole one."""
+        index = stream.index_entries
+        indexed = index[-1].pos + index[-1].size if len(index) else 0
+        return bool(max(indexed, _stated_size(self._location)) > container.size)
 
     def _access_units(self, container: Any, stream: Any) -> Iterator[Unit]:
         name = stream.codec_context.codec.canonical_name
-        if not self.live:
-            self.rotation = self._read_rotation(stream.index)
+        # An AVI tells only when to decode. Without B-frames, that is also when to show.
+        in_order = not self.live and not stream.codec_context.has_b_frames
         sets = stream.codec_context.extradata or b""
         # From MP4's form, the filter itself puts them before each key frame.
         self.parameter_sets = sets if sets.startswith((b"\0\0\1", b"\0\0\0\1")) else b""
@@ -145,7 +182,8 @@ class Source:
         for packet in container.demux(stream):
             if packet.size == 0:
                 continue
-            time, key, corrupt = _time_of(packet, stream), packet.is_keyframe, packet.is_corrupt
+            stamp = packet.dts if packet.pts is None and in_order else packet.pts
+            time, key, corrupt = _time_of(stamp, stream), packet.is_keyframe, packet.is_corrupt
             hidden, data = packet.is_discard, bytes(packet)
             try:
                 data = b"".join(map(bytes, annex_b.filter(packet)))
@@ -159,10 +197,10 @@ class Source:
         except self._av.InvalidDataError:
             return []
 
-    def _read_rotation(self, index: int) -> int:
-        """PyAV tells it only of a decoded frame."""
+    def _first_frame(self, index: int) -> Any:
+        """PyAV tells the rotation only of a decoded frame."""
         with self._open() as container:
             for packet in container.demux(container.streams[index]):
                 for frame in self._decode(packet):
-                    return -round(frame.rotation / 90) % 4 * 90
-        return 0
+                    return frame
+        return None

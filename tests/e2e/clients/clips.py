@@ -35,15 +35,15 @@ def number_of(score):
     return round((score * 255 - 90) / 4)
 
 
-def write_clip(path, encoder="libx264", frames=None, rotation=0, rate=RATE):
-    """A player turns it clockwise by `rotation`."""
+def write_clip(path, encoder="libx264", frames=None, rotation=0, rate=RATE, mirrored=False):
+    """A player turns it clockwise by `rotation`, and then mirrors it if asked."""
     if frames is None:
         frames = [frame_of(number) for number in range(FRAMES)]
     with av.open(str(path), "w") as clip:
         height, width, _ = frames[0].shape
         stream = clip.add_stream(encoder, rate, OPTIONS[encoder], width=width, height=height)
-        if rotation:
-            stream.set_display_rotation(-rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(-rotation, hflip=mirrored)
         for pixels in frames:
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         clip.mux(stream.encode())

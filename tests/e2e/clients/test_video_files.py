@@ -12,7 +12,7 @@ import av
 import grpc
 import numpy as np
 import pytest
-from clips import FRAMES, HEIGHT, RATE, WIDTH, CountingRelay, number_of, write_clip
+from clips import FRAMES, HEIGHT, RATE, WIDTH, CountingRelay, frame_of, number_of, write_clip
 from harness import PATIENCE_SECONDS, ROOT, program
 
 CLIPS = {
@@ -93,12 +93,15 @@ def test_frames_that_were_trimmed_off_are_not_answered(watch, clips):
 
 
 @pytest.mark.parametrize("encoder", ["libx264", "mpeg4"])
-@pytest.mark.parametrize("rotation", [90, 180, 270])
-def test_a_phones_video_is_turned_upright(command, convlane, address, encoder, rotation):
+@pytest.mark.parametrize(
+    ("rotation", "mirrored"),
+    [(90, False), (180, False), (270, False), (0, True), (90, True), (180, True), (270, True)],
+)
+def test_a_phones_video_is_turned_upright(command, convlane, address, encoder, rotation, mirrored):
     pixels = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     pixels[:32, :32] = 255
-    write_clip("phone.mp4", encoder, [pixels], rotation)
-    upright = np.rot90(pixels, -rotation // 90).astype(int)
+    write_clip("phone.mp4", encoder, [pixels], rotation, mirrored=mirrored)
+    upright = np.rot90(pixels, -rotation // 90).astype(int)[:, :: -1 if mirrored else 1]
     with convlane.Client(address) as client:
         (reply,) = client.watch("negative", "phone.mp4")
     assert (reply.height, reply.width) == upright.shape[:2]
@@ -185,6 +188,51 @@ def test_a_file_that_is_cut_short_fails_after_its_last_frame(command, convlane, 
     assert len(pictures_of("out.mp4")) == len(frames) == 20
 
 
+@pytest.mark.parametrize("name", ["h264.mkv", "h264.avi", "mpeg4.avi"])
+def test_other_files_that_are_cut_short_fail_too(command, convlane, address, clips, name):
+    with av.open(str(clips[name])) as clip:
+        end = list(clip.demux())[20].pos
+    Path(name).write_bytes(clips[name].read_bytes()[:end])
+    assert "the file is cut short" in command("infer", "boxes", name, status=1)
+    with convlane.Client(address) as client, pytest.raises(convlane.Error, match="is cut short"):
+        list(client.watch("boxes", name))
+
+
+@pytest.mark.parametrize("container", ["matroska", "avi"])
+def test_a_recording_that_was_never_closed_is_read(watch, clips, container):
+    with open("recording", "wb") as file:
+        copy = ["-v", "error", "-i", clips["h264.avi"], "-c:v", "mpeg4", "-f", container, "-"]
+        subprocess.run([program("ffmpeg"), *copy], stdout=file, check=True)
+    assert len(watch("recording")) == FRAMES
+
+
+def test_an_avis_own_times_count(watch):
+    with av.open("slow.avi", "w") as clip:  # It claims four times its rate.
+        stream = clip.add_stream("libx264", 4 * RATE, {"bf": "0"}, width=WIDTH, height=HEIGHT)
+        for number in range(FRAMES):
+            frame = av.VideoFrame.from_ndarray(frame_of(number))
+            frame.pts = 4 * number + number // 20
+            clip.mux(stream.encode(frame))
+        clip.mux(stream.encode())
+    times = [(4 * number + number // 20) / (4 * RATE) for number in range(FRAMES)]
+    assert column(watch("slow.avi"), "time") == pytest.approx(times)
+
+
+def test_bare_motion_jpeg_is_a_video(watch, clips):
+    convert = ["-v", "error", "-i", clips["h264.mp4"], "-q:v", "1", "-f", "mjpeg", "clip.mjpg"]
+    subprocess.run([program("ffmpeg"), *convert], check=True)
+    assert numbers(watch("clip.mjpg")) == list(range(FRAMES))
+
+
+@pytest.mark.parametrize("output", ["out.mp4", "out.mkv"])
+def test_a_drawn_video_keeps_the_shape_of_its_pixels(command, clips, output):
+    widen = ["-v", "error", "-i", clips["h264.mp4"], "-c", "copy", "-aspect", "8:3", "wide.mp4"]
+    subprocess.run([program("ffmpeg"), *widen], check=True)
+    command("infer", "boxes", "wide.mp4", "-o", output)
+    with av.open(output) as video:
+        assert video.streams.video[0].sample_aspect_ratio == 2
+
+
 def test_interlaced_video_is_drawn(command, clips):
     interlace = ["-vf", "setfield=tff", "-flags", "+ildct+ilme", "-c:v", "mpeg2video", "tv.mpg"]
     subprocess.run(
@@ -259,6 +307,7 @@ def test_the_commands_mistakes_are_explained(command, clips):
         (["boxes", "cut.mp4", "-o", "old.mp4"], "cut.mp4: Invalid data"),
         (["boxes", "absent.mp4", "--track"], "absent.mp4: No such file"),
         (["boxes", "frame.npy", "--track"], "are for one video file or camera"),
+        (["boxes", "old.mp4", "--track"], "old.mp4: it is not a"),
         (["pair", clip], "a video needs a model with frame settings"),
         (["colours", clip, "--track"], "track"),
     ]:
