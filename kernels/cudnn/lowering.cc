@@ -15,8 +15,11 @@ constexpr int kMostAxes = 3;
 // process.
 constexpr int kMostPoolTaps = 32;
 
-bool Takes(const Conv& conv, const Step&) {
-  return conv.windows.size() <= kMostAxes && conv.weight_exponent == 0;
+bool Takes(const Conv& conv, const Step& step) {
+  // The bare convolution would store its sums as FP16, where they may overflow.
+  const bool widens =
+      step.input().view.dtype == DType::kFloat16 && step.output().view.dtype == DType::kFloat32;
+  return conv.windows.size() <= kMostAxes && conv.weight_exponent == 0 && !widens;
 }
 
 bool Takes(const Filter& filter, const Step&) { return filter.border == Border::kZero; }
