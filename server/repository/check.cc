@@ -13,6 +13,7 @@
 #include "server/pipelines/pipeline.h"
 #include "server/repository/snapshot.h"
 #include "text/quoted.h"
+#include "text/suggestion.h"
 
 namespace convlane::models {
 namespace {
@@ -34,7 +35,13 @@ absl::StatusOr<pipelines::LoadedHandle> LoadNeighbour(const std::filesystem::pat
   const std::filesystem::path beside = std::filesystem::absolute(own.settings).parent_path();
   ASSIGN_OR_RETURN(Listing listing, ListFolder(own.is_triton ? beside.parent_path() : beside));
   const std::optional<Location> location = Locate(name, listing[name]);
-  if (!location) return Invalid("the folder has no such model");
+  if (!location) {
+    std::vector<std::string_view> names;
+    for (const auto& [other, files] : listing) {
+      if (other != name) names.push_back(other);
+    }
+    return Invalid("the folder has no such model", DidYouMean(name, names));
+  }
   Writers writers;
   Snapshot snapshot = ReadSnapshot(*location, writers);
   ASSIGN_OR_RETURN(onnx::Model network, std::move(snapshot.networks.rbegin()->second));

@@ -288,6 +288,8 @@ class FolderRepository : public Repository {
                                                 absl::StatusOr<onnx::Model> network,
                                                 const Settings& settings) {
     RETURN_IF_ERROR(network.status());
+    LOG_IF(INFO, settings.values.precision() == settings::Model::INT8)
+        << "model " << source.name << ": calibrating for INT8, which may take minutes";
     ASSIGN_OR_RETURN(std::shared_ptr<const LoadedModel> model,
                      LoadedModel::Load(context_, decoders_, source, *std::move(network), settings));
     LOG(INFO) << "model " << source.name << " version " << source.version << ": "

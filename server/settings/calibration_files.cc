@@ -54,7 +54,8 @@ absl::StatusOr<std::vector<fs::path>> ListCalibrationPictures(const fs::path& fo
   }
   if (error) return Invalid("cannot read ", subject, ": ", error.message());
   if (all.size() < kLeastPictures) {
-    return Invalid(subject, " has ", all.size(), " pictures; it needs at least ", kLeastPictures);
+    return Invalid(subject, " has ", all.size(), " pictures; it needs at least ", kLeastPictures,
+                   ", and its subfolders are not read");
   }
   std::ranges::sort(all);
   std::vector<fs::path> spread(std::min(all.size(), kMostPictures));

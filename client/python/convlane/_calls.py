@@ -1,6 +1,7 @@
 """Each kind of call as bytes out and bytes in, for the blocking and the asyncio client alike."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -205,11 +206,15 @@ class Predict:
     def encode(self, value: Frame, carry: Carrier = with_contents) -> bytes:
         if isinstance(value, bytes | bytearray | memoryview):
             return self._infer.encode({"frame": np.frombuffer(value, np.uint8)}, carry)
+        if isinstance(value, str | os.PathLike):
+            raise TypeError("a frame is a file's bytes, not its name: pass Path(name).read_bytes()")
         pixels = _pixels(value)
         if pixels.ndim not in (1, 2, 3) or pixels.dtype.kind != "u":
             raise TypeError(
                 "a frame is a file's bytes, a Pillow image, or one uint8 or uint16 array of pixels;"
                 f" got {type(value).__name__} of {pixels.dtype} {pixels.shape}"
+                + "; for several frames, pass a list"
+                * (pixels.ndim == 4)
             )
         return self._infer.encode({"frame": pixels}, carry)
 

@@ -35,7 +35,9 @@ Detect DetectorHead::OpFor(const PrepareFrame& input) const {
 
 absl::StatusOr<DetectorHead> ReadDetectorHead(const Settings& settings, const Trial& trial) {
   const Spec& spec = settings.values.detect();
-  if (spec.head() == Spec::HEAD_UNSPECIFIED) return Invalid("detect needs a head, or a preset");
+  if (spec.head() == Spec::HEAD_UNSPECIFIED) {
+    return Invalid("detect needs a head, or a preset that has one; for text, write detect_text");
+  }
   RETURN_IF_ERROR(CheckRange("keypoints", spec.keypoints(), 0, 1024));
   RETURN_IF_ERROR(CheckRange("keypoint_values", spec.keypoint_values(), 2, 3));
   RETURN_IF_ERROR(

@@ -151,7 +151,7 @@ RunTimeSizes::Lowered RunTimeSizes::LowerTopK(Task task) {
   const Result k = best                     ? best->count
                    : task.call.has_input(1) ? Whole(task.call.InputInts(1)[0])
                                             : Whole(task.call.Int("k"));
-  const Result is_too_many = builder_.Map(kLess, {x.counted->count, k});
+  ASSIGN_OR_RETURN(const Value is_too_many, builder_.Map(kLess, {x.counted->count, k}));
   guards_.Forbid([=](Builder&) { return is_too_many; }, "k is more than the axis's size");
   return outputs;
 }

@@ -96,8 +96,10 @@ def test_refusals(convlane, client):
     with pytest.raises(convlane.Error, match="unknown model") as refusal:
         client.predict("absent", PURPLE)
     assert refusal.value.code == grpc.StatusCode.NOT_FOUND
-    with pytest.raises(TypeError, match="got str"):
+    with pytest.raises(TypeError, match="a file's bytes, not its name"):
         client.predict("boxes", "photo.jpg")
+    with pytest.raises(TypeError, match="for several frames, pass a list"):
+        client.predict("boxes", PURPLE[None])
 
 
 def test_a_stream_outlives_a_bad_frame(client):
