@@ -49,6 +49,19 @@ GROUPS = {
         "resnet18@1",
         "unet@1:fp16:1088x1920",
     ],
+    "transformers": [
+        "vit-b@1",
+        "vit-b@32",
+        "clip-vit-l@8",
+        "dinov2-s@1",
+        "depth-anything-s@1",
+        "swin-t@8",
+        "segformer-b0@1",
+        "rtdetr-l@1",
+        "yolo11n@1",
+        "yolo12n@1",
+        "yolo26s@1",
+    ],
 }
 
 
@@ -69,8 +82,13 @@ def parse_row(text: str, folder: Path) -> Row:
     return Row(name, int(batch), precision or "fp16", size, folder)
 
 
-def export_row(row: Row, device: str, threads: int) -> str:
-    """Writes the network, its input and its output in double precision. Returns the row's title."""
+class Exported(NamedTuple):
+    title: str
+    peers: list[str]  # Those that can run it.
+
+
+def export_row(row: Row, device: str, threads: int) -> Exported:
+    """Writes the network, its input and, unless it ranks its rows, its exact output."""
     import export
     import networks
     import onnx
@@ -85,15 +103,18 @@ def export_row(row: Row, device: str, threads: int) -> str:
     samples.mkdir(parents=True)
     torch.save(module.state_dict(), row.folder / "weights.pt")
     np.save(row.folder / "input.npy", x.numpy())
-    options = argparse.Namespace(dynamic=None, exporter="torchscript", opset=None)
-    export.export_torch(module, x, row.folder / "model.onnx", options)
-
-    exact, frames = peer_torch.load(row.name, row.folder, torch.double, device, fuse=False)
-    y = exact(frames).float().cpu().numpy()
-    np.save(row.folder / "output.npy", y)
     onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy()), samples / "input_0.pb")
-    onnx.save_tensor(onnx.numpy_helper.from_array(y), samples / "output_0.pb")
-    return f"{row.name} {x.shape[2]}x{x.shape[3]}, batch {row.batch}, {row.precision.upper()}"
+    options = argparse.Namespace(dynamic=None, exporter="torchscript", opset=None)
+    export.export(row.name, module, x, row.folder / "model.onnx", options)
+
+    if not network.ranks:
+        exact, frames = peer_torch.load(row.name, row.folder, torch.double, device, fuse=False)
+        y = exact(frames).float().cpu().numpy()
+        np.save(row.folder / "output.npy", y)
+        onnx.save_tensor(onnx.numpy_helper.from_array(y), samples / "output_0.pb")
+    title = f"{row.name} {x.shape[2]}x{x.shape[3]}, batch {row.batch}, {row.precision.upper()}"
+    knows_xla = not (network.transformer or network.ultralytics)
+    return Exported(title, [peer for peer in PEERS if peer != "xla" or knows_xla])
 
 
 def prepare_peer(peer: str, row: Row, device: str) -> Callable[[int], Any]:
@@ -122,10 +143,12 @@ def serve_peer(peer: str, row: Row, device: str, parent: Connection) -> None:
         start = time.perf_counter()
         run(runs)
         times.append((time.perf_counter() - start) * 1e6 / runs)
-    actual = np.asarray(y if peer == "xla" else y.cpu(), np.float64)
-    expected = np.load(row.folder / "output.npy").astype(np.float64)
-    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    parent.send((statistics.median(times), float(error)))
+    error = None
+    if (exact := row.folder / "output.npy").exists():
+        actual = np.asarray(y if peer == "xla" else y.cpu(), np.float64)
+        expected = np.load(exact).astype(np.float64)
+        error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+    parent.send((statistics.median(times), error))
     parent.recv()  # Ending would disturb the next one's timing.
 
 
@@ -165,7 +188,9 @@ def time_ours(
     print(printed, end="", file=sys.stderr, flush=True)
     for path, result in zip(paths, results, strict=True):
         if found := re.search(rf"^{re.escape(path)} .* us=(\S+) .* error=(\S+)$", printed, re.M):
-            result.add(contender, float(found[1]), float(found[2]))
+            result.add(
+                contender, float(found[1]), None if found[2] == "unchecked" else float(found[2])
+            )
         else:
             result.failures[contender] = "see convlane-bench's message above"
     device = re.match(r"On (.*), with ", printed)
@@ -178,10 +203,11 @@ def measure(args: argparse.Namespace, scratch: Path) -> tuple[str, list[report.R
     cores = len(os.sched_getaffinity(0))
     workers = min(len(rows), cores)
     with ProcessPoolExecutor(workers, PROCESSES) as pool:
-        titles = [pool.submit(export_row, row, args.device, cores // workers) for row in rows]
+        futures = [pool.submit(export_row, row, args.device, cores // workers) for row in rows]
+    exports = [future.result() for future in futures]
     results = [
-        report.Result(title.result(), row.precision)
-        for title, row in zip(titles, rows, strict=True)
+        report.Result(exported.title, row.precision)
+        for exported, row in zip(exports, rows, strict=True)
     ]
     device = time_ours(report.OURS, [args.bench, "--backend", args.device], rows, results)
     if "cudnn" in args.peers:
@@ -190,7 +216,8 @@ def measure(args: argparse.Namespace, scratch: Path) -> tuple[str, list[report.R
         (peer, row, result)
         for peer in PEERS
         if peer in args.peers
-        for row, result in zip(rows, results, strict=True)
+        for row, exported, result in zip(rows, exports, results, strict=True)
+        if peer in exported.peers
     ]
     for first in range(0, len(jobs), args.jobs):
         time_peers(jobs[first : first + args.jobs], args.device)
@@ -203,7 +230,7 @@ def parse_arguments() -> argparse.Namespace:
         "rows",
         nargs="*",
         default=list(GROUPS),
-        help="main, breadth, or NETWORK@BATCH[:PRECISION][:HxW]; default: both groups",
+        help=f"{', '.join(GROUPS)} or NETWORK@BATCH[:PRECISION][:HxW]; default: every group",
     )
     parser.add_argument(
         "--peers",

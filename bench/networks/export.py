@@ -40,9 +40,7 @@ def export_torch(
 def export_ultralytics(
     name: str, module: torch.nn.Module, x: torch.Tensor, path: Path, args: argparse.Namespace
 ) -> None:
-    import ultralytics
-
-    model = ultralytics.YOLO(f"{name}.yaml")
+    model = networks.ultralytics_model(name)
     model.model.load_state_dict(module.state_dict())
     model.model.pt_path = str(path.with_suffix(".pt"))  # The export lands beside this.
     model.export(
@@ -54,6 +52,15 @@ def export_ultralytics(
         simplify=False,
         nms=False,
     )
+
+
+def export(
+    name: str, module: torch.nn.Module, x: torch.Tensor, path: Path, args: argparse.Namespace
+) -> None:
+    if networks.find(name).ultralytics:
+        export_ultralytics(name, module, x, path, args)
+    else:
+        export_torch(module, x, path, args)
 
 
 def write_expected(path: Path, x: torch.Tensor, other: torch.Tensor) -> None:
@@ -83,7 +90,7 @@ def main() -> None:
         "names",
         nargs="*",
         default=list(networks.NETWORKS),
-        help="timm:NAME, torchvision:NAME, or any of these, the default: %(default)s",
+        help=f"timm:NAME, torchvision:NAME or {', '.join(networks.NETWORKS)}; default: all",
     )
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--size", type=parse_size, metavar="HxW", help="default: the network's")
@@ -101,10 +108,7 @@ def main() -> None:
         path = args.folder / name.replace(":", "-") / "model.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
         with torch.no_grad():
-            if network.ultralytics:
-                export_ultralytics(name, module, x, path, args)
-            else:
-                export_torch(module, x, path, args)
+            export(name, module, x, path, args)
         if not args.no_expected:
             write_expected(path, x, networks.frames(network, args.batch, size, seed=2))
         print(path, flush=True)

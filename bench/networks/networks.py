@@ -3,7 +3,6 @@
 `build(name)` gives the module that export.py writes, so a peer can run the same weights.
 """
 
-import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -172,11 +171,32 @@ def from_timm(name: str, pretrained: bool = False) -> Any:
     return timm.create_model(name, pretrained=pretrained, exportable=True)
 
 
-def from_ultralytics(name: str) -> Any:
+def ultralytics_model(name: str) -> Any:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     import ultralytics
 
-    return ultralytics.YOLO(f"{name}.yaml").model
+    kind = ultralytics.RTDETR if name.startswith("rtdetr") else ultralytics.YOLO
+    return kind(f"{name}.yaml")
+
+
+def from_ultralytics(name: str) -> Any:
+    module = ultralytics_model(name).model
+    module.model[-1].export = True  # The head then returns one tensor, as in an export.
+    return module
+
+
+class OneOutput(nn.Module):
+    """A network of transformers, which returns a record of its outputs."""
+
+    def __init__(self, architecture: str, output: str, **config: Any) -> None:
+        import transformers
+
+        super().__init__()
+        kind = getattr(transformers, architecture)
+        self.network, self.output = kind(kind.config_class(**config)), output
+
+    def forward(self, x: Tensor) -> Any:
+        return self.network(x)[self.output]
 
 
 @dataclass(frozen=True)
@@ -186,6 +206,16 @@ class Network:
     white: float = 1.0  # The input's largest value.
     trained: bool = False
     ultralytics: bool = False  # Written by that library's own exporter, with its metadata.
+    transformer: bool = False  # It has attention, and may take only its own size.
+    ranks: bool = False  # Its rows are in the order of their scores, so near ties may swap.
+
+
+def timm_transformer(name: str, side: int = 224) -> Network:
+    return Network(lambda: from_timm(name), (side, side), transformer=True)
+
+
+def ultralytics_network(name: str, **traits: Any) -> Network:
+    return Network(lambda: from_ultralytics(name), (640, 640), ultralytics=True, **traits)
 
 
 NETWORKS = {
@@ -201,9 +231,27 @@ NETWORKS = {
     "regnet": Network(lambda: from_torchvision("regnet_y_800mf")),
     "convnext-t": Network(lambda: from_torchvision("convnext_tiny")),
     "unet": Network(UNet, (256, 256)),
-} | {
-    name: Network(functools.partial(from_ultralytics, name), (640, 640), ultralytics=True)
-    for name in ("yolov8n", "yolo11n", "yolo11n-pose", "yolo26n")
+    "vit-b": timm_transformer("vit_base_patch16_224"),
+    "clip-vit-l": timm_transformer("vit_large_patch14_clip_224"),
+    "dinov2-s": timm_transformer("vit_small_patch14_dinov2", 518),
+    "swin-t": timm_transformer("swin_tiny_patch4_window7_224"),
+    "depth-anything-s": Network(
+        lambda: OneOutput("DepthAnythingForDepthEstimation", "predicted_depth"),
+        (518, 518),
+        transformer=True,
+    ),
+    "segformer-b0": Network(
+        lambda: OneOutput("SegformerForSemanticSegmentation", "logits", num_labels=150),
+        (512, 512),
+        transformer=True,
+    ),
+    "yolov8n": ultralytics_network("yolov8n"),
+    "yolo11n": ultralytics_network("yolo11n", transformer=True),
+    "yolo11n-pose": ultralytics_network("yolo11n-pose", transformer=True),
+    "yolo12n": ultralytics_network("yolo12n", transformer=True),
+    "yolo26n": ultralytics_network("yolo26n", transformer=True, ranks=True),
+    "yolo26s": ultralytics_network("yolo26s", transformer=True, ranks=True),
+    "rtdetr-l": ultralytics_network("rtdetr-l", transformer=True, ranks=True),
 }
 
 
@@ -284,6 +332,7 @@ def build(name: str) -> nn.Module:
     torch.manual_seed(0)
     module = network.make().eval()
     if not network.trained:
+        size = network.size if network.transformer else (224, 224)
         with torch.no_grad():
-            calibrate(module, frames(network, 2, (224, 224), seed=0))
+            calibrate(module, frames(network, 2, size, seed=0))
     return module

@@ -54,11 +54,16 @@ def load(
     name: str, folder: Path, dtype: torch.dtype, device: str, fuse: bool
 ) -> tuple[Any, Tensor]:
     """The exported network and its input, both channels-last."""
-    module = networks.find(name).make().eval()
+    network = networks.find(name)
+    module: Any = network.make().eval()
     module.load_state_dict(torch.load(folder / "weights.pt"))
     frames = torch.from_numpy(np.load(folder / "input.npy"))
     form: dict[str, Any] = {"device": device, "dtype": dtype, "memory_format": torch.channels_last}
-    return (fused(module) if fuse else module).to(**form), frames.to(**form)
+    if fuse and network.ultralytics:
+        module = module.fuse(verbose=False)
+    elif fuse and not network.transformer:  # Those cannot be traced, and have little to fold.
+        module = fused(module)
+    return module.to(**form), frames.to(**form)
 
 
 def prepare(
@@ -81,7 +86,7 @@ def prepare(
         return lambda times: [network(x) for _ in range(times)][-1]
 
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph), torch.device(device):  # A graph cannot copy from the host.
         y = network(x)
 
     # The graph holds only addresses, so the default keeps their owners alive.

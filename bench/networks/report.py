@@ -31,8 +31,10 @@ class Result:
     errors: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
-    def add(self, contender: str, micros: float, error: float) -> None:
-        if error <= BROKEN[self.precision]:
+    def add(self, contender: str, micros: float, error: float | None) -> None:
+        if error is None:
+            self.micros[contender] = micros
+        elif error <= BROKEN[self.precision]:
             self.micros[contender] = micros
             self.errors[contender] = error
         else:
