@@ -11,6 +11,7 @@
 #include "client/library/connection.h"
 #include "client/load/measurement.h"
 #include "client/load/verdict.h"
+#include "client/video/url.h"
 
 namespace convlane::command {
 
@@ -77,6 +78,7 @@ struct InferOptions {
   ModelOptions model;
   std::vector<std::string> inputs;
   std::vector<std::string> named_inputs;  // NAME=FILE
+  watch::CameraTrust camera_trust;
   std::string output;
   bool json = false;
   int jobs = 4;

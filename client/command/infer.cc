@@ -155,6 +155,10 @@ absl::Status Infer(const ServerOptions& server, const InferOptions& options) {
   OutputGuard guard;
   ProtectFiles(server, {}, guard);
   const bool has_url = std::ranges::any_of(options.inputs, watch::IsUrl);
+  if ((options.camera_trust.insecure || !options.camera_trust.authority_file.empty()) &&
+      std::ranges::none_of(options.inputs, watch::UsesTls)) {
+    return absl::InvalidArgumentError("--camera-ca and --camera-insecure are for an rtsps:// URL");
+  }
   if (options.inputs.size() == 1 && (has_url || IsVideoFile(options.inputs[0]))) {
     if (server.connection.shared_memory) {
       return absl::InvalidArgumentError("--shared-memory is for pictures and tensors, not video");

@@ -125,6 +125,7 @@ absl::Status InferVideo(const ServerOptions& server, const InferOptions& options
     absl::Status status = watch::Watch({.connection = server.connection,
                                         .request = request,
                                         .location = options.inputs[0],
+                                        .trust = options.camera_trust,
                                         .wants_pixels = writer != nullptr && model.task != "image",
                                         .on_picture = std::bind_front(&Presenter::Show, &presenter),
                                         .on_outage = Note,

@@ -322,6 +322,15 @@ CLI::App& AddInferCommand(CLI::App& app, InferOptions& options) {
   infer.add_option("-j,--jobs", options.jobs, "Files in flight at once")
       ->check(Within(1, 256))
       ->capture_default_str();
+  infer
+      .add_option("--camera-ca", options.camera_trust.authority_file,
+                  "Trust this PEM certificate, or what it signed, for an rtsps:// camera")
+      ->check(CLI::Validator(CLI::ExistingFile).description(""))
+      ->type_name("FILE");
+  infer
+      .add_flag("--camera-insecure", options.camera_trust.insecure,
+                "Do not check an rtsps:// camera's certificate")
+      ->excludes("--camera-ca");
   AddModelFlags(infer, options.model);
   infer.callback([&] {
     if (options.inputs.empty() && options.named_inputs.empty()) throw CLI::RequiredError("A file");

@@ -58,9 +58,15 @@ Orientation OrientationOf(const AVCodecParameters& video) {
 
 absl::StatusOr<std::unique_ptr<Source>> Source::Open(Options options) {
   const std::string& location = options.location;
-  if (IsUrl(location) && !location.starts_with("rtsp://") && !location.starts_with("rtsps://")) {
+  if (IsUrl(location) && !location.starts_with("rtsp://") && !UsesTls(location)) {
     return absl::InvalidArgumentError(
         absl::StrCat(WithoutSecrets(location), ": a camera's URL starts with rtsp:// or rtsps://"));
+  }
+  if (IsUrl(location) && HasWrongPort(location)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(WithoutSecrets(location),
+                     ": the port is not a number, or a /, ? or # in the password is not "
+                     "percent-encoded; # is %23"));
   }
   RETURN_IF_ERROR(ffmpeg::LoadFormats());
   std::unique_ptr<Source> source(new Source(std::move(options)));
@@ -87,9 +93,22 @@ absl::Status Source::OpenContainer() {
 
   AVDictionary* settings = nullptr;
   FFMPEG(av_dict_parse_string)(&settings, live ? kCameraOptions : kFileOptions, "=", ":", 0);
+  if (const CameraTrust& trust = options_.trust; UsesTls(options_.location)) {
+    FFMPEG(av_dict_set)(&settings, "tls_verify", trust.insecure ? "0" : "1", 0);
+    if (!trust.authority_file.empty()) {
+      FFMPEG(av_dict_set)(&settings, "ca_file", trust.authority_file.c_str(), 0);
+    }
+  }
   const std::string url = absl::StrCat(live ? "" : "file:", options_.location);
   int result = FFMPEG(avformat_open_input)(&container_, url.c_str(), nullptr, &settings);
   FFMPEG(av_dict_free)(&settings);
+  // FFmpeg has no other code for a handshake that failed.
+  if (result == AVERROR(EIO) && UsesTls(options_.location) && !options_.trust.insecure &&
+      !HasTimedOut()) {
+    return Failure(
+        "TLS failed, most likely because the camera's certificate is not trusted or does not name "
+        "this address; see --camera-ca and --camera-insecure");
+  }
   if (result >= 0) result = FFMPEG(avformat_find_stream_info)(container_, nullptr);
   return result < 0 ? Failure(result) : absl::OkStatus();
 }

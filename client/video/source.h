@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/video/decoder.h"
+#include "client/video/url.h"
 #include "kernels/ops/tensor.h"
 
 struct AVBSFContext;
@@ -44,7 +45,8 @@ struct VideoInfo {
 class Source {
  public:
   struct Options {
-    std::string location;         // A path, or an rtsp:// or rtsps:// URL.
+    std::string location;  // A path, or an rtsp:// or rtsps:// URL.
+    CameraTrust trust;
     bool always_decode = false;   // Gives frames, even of a codec that the server decodes.
     std::function<bool()> abort;  // Is asked while a camera is awaited.
   };

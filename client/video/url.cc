@@ -40,6 +40,15 @@ bool IsUrl(std::string_view location) {
          (ResemblesUrl(location) && !std::filesystem::exists(location, error));
 }
 
+bool HasWrongPort(std::string_view url) {
+  url.remove_prefix(SchemeOf(url).size());
+  const std::string_view authority = url.substr(0, url.find_first_of("/?#"));
+  const size_t colon = authority.find_last_of(":@]");
+  if (colon == kNowhere || authority[colon] != ':') return false;
+  const std::string_view port = authority.substr(colon + 1);
+  return port.empty() || !std::ranges::all_of(port, absl::ascii_isdigit);
+}
+
 std::string WithoutSecrets(std::string_view location) {
   if (!IsUrl(location)) return std::string(location);
   const std::string_view scheme = SchemeOf(location);

@@ -87,9 +87,11 @@ class Watcher {
       RETURN_IF_ERROR(client::Client(brief).DescribeModel(request.model, request.version).status());
     }
     std::atomic<bool> over = false;
-    ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
-                     Source::Open({.location = options_.location,
-                                   .abort = [&] { return over || options_.stopped(); }}));
+    ASSIGN_OR_RETURN(
+        const std::unique_ptr<Source> source,
+        Source::Open({.location = options_.location, .trust = options_.trust, .abort = [&] {
+                        return over || options_.stopped();
+                      }}));
     timeline_.StartStream(live_, source->info().frames_per_second);
     std::optional<Decoder> decoder;
     if (options_.wants_pixels && !source->info().codec.empty()) {

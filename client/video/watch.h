@@ -25,6 +25,7 @@ struct Options {
   client::Connection connection;
   client::InferRequest request;  // Without inputs.
   std::string location;          // A path or a URL.
+  CameraTrust trust;
   bool wants_pixels = false;
 
   // For each picture, in display order. An error ends the watch.

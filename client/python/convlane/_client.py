@@ -94,12 +94,11 @@ class _Connection:
         return api.insecure_channel(self._address, options)
 
     def _make_watch(
-        self, model: str, video: str | Path, version: str, parameters: Mapping[str, Any]
+        self, model: str, source: Source, version: str, parameters: Mapping[str, Any]
     ) -> Watch:
         def connect() -> grpc.Channel:
             return self._connect(grpc, ("grpc.use_local_subchannel_pool", 1))
 
-        source = Source(video)
         watch = Watch(connect, self._metadata, self._timeout, source, model, version, parameters)
         self._watches.add(watch)
         return watch
@@ -205,14 +204,22 @@ class Client(_Connection):
         return self._stream(Run(operations, **options), frames)
 
     def watch(
-        self, model: str, video: str | Path, version: str = "", **parameters: Any
+        self,
+        model: str,
+        video: str | Path,
+        version: str = "",
+        *,
+        camera_ca: str | Path | None = None,
+        camera_insecure: bool = False,
+        **parameters: Any,
     ) -> Iterator[VideoReply]:
         """`predict` for each frame of a video file or an rtsp:// camera. It needs convlane[video].
 
         Parameters: track, max_fps, and those of `predict`. docs/cameras.md tells what happens when
-        the camera or the server goes away.
+        the camera or the server goes away, and how an rtsps:// camera's certificate is checked.
         """
-        with closing(self._make_watch(model, video, version, parameters)) as watch:
+        source = Source(video, camera_ca, camera_insecure)
+        with closing(self._make_watch(model, source, version, parameters)) as watch:
             watch.start()
             yield from iter(watch.next, None)
 
@@ -311,9 +318,17 @@ class AsyncClient(_Connection):
         return self._stream(Run(operations, **options), frames)
 
     async def watch(
-        self, model: str, video: str | Path, version: str = "", **parameters: Any
+        self,
+        model: str,
+        video: str | Path,
+        version: str = "",
+        *,
+        camera_ca: str | Path | None = None,
+        camera_insecure: bool = False,
+        **parameters: Any,
     ) -> AsyncIterator[VideoReply]:
-        watch = self._make_watch(model, video, version, parameters)
+        source = Source(video, camera_ca, camera_insecure)
+        watch = self._make_watch(model, source, version, parameters)
         # A few cameras would take all the threads of the loop's own executor.
         with ThreadPoolExecutor(1) as waiter, closing(watch):
             watch.start()

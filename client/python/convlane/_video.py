@@ -1,5 +1,6 @@
 """Reads a video file or an RTSP camera through PyAV."""
 
+import errno
 import os
 import re
 import stat
@@ -15,6 +16,10 @@ from ._results import Error
 
 CAMERA_TIMEOUT_SECONDS = 10
 _SILENT = f"nothing came for {CAMERA_TIMEOUT_SECONDS} s"
+_UNTRUSTED = (
+    "TLS failed, most likely because the camera's certificate is not trusted or does not name "
+    "this address; see camera_ca and camera_insecure"
+)
 
 # UDP loses packets. A long look at the stream would only make its first frames late.
 _CAMERA_OPTIONS = {"rtsp_transport": "tcp", "fpsprobesize": "0", "analyzeduration": "1"}
@@ -24,6 +29,8 @@ _FILE_OPTIONS = {"protocol_whitelist": "file"}
 _SERVER_CODECS = {"h264": "h264", "hevc": "h265"}
 _USUAL_RATE = 25
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
+# An unencoded /, ? or # in a password ends the host early, so that the password seems a port.
+_WRONG_PORT = re.compile(r"\w+://[^/?#]*:(?!\d+([/?#]|$))[^/?#:@\]]*([/?#]|$)")
 
 
 def is_url(location: str) -> bool:
@@ -71,6 +78,20 @@ def _stated_size(path: str) -> int:
     return 0 if rest == unknown else at + length + rest
 
 
+def _tls_options(
+    location: str, authority: str | os.PathLike[str] | None, insecure: bool
+) -> dict[str, str]:
+    if not location.startswith("rtsps://"):
+        if authority or insecure:
+            raise ValueError("camera_ca and camera_insecure are for an rtsps:// URL")
+        return {}
+    if not authority:
+        return {"tls_verify": "0" if insecure else "1"}  # Before FFmpeg 9, the default is 0.
+    if insecure:
+        raise ValueError("camera_ca excludes camera_insecure")
+    return {"tls_verify": "1", "ca_file": os.path.realpath(authority, strict=True)}
+
+
 @dataclass(frozen=True, eq=False)
 class Unit:
     """One picture: an access unit in Annex B form, or a frame that was decoded here."""
@@ -91,7 +112,12 @@ class Unit:
 class Source:
     """A file's path or a camera's URL. Only `name` may be shown."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        camera_ca: str | os.PathLike[str] | None = None,
+        camera_insecure: bool = False,
+    ) -> None:
         try:
             import av
         except ImportError:
@@ -102,8 +128,14 @@ class Source:
         self.name = without_secrets(self._location) if self.live else self._location
         if self.live and not self._location.startswith(("rtsp://", "rtsps://")):
             raise ValueError(f"{self.name}: a camera's URL starts with rtsp:// or rtsps://")
+        if self.live and _WRONG_PORT.match(self._location):
+            raise ValueError(
+                f"{self.name}: the port is not a number, or a /, ? or # in the password is not "
+                "percent-encoded; # is %23"
+            )
         if not self.live and not stat.S_ISREG(os.stat(location).st_mode):
             raise ValueError(f"{self.name}: a video must be a regular file")
+        self._tls_options = _tls_options(self._location, camera_ca, camera_insecure)
         # These are known once `read` has given a unit.
         self.codec: str | None = None  # None if frames are decoded here.
         self.parameter_sets = b""  # From the SDP or the container; the packets may have none.
@@ -140,9 +172,16 @@ class Source:
     def _open(self) -> Any:
         if not self.live:
             return self._av.open(f"file:{self._location}", container_options=_FILE_OPTIONS)
-        return self._av.open(
-            self._location, container_options=_CAMERA_OPTIONS, timeout=CAMERA_TIMEOUT_SECONDS
-        )
+        options = _CAMERA_OPTIONS | self._tls_options
+        try:
+            return self._av.open(
+                self._location, container_options=options, timeout=CAMERA_TIMEOUT_SECONDS
+            )
+        except self._av.FFmpegError as error:
+            # FFmpeg has no other code for a handshake that failed.
+            if error.errno != errno.EIO or options.get("tls_verify") != "1":
+                raise
+        raise self._error(_UNTRUSTED)
 
     def _units(self, container: Any) -> Iterator[Unit]:
         stream = container.streams.best("video") or next(iter(container.streams.video), None)

@@ -56,9 +56,12 @@ def free_port():
 
 
 class Camera:
-    """mediamtx, with RTSP over TCP alone and a password, and FFmpeg playing a clip into it."""
+    """mediamtx, with RTSP over TCP alone and a password, and FFmpeg playing a clip into it.
 
-    def __init__(self, clip):
+    With an identity, it also serves `tls_url`.
+    """
+
+    def __init__(self, clip, identity=None):
         self._clip = clip
         self._log = clip.with_name("mediamtx.log")
         self._settings = clip.with_name("mediamtx.yml")
@@ -72,6 +75,15 @@ class Camera:
             "authInternalUsers": [{"user": "admin", "pass": PASSWORD, "permissions": permissions}],
             "paths": {"door": {}},
         }
+        if identity:
+            tls_address = f"127.0.0.1:{free_port()}"
+            self.tls_url = f"rtsps://admin:{PASSWORD}@{tls_address}/door"
+            settings |= {
+                "rtspEncryption": "optional",
+                "rtspsAddress": tls_address,
+                "rtspServerCert": str(identity.certificate),
+                "rtspServerKey": str(identity.key),
+            }
         self._settings.write_text(json.dumps(settings))
 
     def __enter__(self):

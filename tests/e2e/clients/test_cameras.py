@@ -165,6 +165,8 @@ SECRET_URLS = {
     "rtsp://{}/gate?user=admin&password=hunter2": "rtsp://{}/gate?***",
     "rtsp://{}/user=admin_password=hunter2_channel=1": "rtsp://{}/user=***",
     "rtsp://{}/gate?password=hun@ter2": "rtsp://***",
+    "rtsp://admin:hun#ter2@{}/gate": "rtsp://{}/gate: the port is not a number, or a /, ? or #",
+    "rtsp://admin:/hunter2@{}/gate": "rtsp://{}/gate: the port is not a number, or a /, ? or #",
     "http://admin:hunter2@{}/gate": "http://{}/gate: a camera's URL starts with rtsp://",
     " rtsp://admin:hunter2@{}/gate": "{}/gate: a camera's URL starts with rtsp://",
     "rtsp:/admin:hunter2@{}/gate": "{}/gate: a camera's URL starts with rtsp://",
