@@ -14,6 +14,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "server/transport/http/apis.h"
 #include "text/quoted.h"
 
@@ -68,7 +69,10 @@ class DeepStack final : public Translation {
     return Response{.body = absl::Cord(json + "]}\n")};
   }
 
-  Response Refuse(const absl::Status& why) const override { return DeepStackRefusal(why); }
+  Response Refuse(const absl::Status& why) const override {
+    return DeepStackRefusal(
+        {why.code(), absl::StrReplaceAll(why.message(), {{"score_threshold", "min_confidence"}})});
+  }
 
  private:
   Form form_;

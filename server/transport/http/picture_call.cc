@@ -33,6 +33,9 @@ class Picture final : public Translation {
       return Invalid(
           "the body is a form; send the file itself, as with curl --data-binary @photo.jpg");
     }
+    // Every picture file has zero bytes, which curl -d leaves out.
+    may_be_stripped_ = request_.Header("content-type") == "application/x-www-form-urlencoded" &&
+                       !request_.body.Contains(std::string_view("\0", 1));
     ASSIGN_OR_RETURN(models::Request request, FrameRequest(std::move(request_.body)));
     for (auto& [name, value] : request_.query) {
       if (!request.parameters.emplace(name, std::move(value)).second) {
@@ -54,8 +57,14 @@ class Picture final : public Translation {
     return response;
   }
 
+  Response Refuse(const absl::Status& why) const override {
+    if (!may_be_stripped_ || !absl::IsInvalidArgument(why)) return Refusal(why);
+    return Refusal(Invalid(why.message(), "; with curl, send a file as --data-binary @photo.jpg"));
+  }
+
  private:
   Request request_;
+  bool may_be_stripped_ = false;
 };
 
 }  // namespace

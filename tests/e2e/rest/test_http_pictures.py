@@ -71,6 +71,17 @@ def test_a_form_is_pointed_to_the_plain_body(serving):
     assert post_form(serving, "/v1/models/boxes", image=picture()).says(400, "--data-binary")
 
 
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_curls_text_option_is_pointed_to_the_binary_one(serving, tmp_path, kind):
+    (photo := tmp_path / "photo").write_bytes(picture(kind=kind))
+    curl = ["curl", "--noproxy", "*", "-s", f"http://{serving.http_address}/v1/models/boxes"]
+    assert b"--data-binary @" in output_of(*curl, "-d", f"@{photo}")
+    assert b"--data-binary @" in output_of(*curl, "--data-binary", photo)
+    photo.write_bytes(picture(kind=kind)[:60])
+    refusal = json.loads(output_of(*curl, "--data-binary", f"@{photo}"))
+    assert "curl" not in refusal["error"]
+
+
 def test_a_recorders_call(serving):
     """With the library and the fields that Frigate uses."""
     with requests.Session() as session:
@@ -96,6 +107,10 @@ def test_a_recorders_mistakes(serving):
         (post_form(serving, "/v1/vision/detection", photo=picture()), "no field 'image'"),
         (post_form(serving, "/v1/vision/custom/colours", image=picture()), "not a detector"),
         (fetch(serving, "/v1/vision/detection", picture()), "multipart/form-data"),
+        (
+            post_form(serving, "/v1/vision/detection", image=picture(), min_confidence=45),
+            "min_confidence",
+        ),
     ]:
         assert reply.says(400, words) and reply.json["success"] is False, reply
 
