@@ -121,10 +121,14 @@ def test_the_level_hides_lesser_entries_but_not_the_ready_line():
 
 
 def test_sighup_drains():
-    with Server("--backend=cpu") as server:
-        server.process.send_signal(signal.SIGHUP)
-        assert server.process.wait(PATIENCE_SECONDS) == 0
-        assert "draining" in server.log()
+    def heed_sighup():  # The tests themselves may run under nohup.
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    with started(preexec_fn=heed_sighup, stderr=subprocess.PIPE) as process:
+        assert connect(process).is_serving()
+        process.send_signal(signal.SIGHUP)
+        assert "draining" in process.communicate(timeout=PATIENCE_SECONDS)[1]
+        assert process.returncode == 0
 
 
 def test_sighup_stays_ignored_under_nohup():
