@@ -1,3 +1,7 @@
 add_executable(fake-gpu-server start_backend.cc)
 target_link_libraries(fake-gpu-server PRIVATE convlane_server_objects convlane::graph_support convlane::cpu)
 target_compile_options(fake-gpu-server PRIVATE -O0)
+if(CONVLANE_CUDA)
+  target_link_libraries(fake-gpu-server PRIVATE convlane::cuda)
+  set_source_files_properties(start_backend.cc PROPERTIES COMPILE_DEFINITIONS CONVLANE_CUDA)
+endif()

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "kernels/cpu/backend.h"
@@ -25,13 +26,27 @@ absl::Status FollowState(const std::string& path, test::FakeBackend& backend) {
   return state == "failed" ? absl::InternalError("an illegal address") : absl::OkStatus();
 }
 
+// Refuses what the real back end would refuse on a T4 or an H100, which needs no GPU to find out.
+class PretendGpu : public test::FakeBackend {
+ public:
+  absl::StatusOr<Compiled> Compile(Program program) const override {
+#ifdef CONVLANE_CUDA
+    const cuda::Target t4{.capability = 75, .shared_bytes_per_block = 64 << 10};
+    for (const cuda::Target& target : {t4, cuda::Target()}) {
+      RETURN_IF_ERROR(cuda::Compile(program, target).status());
+    }
+#endif
+    return FakeBackend::Compile(std::move(program));
+  }
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> StartBackend(std::string_view name,
                                                       const cuda::Options& /*options*/) {
   if (name == "cpu") return cpu::MakeBackend();
   if (name != "cuda") return absl::UnavailableError("the pretend GPU has none");
-  auto backend = std::make_unique<test::FakeBackend>();
+  auto backend = std::make_unique<PretendGpu>();
   if (const char* path = std::getenv("FAKE_GPU_STATE")) {
     backend->set_fault([path, &self = *backend] { return FollowState(path, self); });
   }

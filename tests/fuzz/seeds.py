@@ -11,13 +11,16 @@ import onnx
 from PIL import Image
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path += [str(TESTS / folder) for folder in ("onnx", "e2e", "e2e/clients", "e2e/streams")]
+sys.path += [
+    str(TESTS / folder) for folder in ("onnx", "e2e", "e2e/answers", "e2e/clients", "e2e/streams")
+]
 
 import footage  # noqa: E402
 import known_models  # noqa: E402
+import test_hub_configs  # noqa: E402
 import test_onnx_batches  # noqa: E402
 import test_onnx_operators  # noqa: E402
-from harness import request, tensor  # noqa: E402
+from harness import request, save_model, tensor  # noqa: E402
 from picture_writers import bmp, bmp_rows, bmp_runs, tiff  # noqa: E402
 from small_models import model, noise  # noqa: E402
 from test_onnx_random import RandomGraph  # noqa: E402
@@ -267,6 +270,19 @@ def settings_seeds():
     for path in sorted(MODELS.glob("*.pbtxt")):
         for settings in (path.read_bytes(), *others):
             yield b"\0".join([path.stem.encode(), settings, b"red\r\ngreen\r\nblue\r\n\r\n"])
+
+    hub = test_hub_configs
+    save_model(MODELS / "means.onnx", hub.MEANS)
+    save_model(MODELS / "detr.onnx", hub.DETR)
+    detector = hub.CLASSIFIER | {"architectures": ["DetrForObjectDetection"], "model_type": "detr"}
+    exports = [("means", hub.TIMM, None)]
+    for name, (fields, *_) in hub.PROCESSORS.items():
+        processor = {"image_processor_type": name, **fields}
+        exports += [("means", hub.CLASSIFIER, processor), ("detr", detector, processor)]
+    for network, *files in exports:
+        texts = [json.dumps(fields) if fields else "" for fields in files]
+        texts[0] += " " * ((len(network) + len("".join(texts))) % 2)  # A folder of its own.
+        yield "\0".join([network, "", "", *texts]).encode()
 
 
 def video_seeds():

@@ -1,6 +1,9 @@
 // Loads one of the networks in models/ with the given settings, as `convlane-server --check` does.
-// An input is the network's name, the settings and a label file, with a zero byte between them.
+// An input is the network's name, the settings, a label file and the two JSON files of a Hugging
+// Face export, with a zero byte between them.
+#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
 
 #include <filesystem>
 #include <fstream>
@@ -22,12 +25,33 @@ namespace fs = std::filesystem;
 using google::protobuf::TextFormat;
 
 constexpr std::string_view kZero("\0", 1);
-enum Part : uint8_t { kName, kSettings, kLabels, kParts };
+enum Part : uint8_t { kName, kSettings, kLabels, kConfig, kPreprocessor, kParts };
 
 std::vector<std::string> Split(const uint8_t* data, size_t size) {
-  std::vector<std::string> parts = absl::StrSplit(AsText(data, size), absl::MaxSplits('\0', 2));
+  std::vector<std::string> parts =
+      absl::StrSplit(AsText(data, size), absl::MaxSplits('\0', kParts - 1));
   parts.resize(kParts);
   return parts;
+}
+
+void WriteOrRemove(const fs::path& file, const std::string& text) {
+  fs::remove(file);
+  if (!text.empty()) std::ofstream(file) << text;
+}
+
+bool MutateSettings(Mutator& mutator, std::string& text) {
+  settings::Model values;
+  if (!TextFormat::ParseFromString(text, &values)) return false;
+  for (int count = 1 + mutator.Below(3); count > 0; --count) mutator.Mutate(values);
+  return TextFormat::PrintToString(values, &text);
+}
+
+bool MutateJson(Mutator& mutator, std::string& text) {
+  google::protobuf::Struct fields;
+  if (!google::protobuf::util::JsonStringToMessage(text, &fields).ok()) return false;
+  mutator.Mutate(fields);
+  text.clear();
+  return google::protobuf::util::MessageToJsonString(fields, &text).ok();
 }
 
 }  // namespace
@@ -45,6 +69,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     fs::copy_file(network, file, fs::copy_options::overwrite_existing);
     std::ofstream(folder / (as_triton ? "config.pbtxt" : "m.pbtxt")) << parts[kSettings];
     std::ofstream(folder / "labels.txt") << parts[kLabels];
+    WriteOrRemove(folder / "config.json", parts[kConfig]);
+    WriteOrRemove(folder / "preprocessor_config.json", parts[kPreprocessor]);
     const absl::Status status =
         models::CheckModel(
             file, backends,
@@ -59,12 +85,11 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
                                           unsigned seed) {
   Mutator mutator(seed);
   std::vector<std::string> parts = Split(data, size);
-  settings::Model values;
-  if (mutator.OneIn(3) || !TextFormat::ParseFromString(parts[kSettings], &values)) {
-    return LLVMFuzzerMutate(data, size, max_size);
-  }
-  for (int count = 1 + mutator.Below(3); count > 0; --count) mutator.Mutate(values);
-  CHECK(TextFormat::PrintToString(values, &parts[kSettings]));
+  const Part json = mutator.OneIn(2) ? kConfig : kPreprocessor;
+  const bool mutated = !mutator.OneIn(3) && (parts[json].empty() || mutator.OneIn(4)
+                                                 ? MutateSettings(mutator, parts[kSettings])
+                                                 : MutateJson(mutator, parts[json]));
+  if (!mutated) return LLVMFuzzerMutate(data, size, max_size);
   return Emit(absl::StrJoin(parts, kZero), data, max_size);
 }
 
