@@ -17,10 +17,11 @@ ZERO = np.zeros(1, np.float32)
 
 
 @contextlib.contextmanager
-def started(*flags, **options):
+def started(*flags, launcher=(), **options):
+    """A launcher does what preexec_fn would, whose fork can abort in gRPC's handlers."""
     command = [program("convlane-server"), "--port=0", "--metrics-port=0", "--backend=cpu"]
     options = {"stdout": subprocess.PIPE, "text": True} | options
-    with subprocess.Popen([*command, *map(str, flags)], **options) as process:
+    with subprocess.Popen([*launcher, *command, *map(str, flags)], **options) as process:
         try:
             yield process
         finally:
@@ -98,7 +99,7 @@ def test_a_reader_that_has_gone_does_not_end_the_server(tmp_path):
 
 
 def test_no_socket_takes_the_place_of_a_closed_log():
-    with started(preexec_fn=lambda: os.close(2)) as process:
+    with started(launcher=["sh", "-c", 'exec "$@" 2>&-', "sh"]) as process:
         assert connect(process).is_serving()
         assert os.readlink(f"/proc/{process.pid}/fd/2") == "/dev/null"
 
@@ -121,10 +122,8 @@ def test_the_level_hides_lesser_entries_but_not_the_ready_line():
 
 
 def test_sighup_drains():
-    def heed_sighup():  # The tests themselves may run under nohup.
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-    with started(preexec_fn=heed_sighup, stderr=subprocess.PIPE) as process:
+    # The tests themselves may run under nohup.
+    with started(launcher=["env", "--default-signal=HUP"], stderr=subprocess.PIPE) as process:
         assert connect(process).is_serving()
         process.send_signal(signal.SIGHUP)
         assert "draining" in process.communicate(timeout=PATIENCE_SECONDS)[1]
@@ -132,7 +131,7 @@ def test_sighup_drains():
 
 
 def test_sighup_stays_ignored_under_nohup():
-    with started(preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)) as process:
+    with started(launcher=["env", "--ignore-signal=HUP"]) as process:
         assert connect(process).is_serving()
         with open(f"/proc/{process.pid}/status") as status:
             ignored = int(re.search(r"SigIgn:\s*(\w+)", status.read())[1], 16)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 from pathlib import Path
 
@@ -124,8 +123,7 @@ def test_a_failed_write_leaves_what_was_there(output):
         Path(name).write_text("an earlier result")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     done = subprocess.run(
-        [program("convlane"), "upsample", "in.png", "-o", output],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000)),
+        ["prlimit", "--fsize=10000", program("convlane"), "upsample", "in.png", "-o", output],
         capture_output=True,
         text=True,
         timeout=PATIENCE_SECONDS,
