@@ -32,6 +32,13 @@ tr ' ' '\n' >build/lint/compile_flags.txt <<<"-xcuda --cuda-device-only --cuda-g
 printf '%s\n' >>build/lint/compile_flags.txt "--cuda-path=$cuda" "-I$root" \
   "--sysroot=$CONDA_PREFIX/x86_64-conda-linux-gnu/sysroot" \
   "-isystem$CONDA_PREFIX/include" "-isystem$cuda/include/cccl" "-isystem$root/build/lint"
+# Parsing the common headers once saves about a third of clang-tidy's time. Sources differ from the
+# result in options and macros that mean nothing to a linter.
+clang++-22 -xc++-header --target=x86_64-conda-linux-gnu -std=c++20 -O2 -pthread -DNDEBUG \
+  -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1 "-isystem$CONDA_PREFIX/include" \
+  -fpch-instantiate-templates cmake/precompiled.h -o build/lint/precompiled.pch
+precompiled=(--extra-arg={-include-pch,"$root/build/lint/precompiled.pch",-Xclang,-fno-validate-pch})
+precompiled+=(--extra-arg=-Wno-macro-redefined)
 
 check '\.(h|cc|cuh|cu)$' clang-format --dry-run --Werror
 check '\.py$' ruff format --check --quiet
@@ -39,7 +46,7 @@ check '\.py$' ruff check --quiet
 check '^(?!tests/).*\.py$' mypy --no-error-summary
 check '\.sh$|^dev$|^\.ci/run$' shellcheck --external-sources
 check '^Dockerfile$' hadolint
-check '\.cc$' "${tidy[@]}" -p build
+check '\.cc$' "${tidy[@]}" "${precompiled[@]}" -p build
 check '\.cu$' "${tidy[@]}" -p build/lint
 
 if ((${#failed[@]})); then
