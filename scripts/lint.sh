@@ -22,21 +22,22 @@ check() {
 
 tidy=("-P$(nproc)" -n1 clang-tidy --quiet --extra-arg=-Wno-error)
 tidy+=("--extra-arg=-idirafter$("$CXX" -print-file-name=include)") # Only GCC has an omp.h.
+clang_flags=(--target=x86_64-conda-linux-gnu -std=c++20 -DNDEBUG
+  -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1 "-isystem$CONDA_PREFIX/include")
 # clang cannot read nvcc's options. Its CUDA prelude includes a cuRAND header that we never use.
 cuda=$CONDA_PREFIX/targets/x86_64-linux
 mkdir -p build/lint
 touch build/lint/curand_mtgp32_kernel.h
-tr ' ' '\n' >build/lint/compile_flags.txt <<<"-xcuda --cuda-device-only --cuda-gpu-arch=sm_90a \
--nocudalib -Wno-unknown-cuda-version --target=x86_64-conda-linux-gnu -std=c++20 -DNDEBUG \
--DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1"
-printf '%s\n' >>build/lint/compile_flags.txt "--cuda-path=$cuda" "-I$root" \
+printf '%s\n' >build/lint/compile_flags.txt "${clang_flags[@]}" -xcuda --cuda-device-only \
+  --cuda-gpu-arch=sm_90a -nocudalib -Wno-unknown-cuda-version "--cuda-path=$cuda" "-I$root" \
   "--sysroot=$CONDA_PREFIX/x86_64-conda-linux-gnu/sysroot" \
-  "-isystem$CONDA_PREFIX/include" "-isystem$cuda/include/cccl" "-isystem$root/build/lint"
+  "-isystem$cuda/include/cccl" "-isystem$root/build/lint"
 # Parsing the common headers once saves about a third of clang-tidy's time. Sources differ from the
 # result in options and macros that mean nothing to a linter.
-clang++-22 -xc++-header --target=x86_64-conda-linux-gnu -std=c++20 -O2 -pthread -DNDEBUG \
-  -DABSL_DEFINE_UNQUALIFIED_STATUS_MACROS=1 "-isystem$CONDA_PREFIX/include" \
-  -fpch-instantiate-templates cmake/precompiled.h -o build/lint/precompiled.pch
+if grep -q '\.cc$' <<<"$files"; then
+  clang++-22 -xc++-header "${clang_flags[@]}" -O2 -pthread -fpch-instantiate-templates \
+    cmake/precompiled.h -o build/lint/precompiled.pch
+fi
 precompiled=(--extra-arg={-include-pch,"$root/build/lint/precompiled.pch",-Xclang,-fno-validate-pch})
 precompiled+=(--extra-arg=-Wno-macro-redefined)
 

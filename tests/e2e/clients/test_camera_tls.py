@@ -31,9 +31,10 @@ def outcome(request, convlane, address):
 
     def by_command(url, camera_ca=None, camera_insecure=False):
         words = [program("convlane"), "infer", "boxes", url, "--json", "-s", address]
-        words += ["--camera-ca", camera_ca] * bool(camera_ca) + [
-            "--camera-insecure"
-        ] * camera_insecure
+        if camera_ca:
+            words += ["--camera-ca", camera_ca]
+        if camera_insecure:
+            words.append("--camera-insecure")
         with subprocess.Popen(
             words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as run:
